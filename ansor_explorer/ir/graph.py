@@ -1,0 +1,127 @@
+"""The compute graph: what a workload computes, with no word on how."""
+
+from __future__ import annotations
+
+from math import prod
+
+import msgspec
+
+from .expr import BRANCHES, COMPARISONS, LOGIC, Const, Expr, Op, Read, Var, is_float, reads
+
+ACCUMULATOR, VALUE = "acc", "value"
+"""The names of the two variables in a reducer's `combine`."""
+
+
+class Axis(msgspec.Struct, frozen=True, array_like=True):
+    """A loop variable that runs from 0 to `extent` - 1."""
+
+    name: str
+    extent: int
+
+
+class Reducer(msgspec.Struct, frozen=True):
+    """How a reduction folds: `acc` starts as `identity` and becomes `combine` for each `value`."""
+
+    combine: Expr
+    identity: Expr
+
+    @property
+    def operator(self) -> str | None:
+        """`+`, `*`, `min` or `max` if the reducer is just that, otherwise None."""
+        match self.combine:
+            case Op("+" | "*" | "min" | "max" as op, (Var(a), Var(b))) if a != b:
+                return op
+        return None
+
+    @property
+    def is_sum(self) -> bool:
+        start = self.identity
+        return self.operator == "+" and isinstance(start, Const) and start.number == 0
+
+
+class Hints(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Ansor's stage attributes. Each lists axis names."""
+
+    const_tensor: tuple[str, ...] = ()  # auto_scheduler_simplify_const_tensor_indices
+    no_split: tuple[str, ...] = ()  # auto_scheduler_no_split_at_inner
+    always_unroll: tuple[str, ...] = ()  # auto_scheduler_always_unroll_inner
+
+
+class Node(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    """One tensor: an input if it has no body, else `name[axes] = reducer(body over reduce_axes)`."""
+
+    name: str
+    dtype: str
+    axes: tuple[Axis, ...]
+    body: Expr | None = None
+    reduce_axes: tuple[Axis, ...] = ()
+    reducer: Reducer | None = None
+    hints: Hints = Hints()
+
+    @property
+    def is_input(self) -> bool:
+        return self.body is None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.extent for axis in self.axes)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def reduce_size(self) -> int:
+        return prod(axis.extent for axis in self.reduce_axes)
+
+    @property
+    def reads(self) -> tuple[Read, ...]:
+        return () if self.body is None else reads(self.body)
+
+    @property
+    def flops(self) -> int:
+        """Ansor's count: arithmetic and comparisons on values, not on indices or in calls."""
+        if self.body is None:
+            return 0
+        parts = [self.body, self.reducer.combine] if self.reducer else [self.body]
+        each = sum(_operations(part, is_float(self.dtype)) for part in parts)
+        return each * self.size * self.reduce_size
+
+
+class Graph(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    """Nodes in Ansor's stage order: depth first from the outputs, producers before readers.
+
+    Node names are unique, and so are the axis names within a node.
+    """
+
+    nodes: tuple[Node, ...]
+    params: tuple[str, ...]  # the inputs and outputs, in the order that the function takes them
+    constants: tuple[str, ...] = ()  # the inputs whose values are fixed at tuning time
+
+    def __getitem__(self, name: str) -> Node:
+        return {node.name: node for node in self.nodes}[name]
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The input parameters, constants included."""
+        return tuple(name for name in self.params if self[name].is_input)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return tuple(name for name in self.params if not self[name].is_input)
+
+    @property
+    def flops(self) -> int:
+        return sum(node.flops for node in self.nodes)
+
+
+def _operations(expr: Expr, floating: bool) -> int:
+    if isinstance(expr, Var | Const | Read):
+        return 0
+    counts = [_operations(arg, floating) for arg in expr.args]
+    if not isinstance(expr, Op) or expr.op in LOGIC:
+        return sum(counts)
+    if expr.op in BRANCHES:
+        return counts[0] + max(counts[1:])
+    dtype = expr.args[0].dtype if expr.op in COMPARISONS else expr.dtype
+    return sum(counts) + (is_float(dtype) == floating)
