@@ -1,0 +1,159 @@
+"""Bound inference: the extent of every loop, and the region that every read touches.
+
+Stages are visited consumers first. A root stage spans its tensor. An attached stage spans what its
+consumers read during one iteration of the loop that it sits in. Its splits then share those extents
+out among the pieces. Every number may be an array over a population (see `sizes`).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+from math import prod
+from typing import Any
+
+from ..errors import StepError
+from .expr import Read, Var, dtype_bytes
+from .nest import THREADS, Loop, Nest, Site, Stage
+from .sizes import Decisions, Size, ceil_div, least, resolve
+from .spans import Key, Span, span_of
+
+
+class Bounds:
+    def __init__(self, nest: Nest, decisions: Decisions | None = None) -> None:
+        self.nest = nest
+        self.decisions = decisions or {}
+        self.extents: dict[Key, Size] = {}
+        """Of every axis, and of every piece that came of one."""
+        self.strides: dict[str, dict[str, dict[Key, Size]]] = {}
+        """Stage → axis → loop part → how far one iteration of that part moves the axis.
+
+        The parts are the stage's own and those around it. Where a fused loop was split, the
+        pieces count as moving the innermost of the fused axes.
+        """
+        self.ragged: Any = False
+        """Whether some attached stage has no one size: its region changes from tile to tile."""
+        self._starts: dict[Key, Size] = {}
+        for stage in reversed(nest.stages):
+            if stage.has_loops:
+                self._infer(stage)
+
+    def extent(self, stage: str, loop: Loop) -> Size:
+        return prod(self.extents[stage, part] for part in loop.parts)
+
+    def unroll_limit(self, stage: Stage) -> Size:
+        return resolve(stage.unroll_limit or 0, self.decisions)
+
+    def buffer_bytes(self, stage: Stage) -> Size:
+        """The size of what a stage computes at one time."""
+        elements = prod(self.extents[stage.name, axis.name] for axis in stage.node.axes)
+        return elements * dtype_bytes(stage.node.dtype)
+
+    def reach(self, stage: str, axis: str) -> Size:
+        """How many indices of an axis all the loops go through, overhanging ones included."""
+        return self.spans(stage, fixed=())[axis].high + 1
+
+    def is_padded(self, stage: Stage) -> bool:
+        """Whether the stage's buffer grows to whole tiles: it is padded, or packed for one."""
+        readers = self.nest.consumers(stage.name) if stage.role == "pack" else ()
+        return stage.padded or any(self.nest[reader].padded for reader in readers)
+
+    def fixed_at(self, site: Site, shared: bool = False) -> set[Key]:
+        """The parts that stand still inside a site. Shared memory serves all threads at once."""
+        together = (*THREADS, "vthread") if shared else ()
+        around = self.nest.loops_down_to(site)
+        return {(s, p) for s, loop in around if loop.annotation not in together for p in loop.parts}
+
+    def spans(self, stage: str, fixed: Container[Key]) -> dict[str, Span]:
+        """What each axis of a stage runs over while the `fixed` parts stand still."""
+        spans = {}
+        for axis, strides in self.strides[stage].items():
+            low = high = self._starts[stage, axis]
+            shifts = {}
+            for key, stride in strides.items():
+                if not key[0]:
+                    shifts[key] = stride
+                elif key in fixed:
+                    shifts[key] = stride * (self.extents[key] > 1)
+                elif key[0] == stage:
+                    high = high + stride * (self.extents[key] - 1)
+                else:  # a host's loop, which may walk this stage backwards
+                    travel = stride * (self.extents[key] - 1)
+                    backwards = least(travel, 0)
+                    low, high = low + backwards, high + travel - backwards
+            spans[axis] = Span(shifts, low, high)
+        if any(len(tiling.source) > 1 for tiling in self.nest[stage].tilings):
+            self._unfuse(self.nest[stage], spans, fixed)
+        return spans
+
+    def region(self, tensor: str, stages: Iterable[str], fixed: Container[Key]) -> list[Span]:
+        """For each dimension of a tensor, what these stages read or write of it."""
+        node = self.nest[tensor].node
+        region: list[Span] = []
+        for stage in stages:
+            axes = self.spans(stage, fixed)
+            accesses = [read for read in self.nest.reads(stage) if read.tensor == tensor]
+            if stage == tensor:
+                accesses.append(Read(tensor, tuple(Var(a.name) for a in node.axes), node.dtype))
+            for access in dict.fromkeys(accesses):
+                spans = [span_of(i, axes, n) for i, n in zip(access.args, node.shape)]
+                region = [a.union(b, n) for a, b, n in zip(region, spans, node.shape)] or spans
+        return region
+
+    def _infer(self, stage: Stage) -> None:
+        name, node = stage.name, stage.node
+        whole = [Span({}, 0, axis.extent - 1) for axis in node.axes + node.reduce_axes]
+        if stage.site:
+            whole[: len(node.axes)] = self._needed(stage, stage.site)
+        elif self.is_padded(stage) and stage.role == "pack":
+            (reader,) = self.nest.consumers(name)
+            whole = [Span({}, 0, self.reach(reader, axis.name) - 1) for axis in node.axes]
+
+        strides = self.strides[name] = {}
+        owner: dict[str, str] = {}
+        for axis, span in zip(node.axes + node.reduce_axes, whole):
+            self.extents[name, axis.name] = span.width
+            self._starts[name, axis.name] = span.low
+            self.ragged = self.ragged | span.ragged
+            strides[axis.name] = {**span.shifts, (name, axis.name): 1}
+            owner[axis.name] = axis.name
+
+        for tiling in stage.tilings:
+            lengths = [resolve(length, self.decisions) for length in tiling.lengths]
+            rest = ceil_div(prod(self.extents[name, p] for p in tiling.source), prod(lengths))
+            extents = [rest, *lengths] if tiling.remainder_outermost else [*lengths, rest]
+            self.extents.update(zip(((name, piece) for piece in tiling.pieces), extents))
+            moved = [part for part in tiling.source if part in owner]
+            for part in moved:
+                stride = strides[owner[part]].pop((name, part))
+            if moved:
+                for piece, extent in zip(reversed(tiling.pieces), reversed(extents)):
+                    owner[piece] = owner[moved[-1]]
+                    strides[owner[piece]][name, piece] = stride
+                    stride = stride * extent
+
+    def _needed(self, stage: Stage, site: Site) -> list[Span]:
+        consumers = self.nest.consumers(stage.name)
+        home = self.nest.loops_down_to(site)
+        for consumer in consumers:
+            if consumer != site.stage and self.nest.loops_around(consumer)[: len(home)] != home:
+                raise StepError(
+                    f"{stage.name} is computed inside {site.part} of {site.stage}, "
+                    f"but {consumer} reads it outside that loop."
+                )
+        region = self.region(stage.name, consumers, self.fixed_at(site, stage.scope == "shared"))
+        if self.is_padded(stage):
+            return region
+        return [span.clipped(extent) for span, extent in zip(region, stage.node.shape)]
+
+    def _unfuse(self, stage: Stage, spans: dict[str, Span], fixed: Container[Key]) -> None:
+        """A split of fused axes wraps around: carry what overflows one axis into the next."""
+        for tiling in stage.tilings:
+            if len(tiling.source) > 1 and all(part in spans for part in tiling.source):
+                innermost = spans[tiling.source[-1]]
+                cut = any(key in fixed for key in innermost.shifts if key[0] == stage.name)
+                count = innermost.width
+                for axis in reversed(tiling.source):
+                    extent, low = self.extents[stage.name, axis], spans[axis].low
+                    high = low + least(count, extent) - 1
+                    spans[axis] = Span(spans[axis].shifts, low, high, ragged=cut)
+                    count = ceil_div(count, extent)

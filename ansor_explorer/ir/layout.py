@@ -1,0 +1,58 @@
+"""The memory order of a buffer that follows the loops which walk it."""
+
+from typing import NamedTuple
+
+from .bounds import Bounds
+from .nest import Stage
+
+
+class Dimension(NamedTuple):
+    """One dimension of the stored buffer: `axis // stride % extent`."""
+
+    axis: str
+    stride: int
+    extent: int
+
+
+def stored_shape(bounds: Bounds, stage: Stage) -> dict[str, int]:
+    """The extent of each axis of a stage's whole buffer, padding included."""
+    padded = bounds.is_padded(stage)
+    return {
+        axis.name: max(axis.extent, bounds.reach(stage.name, axis.name) if padded else 0)
+        for axis in stage.node.axes
+    }
+
+
+def layout(bounds: Bounds, stage: Stage) -> list[Dimension]:
+    """The dimensions in which a stage is stored, outermost first, for one program."""
+    shape = stored_shape(bounds, stage)
+    if stage.laid_out_for is None:
+        return [Dimension(axis, 1, extent) for axis, extent in shape.items()]
+    walker = bounds.nest[stage.laid_out_for]
+    loops = [*bounds.nest.loops_around(walker.name), *((walker.name, x) for x in walker.loops)]
+    order = [(owner, part) for owner, loop in loops for part in loop.parts]
+
+    placed: list[tuple[int, Dimension]] = []
+    for axis, extent in shape.items():
+        strides = bounds.strides[walker.name][axis]
+        digits = [
+            (order.index(key), Dimension(axis, stride, bounds.extents[key]))
+            for key, stride in strides.items()
+            if key in order and stride and bounds.extents[key] > 1
+        ]
+        digits.sort(key=lambda digit: digit[1].stride)
+        ends = [1, *(dimension.stride * dimension.extent for _, dimension in digits)]
+        if ends == [*(dimension.stride for _, dimension in digits), extent]:
+            placed += digits
+        else:  # the loops do not tile this axis evenly, so it stays in one piece
+            placed.append((digits[0][0] if digits else -1, Dimension(axis, 1, extent)))
+
+    merged: list[Dimension] = []
+    for _, inner in sorted(placed):
+        outer = merged[-1] if merged else None
+        if outer and (outer.axis, outer.stride) == (inner.axis, inner.stride * inner.extent):
+            merged[-1] = inner._replace(extent=inner.extent * outer.extent)
+        else:
+            merged.append(inner)
+    unit = [Dimension(axis, 1, 1) for axis, extent in shape.items() if extent == 1]
+    return unit + merged

@@ -1,0 +1,222 @@
+"""The loop nest: stages, their loops, and where each stage is computed.
+
+A nest holds structure alone. Extents are inferred from it (see `bounds`), so one nest stands for
+every program that differs from another only in its tile sizes.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Literal
+
+from ..errors import StepError
+from .expr import Expr, Read, reads, rewrite, substitute
+from .graph import Graph, Node
+from .sizes import Length
+
+THREADS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
+BLOCKS = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
+ANNOTATIONS = ("parallel", "vectorize", "unroll", "vthread", *BLOCKS, *THREADS)
+
+Role = Literal["", "cache_write", "cache_read", "pack", "rfactor"]
+"""The step that added a stage; empty for the stages of the definition."""
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    """A loop over one part, or over several that were fused. A part is an axis or a piece of one."""
+
+    parts: tuple[str, ...]
+    reduce: bool = False
+    annotation: str = ""
+
+    @property
+    def name(self) -> str:
+        return "@".join(self.parts)
+
+
+@dataclass(frozen=True, slots=True)
+class Tiling:
+    """The record of one split: `source` parts, fused if several, became `pieces`."""
+
+    source: tuple[str, ...]
+    pieces: tuple[str, ...]  # outermost first
+    lengths: tuple[Length, ...]  # of all pieces but one, which takes the remainder
+    remainder_outermost: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """The inside of the loop of `stage` that ends with `part`."""
+
+    stage: str
+    part: str
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    node: Node
+    loops: tuple[Loop, ...]  # outermost first; those of its host are not among them
+    tilings: tuple[Tiling, ...] = ()
+    site: Site | None = None  # None at the root
+    inlined: bool = False
+    role: Role = ""
+    scope: str = "global"  # where its buffer lives: "global", "local" or "shared"
+    unroll_limit: Length | None = None  # Ansor's auto_unroll_max_step
+    padded: bool = False  # whether tiles that overhang its tensor are computed whole
+    laid_out_for: str | None = None  # the stage whose loop order is its buffer's memory order
+    blank_axes: tuple[str, ...] = ()  # in a sketch: axes whose extent awaits a decision
+
+    @classmethod
+    def naive(cls, node: Node, role: Role = "", scope: str = "global") -> Stage:
+        space = [Loop((axis.name,)) for axis in node.axes]
+        reduction = [Loop((axis.name,), reduce=True) for axis in node.reduce_axes]
+        return cls(node, () if node.is_input else (*space, *reduction), role=role, scope=scope)
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def has_loops(self) -> bool:
+        """Whether the stage appears in the program: it is computed, and not inlined."""
+        return not (self.node.is_input or self.inlined)
+
+    @property
+    def is_tiled(self) -> bool:
+        return len(self.loops) != len(self.node.axes) + len(self.node.reduce_axes)
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return tuple(part for loop in self.loops for part in loop.parts)
+
+    def position(self, loop: str) -> int:
+        """The index of the loop with this name."""
+        for index, candidate in enumerate(self.loops):
+            if candidate.name == loop:
+                return index
+        names = ", ".join(each.name for each in self.loops) or "none"
+        raise StepError(f"stage {self.name} has no loop {loop}. Its loops are: {names}.")
+
+    def depth_of(self, part: str) -> int:
+        """The index of the loop that holds this part."""
+        return next(index for index, loop in enumerate(self.loops) if part in loop.parts)
+
+
+@dataclass(frozen=True)
+class Nest:
+    graph: Graph  # the definition, which steps never change
+    stages: tuple[Stage, ...]  # producers before their readers; a position is Ansor's stage id
+
+    @classmethod
+    def naive(cls, graph: Graph) -> Nest:
+        return cls(graph, tuple(Stage.naive(node) for node in graph.nodes))
+
+    def __getitem__(self, name: str) -> Stage:
+        return self.stages[self.index(name)]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._indices
+
+    def index(self, name: str) -> int:
+        if name not in self._indices:
+            raise StepError(f"there is no stage {name}. The stages are: {', '.join(self._indices)}.")
+        return self._indices[name]
+
+    def with_stage(self, stage: Stage) -> Nest:
+        """The nest in which this stage replaces the one of the same name."""
+        at = self.index(stage.name)
+        return replace(self, stages=(*self.stages[:at], stage, *self.stages[at + 1 :]))
+
+    def inserting(self, at: int, stage: Stage) -> Nest:
+        return replace(self, stages=(*self.stages[:at], stage, *self.stages[at:]))
+
+    def unused_name(self, name: str) -> str:
+        return self.unused_name(name + "'") if name in self else name
+
+    def body(self, name: str) -> Expr:
+        """What a computed stage evaluates, with the inlined stages written out."""
+        return self._dataflow.bodies[name]
+
+    def reads(self, name: str) -> tuple[Read, ...]:
+        """What a stage reads, looking through inlined stages."""
+        return self._dataflow.reads.get(name, ())
+
+    def consumers(self, name: str) -> tuple[str, ...]:
+        """The stages that read this one, looking through inlined stages."""
+        return self._dataflow.consumers.get(name, ())
+
+    def readers(self, name: str) -> tuple[str, ...]:
+        """The stages, inlined or not, whose own body reads this one."""
+        return tuple(s.name for s in self.stages if any(r.tensor == name for r in s.node.reads))
+
+    def attached_at(self, stage: str, loop: Loop) -> tuple[Stage, ...]:
+        """The stages computed directly inside this loop."""
+        return self._attached.get((stage, loop.parts[-1]), ())
+
+    def loops_around(self, name: str) -> tuple[tuple[str, Loop], ...]:
+        """The (stage, loop) pairs that enclose a stage's own loops, outermost first."""
+        site = self[name].site
+        return () if site is None else self.loops_down_to(site)
+
+    def loops_down_to(self, site: Site) -> tuple[tuple[str, Loop], ...]:
+        host = self[site.stage]
+        own = host.loops[: host.depth_of(site.part) + 1]
+        return (*self.loops_around(host.name), *((host.name, loop) for loop in own))
+
+    @cached_property
+    def precomputed(self) -> frozenset[str]:
+        """The root stages that depend on constants alone: they run once, not in every call."""
+        fixed = set(self.graph.constants)
+        for stage in self.stages:
+            sources = {read.tensor for read in self.reads(stage.name)}
+            at_root = stage.has_loops and stage.site is None
+            if at_root and sources and sources <= fixed and stage.name not in self.graph.params:
+                fixed.add(stage.name)
+        return frozenset(fixed - set(self.graph.constants))
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {stage.name: index for index, stage in enumerate(self.stages)}
+
+    @cached_property
+    def _attached(self) -> dict[tuple[str, str], tuple[Stage, ...]]:
+        attached: dict[tuple[str, str], tuple[Stage, ...]] = {}
+        for stage in self.stages:
+            if stage.site:
+                key = stage.site.stage, stage.site.part
+                attached[key] = (*attached.get(key, ()), stage)
+        return attached
+
+    @cached_property
+    def _dataflow(self) -> _Dataflow:
+        return _dataflow(tuple((stage.node, stage.inlined) for stage in self.stages))
+
+
+@dataclass(frozen=True)
+class _Dataflow:
+    bodies: dict[str, Expr]
+    reads: dict[str, tuple[Read, ...]]
+    consumers: dict[str, tuple[str, ...]]
+
+
+@lru_cache(maxsize=512)  # few steps change the nodes, so most nests of a search share an answer
+def _dataflow(nodes: tuple[tuple[Node, bool], ...]) -> _Dataflow:
+    inlined = {node.name: node for node, is_inlined in nodes if is_inlined}
+    flow = _Dataflow({}, {}, {})
+
+    def expand(expr: Expr) -> Expr:
+        if isinstance(expr, Read) and expr.tensor in inlined:
+            names = (axis.name for axis in inlined[expr.tensor].axes)
+            return substitute(flow.bodies[expr.tensor], dict(zip(names, expr.args)))
+        return expr
+
+    for node, is_inlined in nodes:
+        if node.body is not None:
+            flow.bodies[node.name] = rewrite(node.body, expand)
+            flow.reads[node.name] = reads(flow.bodies[node.name])
+            if not is_inlined:
+                for tensor in dict.fromkeys(read.tensor for read in flow.reads[node.name]):
+                    flow.consumers[tensor] = (*flow.consumers.get(tensor, ()), node.name)
+    return flow

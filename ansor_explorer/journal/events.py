@@ -1,0 +1,224 @@
+"""What can happen in a run. A run file is these events, one JSON object on each line.
+
+An event is a fact in the past tense, made of plain data. Tags and field names are stored, so they
+outlive renames, and a new field needs a default. `elapsed_s` is search time since the run began: it
+leaves out pauses and waiting, and carries on across resumes.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import msgspec
+
+from ..ir.graph import Graph
+from ..ir.hardware import Hardware
+from ..ir.sizes import Value
+from ..ir.steps import Steps
+
+FORMAT = "ansor-explorer"
+VERSION = 1
+
+State = Literal["running", "paused", "finished", "stopped", "failed"]
+Phase = Literal["derive", "sample", "evolve", "measure", "train"]
+Status = Literal[
+    "ok", "schedule_error", "build_error", "build_timeout", "run_error", "run_timeout", "crash",
+    "wrong_answer", "unknown",
+]  # fmt: skip
+Origin = Literal[
+    "constructed", "sampled", "mutated", "crossover", "descent", "warm_start", "edited", "imported"
+]
+
+
+class _Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    pass
+
+
+class _Event(_Record, frozen=True, tag_field="event", kw_only=True):
+    pass
+
+
+class RunCreated(_Event, frozen=True, tag="run_created", kw_only=True):
+    """The first line of every run file."""
+
+    format: str
+    version: int
+
+
+class TaskDefined(_Event, frozen=True, tag="task_defined", kw_only=True):
+    task: str  # a name that is unique to the workload
+    graph: Graph | None  # None in an imported log that came without its definition
+    weight: int = 1  # how often a network calls it
+
+
+class SearchStarted(_Event, frozen=True, tag="search_started", kw_only=True):
+    """A search began on this file: the first one, or one that goes on from the trials before."""
+
+    target: str  # the label under which its trials are listed: "cpu", "cuda", ...
+    target_config: dict[str, Any]
+    hardware: Hardware
+    policy: dict[str, Any]  # the fields of the `Policy`
+    seed: int
+    trials: int | None  # the budget
+    seconds: float | None
+    unix_time: float
+    elapsed_s: float
+    cache: Literal["warm", "cold"] = "warm"
+
+
+class BudgetChanged(_Event, frozen=True, tag="budget_changed", kw_only=True):
+    """The current search was given more. These are its new totals."""
+
+    trials: int | None
+    seconds: float | None
+
+
+class StateChanged(_Event, frozen=True, tag="state_changed", kw_only=True):
+    state: State
+    elapsed_s: float
+    phase: Phase | None = None  # the one under way or, if paused, the next
+    message: str = ""  # why it ended, or what it is waiting for
+
+
+class RuleVerdict(_Record, frozen=True, kw_only=True):
+    rule: str
+    answer: Literal["pass", "apply", "stop"]  # "stop" applies, and the later rules are not asked
+    reason: str
+
+
+class TreeNode(_Record, frozen=True, kw_only=True):
+    """A state of the derivation. Its steps are those of its ancestors, then its own."""
+
+    id: int  # its position in the tree's list; the root is 0
+    parent: int | None
+    rule: str = ""  # the rule that made it
+    stage: str = ""  # the stage that the rule worked on
+    label: str = ""  # which of the rule's results it is, in a few words
+    reason: str = ""  # why the rule applied
+    steps: Steps = ()  # with blanks
+    next_stage: str = ""  # the stage that the rules were asked about next; empty in a leaf
+    verdicts: tuple[RuleVerdict, ...] = ()  # what each rule answered about `next_stage`
+    sketch: str = ""  # in a leaf: "S1", "S2", ...
+    size: float = 0  # in a leaf: about how many programs it holds
+
+
+class SketchesDerived(_Event, frozen=True, tag="sketches_derived", kw_only=True):
+    task: str
+    target: str
+    nodes: tuple[TreeNode, ...]
+
+
+class SketchesSteered(_Event, frozen=True, tag="sketches_steered", kw_only=True):
+    task: str
+    off: tuple[str, ...]  # all the sketches that now get no trials; a focus switches off the rest
+    elapsed_s: float
+
+
+class Waiting(_Record, frozen=True, kw_only=True):
+    """A candidate that has been picked and not yet measured."""
+
+    sketch: str
+    origin: Origin
+    predicted: float | None
+
+
+class RoundPlanned(_Event, frozen=True, tag="round_planned", kw_only=True):
+    """The funnel of one round. Its trials follow, in the order of `waiting`."""
+
+    task: str
+    target: str
+    round: int
+    elapsed_s: float
+    ranker: Literal["none", "estimate", "model"]  # what made the predictions
+    sampled: int
+    rejected: dict[str, int]  # by reason
+    ranked: int  # distinct candidates that were given a score
+    generations: tuple[tuple[float, float, float], ...]  # lowest, median and highest score of each
+    waiting: tuple[Waiting, ...]
+    why: str = ""  # why this task got the round
+    gradients: dict[str, float] = {}  # the task scheduler's, by task
+
+
+class Ancestor(_Record, frozen=True, kw_only=True):
+    """An unmeasured candidate on the way to a trial."""
+
+    origin: Origin
+    predicted: float | None
+    changes: dict[str, Value]  # against the one before it; all decisions if it is the first
+
+
+class TrialMeasured(_Event, frozen=True, tag="trial_measured", kw_only=True):
+    trial: int  # counts from 0 over the whole file
+    task: str
+    target: str
+    round: int
+    sketch: str
+    origin: Origin
+    steps: msgspec.Raw  # `Steps` without blanks; left encoded until needed, so long runs open fast
+    status: Status
+    elapsed_s: float
+    decisions: dict[str, Value] = {}
+    parents: tuple[int, ...] = ()  # its nearest measured ancestors; the first heads `ancestors`
+    ancestors: tuple[Ancestor, ...] = ()  # oldest first, from parents[0] or from a sample
+    predicted: float | None = None  # a score, higher is faster, made before measuring
+    contributions: dict[str, float] = {}  # what each named factor added to that score
+    error: str = ""
+    latency_s: float | None = None  # the first timing
+    spread: float | None = None  # (slowest - fastest) / median over its repeats
+    disturbed: bool = False  # something else used the machine while it was timed
+    output_error: float | None = None  # the largest, relative to the size of the output
+    build_s: float | None = None
+
+
+class TrialsRetimed(_Event, frozen=True, tag="trials_retimed", kw_only=True):
+    """Trials of one task timed again, interleaved. The fastest of them is now the task's best.
+
+    The best so far is always among them. A task's first ok trial is its best until then.
+    """
+
+    task: str
+    target: str
+    latencies_s: dict[int, float]
+    elapsed_s: float
+
+
+class BaselineMeasured(_Event, frozen=True, tag="baseline_measured", kw_only=True):
+    """A later one of the same kind replaces an earlier one."""
+
+    task: str
+    target: str
+    kind: Literal["untuned", "library"]
+    name: str  # "untuned", "NumPy", "ONNX Runtime", ...
+    latency_s: float | None
+    at_least: bool = False  # it was cut short, and takes longer than this
+    error: str = ""
+
+
+class RooflineMeasured(_Event, frozen=True, tag="roofline_measured", kw_only=True):
+    target: str
+    peak_gflops: float  # float32 multiply-adds, with the search's threads
+    bandwidth_gbs: float
+
+
+class ModelTrained(_Event, frozen=True, tag="model_trained", kw_only=True):
+    samples: int
+    seconds: float
+    elapsed_s: float
+
+
+Event = (
+    RunCreated | TaskDefined | SearchStarted | BudgetChanged | StateChanged | SketchesDerived
+    | SketchesSteered | RoundPlanned | TrialMeasured | TrialsRetimed | BaselineMeasured
+    | RooflineMeasured | ModelTrained
+)  # fmt: skip
+
+
+def encode_steps(steps: Steps) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(steps))
+
+
+def decode_steps(raw: msgspec.Raw) -> Steps:
+    return _STEPS.decode(raw)
+
+
+_STEPS = msgspec.json.Decoder(Steps)

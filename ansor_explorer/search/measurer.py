@@ -1,0 +1,52 @@
+"""What the search needs from whoever builds and times its programs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from ..ir.steps import Steps
+from ..journal.events import BaselineMeasured, RooflineMeasured, Status
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How one program fared. A failure has its whole error and no latency."""
+
+    status: Status
+    latency_s: float | None = None
+    spread: float | None = None
+    disturbed: bool = False
+    output_error: float | None = None
+    build_s: float | None = None
+    error: str = ""
+
+
+Halt = Callable[[], bool]
+"""Polled while work goes on. Once it is true, the work is dropped within a fraction of a second."""
+
+
+class Measurer(Protocol):
+    """Nothing is built or timed between calls, nor while `measure` waits at a yield."""
+
+    def measure(
+        self, task: str, programs: Sequence[Steps], best_s: float | None, halt: Halt
+    ) -> Iterator[Outcome]:
+        """Build, check and time the programs, yielding one outcome for each, in order.
+
+        A program several times slower than `best_s`, or than an earlier one of this call, is cut
+        short after one run. If `halt` turns true, the iterator ends early.
+        """
+
+    def retime(
+        self, task: str, programs: Sequence[Steps], seconds: float, halt: Halt
+    ) -> list[float | None]:
+        """Time programs that have passed their check again, interleaved, for about `seconds`.
+
+        An entry is None if that program failed this time or the work was halted.
+        """
+
+    def baselines(self, task: str, seconds: float, halt: Halt) -> list[BaselineMeasured]:
+        """Time the library call, if there is one, and the untuned program, within `seconds`."""
+
+    def roofline(self, halt: Halt) -> RooflineMeasured | None:
+        """The machine's peak arithmetic and bandwidth, where they can be measured."""
