@@ -1,0 +1,52 @@
+/** Numbers as people read them: three digits and a unit. */
+
+export function digits(value: number): string {
+  return Number(value.toPrecision(3)).toLocaleString('en-US', { maximumSignificantDigits: 3 });
+}
+
+const TIME_UNITS: [number, string][] = [
+  [1, 's'],
+  [1e-3, 'ms'],
+  [1e-6, 'µs'],
+];
+
+export function seconds(value: number): string {
+  const [scale, unit] = TIME_UNITS.find(([size]) => value >= size * 0.9995) ?? [1e-9, 'ns'];
+  return `${digits(value / scale)} ${unit}`;
+}
+
+export function bytes(value: number): string {
+  const power = Math.min(3, Math.floor(Math.log2(Math.max(value, 1)) / 10));
+  return `${digits(value / 1024 ** power)} ${['B', 'KiB', 'MiB', 'GiB'][power]}`;
+}
+
+export function clock(value: number): string {
+  const whole = Math.floor(value);
+  const two = (part: number) => String(part).padStart(2, '0');
+  const minutes = Math.floor(whole / 60);
+  const head = minutes < 60 ? minutes : `${Math.floor(minutes / 60)}:${two(minutes % 60)}`;
+  return `${head}:${two(whole % 60)}`;
+}
+
+export const whole = (value: number) => value.toLocaleString('en-US');
+export const count = (value: number, noun: string) =>
+  `${whole(value)} ${noun}${value === 1 ? '' : 's'}`;
+export const percent = (share: number) => `${Math.round(share * 100)}%`;
+export const score = (value: number | null) => (value === null ? '–' : value.toFixed(2));
+export const words = (identifier: string) => identifier.replaceAll('_', ' ');
+
+/** How `latency` compares with `other`: "2.1× faster". */
+export function speedup(latency: number, other: number): string {
+  const ratio = other / latency;
+  return ratio >= 1 ? `${digits(ratio)}× faster` : `${digits(1 / ratio)}× slower`;
+}
+
+/** The least and the greatest, for lists too long to spread into `Math.min`. */
+export function extent(values: Iterable<number>): [number, number] {
+  let [low, high] = [Infinity, -Infinity];
+  for (const value of values) {
+    if (value < low) low = value;
+    if (value > high) high = value;
+  }
+  return [low, high];
+}

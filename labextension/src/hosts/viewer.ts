@@ -1,0 +1,31 @@
+/** The JupyterLab document: it asks the Jupyter server, and follows the file as it grows. */
+
+import { mount } from '../app';
+import type { Host } from '../protocol';
+import { Store } from '../store';
+
+const [LIVE_MS, IDLE_MS] = [700, 2000];
+
+export function mountViewer(element: HTMLElement, ask: Host['ask']): () => void {
+  const store = new Store({
+    ask,
+    readOnly:
+      'This tab only reads the file. Use ax.explore in a notebook to steer a search or to measure.',
+  });
+  const unmount = mount(element, store, { fill: true });
+  let open = true;
+  const follow = async () => {
+    if (!open) return;
+    const inSight = !document.hidden && element.checkVisibility();
+    if (inSight) await store.refresh();
+    const resting =
+      store.problem.peek() ||
+      ['finished', 'stopped', 'failed'].includes(store.run.peek()?.state ?? '');
+    setTimeout(follow, inSight && resting ? IDLE_MS : LIVE_MS);
+  };
+  void store.refresh().then(() => setTimeout(follow, LIVE_MS));
+  return () => {
+    open = false;
+    unmount();
+  };
+}

@@ -1,0 +1,169 @@
+/** Decisions: parallel coordinates over one sketch's choices. Brushing filters the other views. */
+
+import { scaleLinear, scaleLog } from 'd3-scale';
+import { useEffect, useLayoutEffect, useMemo, useRef, useState } from 'preact/hooks';
+import { extent, seconds } from '../format';
+import type { Decisions } from '../protocol';
+import { isTimed, useStore } from '../store';
+import { Answered, Empty, useAnswer } from '../ui/answer';
+import type { Range } from '../ui/chart';
+import { SketchChip } from '../ui/panel';
+import { blankCanvas, useSize } from '../ui/size';
+
+const [TOP, BOTTOM, LEFT, RIGHT, NARROWEST] = [44, 10, 26, 62, 40];
+const colourOf = scaleLinear([0, 0.5, 1], ['#5b6ee1', '#2fb5a0', '#f0a000']);
+
+export function DecisionsView() {
+  const store = useStore();
+  const branch = store.branch.value?.sketches;
+  const sketch = branch?.size === 1 ? [...branch][0] : store.current.value?.sketch;
+  const tried = store.taskTrials.value.filter((trial) => trial.sketch === sketch).length;
+  const answer = useAnswer(
+    'decisions',
+    sketch === undefined ? null : { task: store.taskIndex.value, sketch },
+    tried,
+  );
+  if (sketch === undefined || !tried)
+    return <Empty>Decisions are compared once a sketch has trials.</Empty>;
+  return (
+    <Answered answer={answer}>
+      {(decisions) =>
+        decisions.axes.length ? (
+          <>
+            <Coordinates key={decisions.axes.map(({ name }) => name).join()} {...decisions} />
+            <p class="ax-caption">
+              <SketchChip index={sketch} /> Most telling first; gold is fast. Drag along an axis to
+              filter.
+            </p>
+          </>
+        ) : (
+          <Empty>The working trials of this sketch do not differ in any decision yet.</Empty>
+        )
+      }
+    </Answered>
+  );
+}
+
+function Coordinates({ axes, rows }: Decisions) {
+  const store = useStore();
+  const { ref, width: room, height } = useSize();
+  const canvas = useRef<HTMLCanvasElement>(null);
+  /** For each brushed axis, the range kept: 0 at its foot and 1 at its head. */
+  const [brushes, setBrushes] = useState<Record<number, Range>>({});
+  const pressed = useRef(0);
+  const now = store.now.value;
+
+  const { lines, columns } = useMemo(() => {
+    const timed = rows.flatMap(([number, ...ticks]) => {
+      const trial = store.trial(number);
+      return trial && isTimed(trial) && trial.at <= now ? [{ trial, ticks }] : [];
+    });
+    const speed = scaleLog(extent(timed.map(({ trial }) => trial.latency)), [1, 0]);
+    const latencies = timed.length ? [0, 0.5, 1].map((level) => seconds(speed.invert(level))) : [];
+    return {
+      columns: [{ name: 'latency', ticks: latencies }, ...axes],
+      lines: timed
+        .map(({ trial, ticks }) => ({
+          trial,
+          levels: [
+            speed(trial.latency),
+            ...ticks.map((tick, axis) => tick / (axes[axis].ticks.length - 1)),
+          ],
+        }))
+        .sort((a, b) => a.levels[0] - b.levels[0]),
+    };
+  }, [rows, now]);
+
+  const kept = useMemo(() => {
+    const ranges = Object.entries(brushes);
+    const inside = lines.filter(({ levels }) =>
+      ranges.every(([axis, [low, high]]) => levels[+axis] >= low && levels[+axis] <= high),
+    );
+    return ranges.length ? new Set(inside.map(({ trial }) => trial.number)) : null;
+  }, [lines, brushes]);
+  useEffect(() => {
+    store.brushed.value = kept;
+    return () => {
+      store.brushed.value = null;
+    };
+  }, [kept]);
+
+  const width = Math.max(room, 2 * LEFT + RIGHT + axes.length * NARROWEST);
+  const x = scaleLinear([0, axes.length], [2 * LEFT, width - RIGHT]);
+  const y = scaleLinear([0, 1], [height - BOTTOM, TOP]);
+  const path = (levels: number[]) =>
+    `M${levels.map((level, axis) => `${x(axis)} ${y(level)}`).join('L')}`;
+  useLayoutEffect(() => {
+    const context = blankCanvas(canvas.current as HTMLCanvasElement, width, height);
+    for (const { trial, levels } of lines) {
+      context.globalAlpha = kept && !kept.has(trial.number) ? 0.04 : 0.25 + 0.4 * levels[0];
+      context.strokeStyle = colourOf(levels[0]);
+      context.stroke(new Path2D(path(levels)));
+    }
+  }, [lines, kept, width, height]);
+
+  const levelAt = (event: PointerEvent) =>
+    y.invert(event.clientY - (canvas.current as HTMLElement).getBoundingClientRect().top);
+  const selected = lines.find(({ trial }) => trial === store.current.value);
+  return (
+    <div class="ax-chart ax-coordinates" ref={ref}>
+      <canvas ref={canvas} />
+      <svg width={width} height={height} role="img" aria-label="Decisions against latency">
+        {selected && <path class="ax-curve ax-record" d={path(selected.levels)} />}
+        {columns.map(({ name, ticks }, axis) => {
+          const every = Math.ceil((ticks.length * 14) / Math.max(14, height - TOP));
+          const brush = brushes[axis];
+          return (
+            <g key={name} class="ax-level" transform={`translate(${x(axis)} 0)`}>
+              <path class="ax-axis" d={`M0 ${y(0)}V${y(1)}`} />
+              <text transform={`translate(-4 ${TOP - 9}) rotate(-22)`}>
+                <title>{name}</title>
+                {name.length > 15 ? `${name.slice(0, 14)}…` : name}
+              </text>
+              {ticks.map(
+                (tick, index) =>
+                  index % every === 0 && (
+                    <text
+                      key={index}
+                      x={-4}
+                      y={y(index / (ticks.length - 1))}
+                      dy="0.32em"
+                      text-anchor="end"
+                    >
+                      {tick}
+                    </text>
+                  ),
+              )}
+              {brush && (
+                <rect
+                  class="ax-brush"
+                  x={-6}
+                  width={12}
+                  y={y(brush[1])}
+                  height={Math.max(0, y(brush[0]) - y(brush[1]))}
+                />
+              )}
+              <rect
+                class="ax-handle"
+                data-axis={name}
+                x={-12}
+                width={24}
+                y={TOP - 8}
+                height={Math.max(0, height - TOP + 8)}
+                onPointerDown={(event) => {
+                  event.currentTarget.setPointerCapture(event.pointerId);
+                  pressed.current = levelAt(event);
+                  setBrushes(({ [axis]: _, ...others }) => others);
+                }}
+                onPointerMove={(event) => {
+                  if (event.currentTarget.hasPointerCapture(event.pointerId))
+                    setBrushes({ ...brushes, [axis]: extent([pressed.current, levelAt(event)]) });
+                }}
+              />
+            </g>
+          );
+        })}
+      </svg>
+    </div>
+  );
+}

@@ -1,0 +1,79 @@
+/** The form that `ax.explore()` shows when it is given no workload. */
+
+import { useState } from 'preact/hooks';
+import type { Catalogue } from '../protocol';
+import { useStore } from '../store';
+import { Answered, useAnswer } from '../ui/answer';
+
+export function StartForm() {
+  return (
+    <Answered answer={useAnswer('catalogue', {})}>
+      {(catalogue) => <Fields {...catalogue} />}
+    </Answered>
+  );
+}
+
+function Fields({ entries, targets, policies, defaults }: Catalogue) {
+  const store = useStore();
+  const [entry, setEntry] = useState(entries[0]);
+  const [starting, setStarting] = useState(false);
+  const start = async (event: Event) => {
+    event.preventDefault();
+    const form = new FormData(event.currentTarget as HTMLFormElement);
+    const field = (name: string) => String(form.get(name));
+    setStarting(true);
+    await store.command('start', {
+      workload: `${entry.name}:${field('shape')}`,
+      target: field('target'),
+      policy: field('policy'),
+      seconds: Number(field('seconds')),
+    });
+    setStarting(false);
+  };
+  const choice = (label: string, name: 'target' | 'policy', options: string[]) => (
+    <label>
+      {label}{' '}
+      <select name={name}>
+        {options.map((option) => (
+          <option key={option} selected={option === defaults[name]}>
+            {option}
+          </option>
+        ))}
+      </select>
+    </label>
+  );
+  return (
+    <form class="ax-form" aria-label="New search" onSubmit={start}>
+      <h2>New search</h2>
+      <label>
+        Workload
+        <select onChange={(event) => setEntry(entries[event.currentTarget.selectedIndex])}>
+          {entries.map(({ name }) => (
+            <option key={name}>{name}</option>
+          ))}
+        </select>
+      </label>
+      <label class="ax-grow">
+        Shape ({entry.parameters})
+        <input key={entry.name} name="shape" defaultValue={entry.example} required />
+      </label>
+      {choice('Target', 'target', targets)}
+      {choice('Policy', 'policy', policies)}
+      <label>
+        Budget (s)
+        <input
+          name="seconds"
+          type="number"
+          min={1}
+          step="any"
+          defaultValue={String(defaults.seconds)}
+          required
+        />
+      </label>
+      <button type="submit" class="ax-button ax-primary" disabled={starting}>
+        {starting ? 'Starting…' : 'Start'}
+      </button>
+      <p class="ax-faint">{entry.help}</p>
+    </form>
+  );
+}

@@ -1,0 +1,178 @@
+/** What is being searched, how far it has come, its controls and its headline figures. */
+
+import { clock, count, digits, percent, seconds, whole } from '../format';
+import type { Run, Task } from '../protocol';
+import { useStore } from '../store';
+import { Button, Icon, IconButton, TrialLink } from '../ui/panel';
+
+const MORE_SECONDS = 30;
+
+export function Header({ run }: { run: Run }) {
+  const store = useStore();
+  const task = store.task.value;
+  const trials = store.trials.value.length;
+  const { budget } = run;
+  const spent = Math.max(
+    run.elapsed / (budget.seconds ?? Infinity),
+    trials / (budget.trials ?? Infinity),
+  );
+  return (
+    <>
+      <header class="ax-header">
+        <div class="ax-title">
+          <h2 title={run.title}>{run.title}</h2>
+          {task && (
+            <span title={task.device}>
+              {[task.target, task.device].filter(Boolean).join(' · ')}
+            </span>
+          )}
+        </div>
+        <div class="ax-progress">
+          <span class="ax-state" data-state={run.state} role="status">
+            {run.state === 'running' ? 'searching' : run.state}
+          </span>
+          {run.phase && <span class="ax-phase">{run.phase}</span>}
+          <span>
+            {run.timed &&
+              `${clock(run.elapsed)}${budget.seconds ? ` / ${clock(budget.seconds)}` : ''} · `}
+            {budget.trials
+              ? `${whole(trials)} / ${count(budget.trials, 'trial')}`
+              : count(trials, 'trial')}
+          </span>
+        </div>
+        <Controls />
+        {['running', 'paused'].includes(run.state) && (
+          <div class="ax-spent" style={{ width: percent(Math.min(spent, 1)) }} />
+        )}
+      </header>
+      {task && <Headline task={task} />}
+      {run.notes.map((note) => (
+        <p key={note} class={run.state === 'failed' ? 'ax-note ax-problem' : 'ax-note'}>
+          {note}
+        </p>
+      ))}
+    </>
+  );
+}
+
+export function Problem() {
+  const { problem } = useStore();
+  if (!problem.value) return null;
+  return (
+    <p class="ax-note ax-problem" role="alert">
+      <span>{problem.value}</span>
+      <IconButton
+        icon="close"
+        label="Dismiss"
+        onClick={() => {
+          problem.value = '';
+        }}
+      />
+    </p>
+  );
+}
+
+const CONTROLS = [
+  { action: 'pause', icon: 'pause', name: 'Pause', help: 'Hold the search and its clock' },
+  { action: 'resume', icon: 'play', name: 'Resume', help: 'Go on searching' },
+  { action: 'step', icon: 'step', name: 'Step', help: 'Run one phase, then pause' },
+  { action: 'stop', icon: 'stop', name: 'Stop', help: 'End the search and keep its trials' },
+] as const;
+
+const DOWNLOADS = { '.html': 'Offline page (.html)', '.csv': 'Trials (.csv)' };
+
+function Controls() {
+  const store = useStore();
+  const download = async (event: Event) => {
+    const menu = event.currentTarget as HTMLSelectElement;
+    const suffix = menu.value;
+    menu.value = '';
+    const file = await store.command('download', { suffix });
+    if (!file) return;
+    const href = URL.createObjectURL(new Blob([file.text]));
+    Object.assign(document.createElement('a'), { href, download: file.name }).click();
+    URL.revokeObjectURL(href);
+  };
+  return (
+    <div class="ax-tools">
+      {CONTROLS.filter(({ action }) => store.can(action)).map(({ action, icon, name, help }) => (
+        <Button key={action} title={help} onClick={() => store.command(action, {})}>
+          <Icon name={icon} />
+          {name}
+        </Button>
+      ))}
+      {store.can('extend') && (
+        <Button onClick={() => store.command('extend', { seconds: MORE_SECONDS })}>
+          <Icon name="play" />
+          Search {MORE_SECONDS} s more
+        </Button>
+      )}
+      {store.host.readOnly && (
+        <span class="ax-faint" title={store.host.readOnly}>
+          read-only
+        </span>
+      )}
+      {store.can('download') && (
+        <select class="ax-menu" aria-label="Export" onChange={download}>
+          <option value="" hidden>
+            Export
+          </option>
+          {Object.entries(DOWNLOADS).map(([suffix, name]) => (
+            <option key={suffix} value={suffix}>
+              {name}
+            </option>
+          ))}
+        </select>
+      )}
+    </div>
+  );
+}
+
+function Headline({ task }: { task: Task }) {
+  const store = useStore();
+  const best = store.best.value;
+  if (!best) {
+    const tried = store.shown.value.length;
+    return (
+      <div class="ax-headline ax-faint">
+        {tried
+          ? `No program has worked yet: ${count(tried, 'trial')} failed.`
+          : 'Nothing has been measured yet.'}
+      </div>
+    );
+  }
+  const gflops = task.flops ? task.flops / best.seconds / 1e9 : null;
+  return (
+    <div class="ax-headline">
+      <span class="ax-lead">
+        <b>{seconds(best.seconds)}</b> best, <TrialLink number={best.trial} />
+      </span>
+      {gflops && (
+        <span>
+          <b>{digits(gflops)}</b> GFLOP/s
+        </span>
+      )}
+      {task.baselines.map(({ name, seconds: time }) => (
+        <span
+          key={name}
+          title={`${name} takes ${seconds(time)}; above 1× the best program is faster`}
+        >
+          <b>{digits(time / best.seconds)}×</b> {name}
+        </span>
+      ))}
+      {gflops && task.peak && (
+        <span title={`This machine's arithmetic peak is about ${digits(task.peak)} GFLOP/s`}>
+          <b>{percent(gflops / task.peak)}</b> of peak
+        </span>
+      )}
+      {task.checked && (
+        <span
+          class="ax-good"
+          title="Every program's output is compared with the definition's before its time counts"
+        >
+          ✓ output checked
+        </span>
+      )}
+    </div>
+  );
+}

@@ -1,0 +1,225 @@
+/** Measured latency: every trial over time, the best so far, baselines and other runs. */
+
+import { useState } from 'preact/hooks';
+import { digits, extent, seconds, whole } from '../format';
+import type { Rival, Task, Trial } from '../protocol';
+import { isTimed, useStore } from '../store';
+import { Empty, useAnswer } from '../ui/answer';
+import { Legend, Level, type Plot, padded, type Range } from '../ui/chart';
+import { Button, IconButton, Panel, useTabs } from '../ui/panel';
+import { Scatter } from '../ui/scatter';
+import { RooflineView } from './roofline';
+
+const STRIP = 18;
+const RIVAL_COLOURS = ['#d6409f', '#12a594', '#ad7f58'];
+
+export function LatencyPanel() {
+  const store = useStore();
+  const { tabs, View } = useTabs({
+    History: HistoryView,
+    Roofline: RooflineView,
+    Compare: store.can('compare') && CompareView,
+  });
+  return (
+    <Panel name="Measured latency" area="latency" tools={tabs}>
+      <View />
+    </Panel>
+  );
+}
+
+function staircase(plot: Plot, steps: Range[], end: number): string {
+  const path = steps.map(([x, y], index) =>
+    index ? `H${plot.x(x)}V${plot.y(y)}` : `M${plot.x(x)} ${plot.y(y)}`,
+  );
+  return steps.length ? `${path.join('')}H${plot.x(end)}` : '';
+}
+
+/** The other run's curve for this task: the one of the same name, or its only one. */
+function curveFor(rival: Rival, task: Task) {
+  const same = rival.tasks.find(({ name }) => name === task.name);
+  return (same ?? (rival.tasks.length === 1 ? rival.tasks[0] : undefined))?.curve ?? [];
+}
+
+function HistoryView() {
+  const store = useStore();
+  const [wantsTrials, setWantsTrials] = useState(false);
+  const [run, task, all, shown] = [
+    store.run.value,
+    store.task.value,
+    store.taskTrials.value,
+    store.shown.value,
+  ];
+  if (!run || !task || !all.length) {
+    const searching = run?.state === 'running';
+    return (
+      <Empty>
+        {searching
+          ? 'Building the first programs. Each one measured becomes a point here.'
+          : 'No program has been measured.'}
+      </Empty>
+    );
+  }
+  const byTrial = wantsTrials || !run.timed;
+  const along = (trial: Trial) => (byTrial ? trial.number : trial.at);
+  const rivals = store.rivals.value.map((rival, index) => ({
+    name: rival.name,
+    colour: RIVAL_COLOURS[index % RIVAL_COLOURS.length],
+    steps: curveFor(rival, task).map(
+      (step): Range => [byTrial ? step.count : step.at, step.seconds],
+    ),
+  }));
+  const rivalSteps = rivals.flatMap(({ steps }) => steps);
+
+  const timed = all.filter(isTimed);
+  const levels = [
+    ...task.baselines.map((line) => line.seconds),
+    ...rivalSteps.map((step) => step[1]),
+  ];
+  const latencies = [...timed.map((trial) => trial.latency), ...levels];
+  const start = byTrial && !rivals.length ? all[0].number - 1 : 0;
+  const end = extent([along(all[all.length - 1]), ...rivalSteps.map((step) => step[0])])[1];
+  const live = run.state === 'running' || run.state === 'paused';
+  const planned = (live && (byTrial ? run.budget.trials : run.budget.seconds)) || 0;
+
+  const records: Range[] = [];
+  for (const trial of shown)
+    if (isTimed(trial) && trial.latency < (records.at(-1)?.[1] ?? Infinity))
+      records.push([along(trial), trial.latency]);
+  const strip = timed.length < all.length ? STRIP : 0;
+
+  return (
+    <div class="ax-fill">
+      <Scatter
+        x={{
+          label: byTrial ? 'trial number' : 'search time (s)',
+          domain: [start, Math.max(end + (end - start) * 0.02, Math.min(planned, end * 4))],
+          whole: byTrial,
+          format: byTrial ? whole : digits,
+        }}
+        y={{
+          label: 'latency (log scale)',
+          log: true,
+          format: seconds,
+          domain: padded(latencies.length ? extent(latencies) : [1e-3, 1], true),
+        }}
+        strip={strip}
+        trials={shown}
+        locate={(trial, plot) => [
+          plot.x(along(trial)),
+          trial.latency === null ? STRIP / 2 + 3 : plot.y(trial.latency),
+        ]}
+      >
+        {(plot) => (
+          <>
+            {strip > 0 && (
+              <g class="ax-strip">
+                <rect
+                  x={plot.left}
+                  y={4}
+                  width={plot.right - plot.left}
+                  height={STRIP - 2}
+                  rx={3}
+                />
+                <text x={plot.left + 4} y={STRIP - 2.5}>
+                  failed
+                </text>
+              </g>
+            )}
+            {task.baselines.map(({ name, seconds: time, untuned }) => (
+              <Level
+                key={name}
+                plot={plot}
+                value={time}
+                name={`${name} ${seconds(time)}`}
+                below={!untuned}
+              />
+            ))}
+            {rivals.map(({ name, colour, steps }) => (
+              <path
+                key={name}
+                class="ax-curve ax-rival"
+                stroke={colour}
+                d={staircase(plot, steps, steps.at(-1)?.[0] ?? 0)}
+              />
+            ))}
+            <path
+              class="ax-curve ax-record"
+              d={staircase(plot, records, shown.length ? along(shown[shown.length - 1]) : 0)}
+            />
+          </>
+        )}
+      </Scatter>
+      {run.timed && (
+        <button
+          type="button"
+          class="ax-link ax-axis-switch"
+          onClick={() => setWantsTrials(!byTrial)}
+        >
+          by {byTrial ? 'time' : 'trial'}
+        </button>
+      )}
+      {rivals.length > 0 && (
+        <p class="ax-caption">
+          <Legend
+            items={[
+              { name: 'this run', colour: 'var(--ax-text)' },
+              ...rivals.map(({ name, colour, steps }) => ({
+                colour,
+                name: steps.length ? name : `${name} (lacks this task)`,
+              })),
+            ]}
+          />
+        </p>
+      )}
+    </div>
+  );
+}
+
+function CompareView() {
+  const store = useStore();
+  const { rivals } = store;
+  const [path, setPath] = useState('');
+  const neighbours = useAnswer('neighbours', {}).value ?? [];
+  const list = `ax-runs-${store.run.value?.id}`;
+  const add = async () => {
+    const rival = await store.command('compare', { path });
+    if (!rival) return;
+    rivals.value = [...rivals.value.filter(({ name }) => name !== rival.name), rival];
+    setPath('');
+  };
+  return (
+    <>
+      <div class="ax-bar">
+        <input
+          class="ax-grow"
+          list={list}
+          aria-label="Run to compare with"
+          placeholder={
+            neighbours.length ? `Another run, such as ${neighbours[0]}` : 'Path of another run file'
+          }
+          value={path}
+          onInput={(event) => setPath(event.currentTarget.value)}
+          onKeyDown={(event) => event.key === 'Enter' && path && add()}
+        />
+        <datalist id={list}>
+          {neighbours.map((name) => (
+            <option key={name} value={name} />
+          ))}
+        </datalist>
+        <Button disabled={!path} onClick={add}>
+          Add
+        </Button>
+        {rivals.value.length > 0 && (
+          <IconButton
+            icon="close"
+            label="Remove the other runs"
+            onClick={() => {
+              rivals.value = [];
+            }}
+          />
+        )}
+      </div>
+      <HistoryView />
+    </>
+  );
+}

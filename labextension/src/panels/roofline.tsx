@@ -1,0 +1,87 @@
+/** The best program under this machine's two ceilings: arithmetic and memory bandwidth. */
+
+import { digits, extent, percent } from '../format';
+import { useStore } from '../store';
+import { Answered, Empty, useAnswer } from '../ui/answer';
+import { Chart, padded, polyline } from '../ui/chart';
+
+export function RooflineView() {
+  const store = useStore();
+  const [task, best] = [store.task.value, store.best.value];
+  const answer = useAnswer('roofline', task ? { task: store.taskIndex.value } : null, task?.peak);
+  if (!task || !best)
+    return <Empty>The best program appears on the roofline once one has been measured.</Empty>;
+  const marks = [
+    {
+      name: `best #${best.trial}`,
+      seconds: best.seconds,
+      colour: store.sketch(store.trial(best.trial)?.sketch ?? -1).colour,
+    },
+    ...task.baselines.map((line) => ({ ...line, colour: 'var(--ax-soft)' })),
+  ].map((mark) => ({ ...mark, gflops: (task.flops ?? 0) / mark.seconds / 1e9 }));
+  return (
+    <Answered answer={answer}>
+      {({ peak, bandwidth, intensity, note }) => {
+        const ridge = peak / bandwidth;
+        const [from, to] = [Math.min(ridge, intensity) / 12, Math.max(ridge, intensity) * 12];
+        const roof = Math.min(peak, bandwidth * intensity);
+        const [low, high] = extent([
+          peak * 2,
+          from * bandwidth,
+          ...marks.map((mark) => mark.gflops),
+        ]);
+        return (
+          <>
+            <Chart
+              x={{ label: 'arithmetic intensity (FLOP/byte)', log: true, domain: [from, to] }}
+              y={{ label: 'GFLOP/s', log: true, domain: padded([low, high], true) }}
+            >
+              {(plot) => (
+                <>
+                  <path
+                    class="ax-curve ax-record"
+                    d={polyline(plot, [
+                      [from, from * bandwidth],
+                      [ridge, peak],
+                      [to, peak],
+                    ])}
+                  />
+                  <text class="ax-label" x={plot.right} y={plot.y(peak) - 9} text-anchor="end">
+                    {digits(peak)} GFLOP/s · {digits(bandwidth)} GB/s
+                  </text>
+                  <g class="ax-level">
+                    <line
+                      x1={plot.x(intensity)}
+                      x2={plot.x(intensity)}
+                      y1={plot.y(roof)}
+                      y2={plot.bottom}
+                    />
+                  </g>
+                  {marks.toReversed().map(({ name, gflops, colour }) => {
+                    const side = name === marks[0].name ? 1 : -1;
+                    return (
+                      <g
+                        key={name}
+                        class="ax-level"
+                        transform={`translate(${plot.x(intensity)} ${plot.y(gflops)})`}
+                      >
+                        <circle r={4.5} style={{ fill: colour }} />
+                        <text x={8 * side} y={12} text-anchor={side > 0 ? 'start' : 'end'}>
+                          {name}
+                        </text>
+                      </g>
+                    );
+                  })}
+                </>
+              )}
+            </Chart>
+            <p class="ax-caption" title={note}>
+              The best reaches <b>{percent(marks[0].gflops / roof)}</b> of its roof, set by{' '}
+              {intensity < ridge ? 'memory bandwidth' : 'arithmetic'}.
+            </p>
+          </>
+        );
+      }}
+    </Answered>
+  );
+}

@@ -1,0 +1,90 @@
+/** Tasks: where a network's time goes, and why each task got its rounds. */
+
+import { count, digits, percent, seconds, whole } from '../format';
+import type { Run } from '../protocol';
+import { useStore } from '../store';
+import { useAnswer } from '../ui/answer';
+import { Panel } from '../ui/panel';
+
+export function TasksPanel({ run }: { run: Run }) {
+  const store = useStore();
+  const now = store.now.value;
+  const revision = [run.state, run.phase, ...run.tasks.map((task) => task.rounds)].join();
+  const schedule = useAnswer('schedule', {}, revision).value;
+  const turns = schedule?.turns.filter((turn) => turn.at <= now) ?? [];
+  const tried = run.tasks.map(() => 0);
+  for (const trial of store.trials.value) if (trial.at <= now) tried[trial.task]++;
+  const rows = run.tasks.map((task, index) => {
+    const best = store.bestOf(task)?.seconds;
+    return { task, index, best, cost: (best ?? 0) * task.weight };
+  });
+  const total = rows.reduce((sum, row) => sum + row.cost, 0);
+  const largest = Math.max(...rows.map((row) => row.cost)) || 1;
+  const untimed = rows.filter((row) => row.best === undefined).length;
+  const summary = (
+    <span class="ax-faint ax-summary">
+      estimated total <b>{total ? seconds(total) : '–'}</b>
+      {untimed > 0 && ` without ${count(untimed, 'task')} not yet timed`}
+      {schedule?.measured && (
+        <>
+          {' '}
+          · measured end to end <b>{seconds(schedule.measured)}</b>
+        </>
+      )}
+    </span>
+  );
+  return (
+    <Panel name="Tasks" area="tasks" tools={summary}>
+      <div class="ax-scroll">
+        <table class="ax-grid ax-tasks">
+          <thead>
+            <tr>
+              <th>task</th>
+              <th>uses</th>
+              <th>best</th>
+              <th colSpan={2}>share of latency</th>
+              <th>trials</th>
+              <th>time given</th>
+              <th>why it got its latest round</th>
+            </tr>
+          </thead>
+          <tbody>
+            {rows
+              .sort((a, b) => b.cost - a.cost)
+              .map(({ task, index, best, cost }) => {
+                const latest = turns.findLast((turn) => turn.task === index);
+                const aside = schedule?.setAside[index];
+                const given = schedule?.given[index];
+                const reason = aside ? `Set aside: ${aside}` : (latest?.reason ?? '–');
+                return (
+                  <tr
+                    key={index}
+                    aria-selected={index === store.taskIndex.value}
+                    onClick={() => store.openTask(index)}
+                  >
+                    <td title={`${task.name} on ${task.target}`}>
+                      <button type="button">{task.name}</button>
+                    </td>
+                    <td>×{task.weight}</td>
+                    <td>{best ? seconds(best) : '–'}</td>
+                    <td class="ax-share">
+                      <i style={{ width: percent(cost / largest) }} />
+                    </td>
+                    <td>{total ? percent(cost / total) : '–'}</td>
+                    <td>{whole(tried[index])}</td>
+                    <td>{given ? `${digits(given)} s` : '–'}</td>
+                    <td class={aside ? 'ax-bad' : 'ax-faint'} title={reason}>
+                      {run.state === 'running' && latest && latest === turns.at(-1) && (
+                        <b class="ax-good">now · </b>
+                      )}
+                      {reason}
+                    </td>
+                  </tr>
+                );
+              })}
+          </tbody>
+        </table>
+      </div>
+    </Panel>
+  );
+}

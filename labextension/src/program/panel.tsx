@@ -1,0 +1,113 @@
+/** The Program panel: the selected trial from every side, or the selected node of the tree. */
+
+import { useEffect } from 'preact/hooks';
+import { percent, score, seconds } from '../format';
+import type { Program, Tree, Trial } from '../protocol';
+import { useStore } from '../store';
+import { type Answer, Answered, Empty, useAnswer } from '../ui/answer';
+import { Nest } from '../ui/nest';
+import { Button, Facts, Outcome, Panel, SketchChip, TrialLink, useTabs } from '../ui/panel';
+import { CodeView } from './code';
+import { DerivationPanel } from './derivation';
+import { DiffView } from './diff';
+import { EditView } from './edit';
+import { LineageView } from './lineage';
+import { StepsView } from './steps';
+import { TilesView } from './tiles';
+import { WhyView } from './why';
+
+export interface Subject {
+  trial: Trial;
+  program: Program;
+}
+
+export function ProgramPanel({ tree }: { tree: Answer<Tree> }) {
+  const store = useStore();
+  const trial = store.current.value;
+  const node = store.showsBranch.value ? store.branch.value?.node : trial ? undefined : 0;
+  if (node !== undefined && !tree.stale && tree.value?.nodes[node])
+    return <DerivationPanel key={node} tree={tree.value} node={node} />;
+  if (trial) return <TrialPanel trial={trial} hasGraph={tree.value?.graph.length !== 0} />;
+  return (
+    <Panel name="Program" area="program">
+      <Empty>The best program so far appears here. Click any point or row to see another.</Empty>
+    </Panel>
+  );
+}
+
+function TrialPanel({ trial, hasGraph }: { trial: Trial; hasGraph: boolean }) {
+  const store = useStore();
+  const { pinned, picked } = store;
+  const answer = useAnswer('program', { trial: trial.number }, store.run.value?.state);
+  const differs = pinned.value !== null && pinned.value !== trial.number;
+  const { tabs, View, choose } = useTabs<Subject>({
+    Loops: hasGraph && LoopsView,
+    Steps: StepsView,
+    Tiles: hasGraph && TilesView,
+    Why: hasGraph && WhyView,
+    Lineage: hasGraph && LineageView,
+    Code: hasGraph && CodeView,
+    Edit: hasGraph && store.can('edit') && EditView,
+    Diff: differs && DiffView,
+  });
+  useEffect(() => {
+    if (differs) choose('Diff');
+  }, [differs]);
+
+  const { parents = [], confirmed, spread, error } = (!answer.stale && answer.value) || {};
+  const best = store.best.value?.trial;
+  const title = (
+    <>
+      #{trial.number} <SketchChip index={trial.sketch} /> <Outcome trial={trial} />
+    </>
+  );
+  return (
+    <Panel name="Program" area="program" title={title} tools={tabs}>
+      <div class="ax-bar ax-about">
+        <span class="ax-grow ax-faint">
+          {trial.number === best && <b>★ best · </b>}
+          {trial.origin}
+          {parents.length > 0 && ' from '}
+          {parents.map((parent) => (
+            <span key={parent}>
+              <TrialLink number={parent} />{' '}
+            </span>
+          ))}
+          {trial.predicted !== null && ` · predicted ${score(trial.predicted)}`}
+          {spread != null && ` · spread ${percent(spread)}`}
+          {confirmed != null && ` · ${seconds(confirmed)} when timed again`}
+        </span>
+        {picked.value !== null && (
+          <Button title="Show whichever program is best" onClick={() => store.pick(null)}>
+            Follow best
+          </Button>
+        )}
+        <Button
+          pressed={pinned.value !== null}
+          title="Pin this program, then pick another to see how they differ"
+          onClick={() => {
+            pinned.value = pinned.value === null ? trial.number : null;
+          }}
+        >
+          {pinned.value === null ? 'Pin' : `Unpin #${pinned.value}`}
+        </Button>
+      </div>
+      {error && <pre class="ax-error ax-brief">{error}</pre>}
+      <Answered answer={answer}>{(program) => <View trial={trial} program={program} />}</Answered>
+    </Panel>
+  );
+}
+
+function LoopsView({ program }: Subject) {
+  if (program.missing) return <Empty>{program.missing}</Empty>;
+  return (
+    <div class="ax-scroll">
+      <Nest lines={program.lines} />
+      <p class="ax-padded ax-faint ax-key">
+        <mark>Marked</mark> values were chosen by the search. On the right: the data that a whole
+        loop touches, and where it fits.
+      </p>
+      <Facts facts={program.facts} />
+    </div>
+  );
+}

@@ -1,0 +1,54 @@
+/** Steps: a slider from the naive nest to this program, with what each step changed. */
+
+import { useState } from 'preact/hooks';
+import { Answered, useAnswer } from '../ui/answer';
+import { diffLines, Nest } from '../ui/nest';
+import type { Subject } from './panel';
+
+export function StepsView({ trial, program }: Subject) {
+  const [wanted, setWanted] = useState(0);
+  return (
+    <Answered answer={useAnswer('steps', { trial: trial.number })}>
+      {(frames) => {
+        if (program.missing)
+          return (
+            <div class="ax-scroll ax-padded">
+              <ol class="ax-steps">
+                {frames.map(({ step }, index) => (
+                  <li key={index}>
+                    <code>{step}</code>
+                  </li>
+                ))}
+              </ol>
+              <p class="ax-faint">{program.missing}</p>
+            </div>
+          );
+        const index = Math.min(wanted, frames.length - 1);
+        const { step, lines } = frames[index];
+        return (
+          <>
+            <div class="ax-bar">
+              <input
+                type="range"
+                class="ax-grow"
+                aria-label="Step"
+                max={frames.length - 1}
+                value={index}
+                onInput={(event) => setWanted(event.currentTarget.valueAsNumber)}
+              />
+              <span>
+                step {index} of {frames.length - 1}
+              </span>
+            </div>
+            <p class="ax-padded ax-step">
+              <code>{step}</code>
+            </p>
+            <div class="ax-scroll">
+              <Nest lines={index ? diffLines(frames[index - 1].lines, lines) : lines} />
+            </div>
+          </>
+        );
+      }}
+    </Answered>
+  );
+}

@@ -1,0 +1,58 @@
+/** Why: what sets this program apart from the first one, and what the model saw in it. */
+
+import { isTimed, useStore } from '../store';
+import { Answered, useAnswer } from '../ui/answer';
+import { Contrast } from './diff';
+import type { Subject } from './panel';
+
+export function WhyView({ trial, program }: Subject) {
+  const store = useStore();
+  const rivals = [
+    store.trial(store.pinned.value),
+    store.taskTrials.value.find(isTimed),
+    store.trial(store.best.value?.trial),
+  ];
+  const other = rivals.find((each) => each && each !== trial);
+  const theirs = useAnswer('program', other ? { trial: other.number } : null);
+  const why = useAnswer('why', { trial: trial.number });
+  return (
+    <div class="ax-scroll">
+      <div class="ax-split ax-even">
+        {other && (
+          <Answered answer={theirs}>
+            {({ facts }) => (
+              <Contrast trial={trial} other={other} ours={program.facts} theirs={facts} />
+            )}
+          </Answered>
+        )}
+        <Answered answer={why}>
+          {({ summary, contributions }) => {
+            const largest = Math.max(...contributions.map(({ value }) => Math.abs(value))) || 1;
+            return (
+              <>
+                <p class="ax-padded">{summary}</p>
+                <div class="ax-bars ax-signed ax-padded">
+                  {contributions.map(({ name, value }) => (
+                    <div key={name}>
+                      <span title={name}>{name}</span>
+                      <span>
+                        <i
+                          class={value < 0 ? 'ax-against' : ''}
+                          style={{ width: `${(50 * Math.abs(value)) / largest}%` }}
+                        />
+                      </span>
+                      <span>
+                        {value < 0 ? '−' : '+'}
+                        {Math.abs(value).toFixed(3)}
+                      </span>
+                    </div>
+                  ))}
+                </div>
+              </>
+            );
+          }}
+        </Answered>
+      </div>
+    </div>
+  );
+}

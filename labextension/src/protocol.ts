@@ -1,0 +1,318 @@
+/** The JSON that `ansor_explorer/views/` answers with. Each view's file has the same name. */
+
+export interface Trial {
+  number: number;
+  task: number;
+  round: number;
+  sketch: number;
+  origin: string;
+  predicted: number | null;
+  status: string;
+  latency: number | null;
+  /** Seconds into the search. */
+  at: number;
+}
+
+export interface SketchInfo {
+  name: string;
+  colour: string;
+  off: boolean;
+}
+
+export interface Best {
+  at: number;
+  trial: number;
+  seconds: number;
+}
+
+export interface Baseline {
+  name: string;
+  seconds: number;
+  untuned: boolean;
+}
+
+export interface Task {
+  name: string;
+  target: string;
+  device: string;
+  flops: number | null;
+  weight: number;
+  peak: number | null;
+  /** Whether outputs were compared with the definition; not so in other tools' logs. */
+  checked: boolean;
+  baselines: Baseline[];
+  /** Each trial that took the lead, in order. */
+  bests: Best[];
+  sketches: SketchInfo[];
+  focus: number | null;
+  waiting: { sketch: number; predicted: number | null }[];
+  rounds: number;
+}
+
+export type Action =
+  | 'pause'
+  | 'step'
+  | 'resume'
+  | 'stop'
+  | 'extend'
+  | 'steer'
+  | 'measure'
+  | 'sample'
+  | 'edit'
+  | 'download'
+  | 'compare';
+
+export interface Run {
+  /** Changes when the file is replaced by another run. */
+  id: string;
+  title: string;
+  state: string;
+  phase: string;
+  notes: string[];
+  elapsed: number;
+  /** What the horizontal axis can show: logs of other tools may have no clock. */
+  timed: boolean;
+  budget: { seconds: number | null; trials: number | null };
+  tasks: Task[];
+}
+
+export interface Update {
+  run: Run;
+  actions: Action[];
+  /** How many trials come before these. */
+  since: number;
+  trials: { [Column in keyof Trial]: Trial[Column][] };
+}
+
+/** One line of a listed loop nest. */
+export interface Line {
+  depth: number;
+  kind: 'loop' | 'body' | 'buffer' | 'pragma';
+  /** `for`, an annotation, or a buffer's scope. */
+  keyword: string;
+  text: string;
+  extent?: string;
+  /** The decision that set this line, in words. */
+  decision?: string;
+  bytes?: number;
+  /** The fastest memory that holds `bytes`. */
+  fits?: string;
+  changed?: boolean;
+}
+
+export interface Fact {
+  name: string;
+  value: string;
+  help: string;
+}
+
+export interface Program {
+  lines: Line[];
+  /** Why there are no lines, if there are none. */
+  missing: string;
+  facts: Fact[];
+  decisions: { name: string; value: string }[];
+  parents: number[];
+  error: string;
+  spread: number | null;
+  confirmed: number | null;
+  sources: { kind: string; name: string }[];
+}
+
+export interface TreeNode {
+  parent: number | null;
+  rule: string;
+  stage: string;
+  sketch: number | null;
+}
+
+export interface GraphNode {
+  name: string;
+  shape: string;
+  formula: string;
+  reads: number[];
+}
+
+export interface Tree {
+  /** Parents come before their children. */
+  nodes: TreeNode[];
+  graph: GraphNode[];
+}
+
+export interface Verdict {
+  rule: string;
+  stage: string;
+  applied: boolean;
+  reason: string;
+}
+
+export interface Derivation {
+  /** The rules from the root to this node, each with those that were passed over beside it. */
+  path: (Verdict & { others: Verdict[] })[];
+  lines: Line[];
+  steps: string[];
+  size: string;
+}
+
+export interface Frame {
+  step: string;
+  lines: Line[];
+}
+
+export interface TiledTensor {
+  name: string;
+  shape: number[];
+  written: boolean;
+  /** The dimensions before this one run down the picture, the others across it. */
+  fold: number;
+  origin: number[];
+  /** For each loop, how far one turn of it moves the tile in each dimension. */
+  moves: number[][];
+  /** For each loop, the tile that one turn of it touches. */
+  tiles: number[][];
+}
+
+export interface Tiles {
+  stage: string;
+  loops: { name: string; extent: number; annotation: string; bytes: number; fits: string }[];
+  /** The loop to show first. */
+  start: number;
+  tensors: TiledTensor[];
+}
+
+export interface Why {
+  summary: string;
+  contributions: { name: string; value: number }[];
+}
+
+export interface Ancestor {
+  trial: number | null;
+  origin: string;
+  changes: string[];
+  predicted: number | null;
+  /** How many crossovers away from the main line. */
+  branch: number;
+}
+
+export interface Code {
+  /** Runs of text, each with its kind of token. */
+  tokens: [string, string][];
+  facts: Fact[];
+}
+
+export interface Knob {
+  id: string;
+  group: string;
+  name: string;
+  value: string;
+  options: string[];
+}
+
+/** Knobs and their new values, in the order that they were turned. */
+export type Changes = [string, string][];
+
+export interface Edit {
+  knobs: Knob[];
+  lines: Line[];
+  before: number | null;
+  predicted: number | null;
+  /** Why the edited program cannot be measured, if it cannot. */
+  problem: string;
+}
+
+export interface Round {
+  round: number;
+  at: number;
+  pairwise: number | null;
+  recall: number | null;
+  /** The accuracy over the latest predictions up to this round. */
+  running: number | null;
+  generations: { best: number; mean: number }[];
+  sampled: number;
+  rejected: Record<string, number>;
+  ranked: number;
+  measured: number;
+}
+
+export interface Decisions {
+  axes: { name: string; ticks: string[] }[];
+  /** A trial's number, then its tick on each axis. */
+  rows: number[][];
+}
+
+export interface Roofline {
+  peak: number;
+  bandwidth: number;
+  intensity: number;
+  note: string;
+}
+
+export interface Failure {
+  status: string;
+  reason: string;
+  error: string;
+  trials: number[];
+}
+
+export interface Schedule {
+  turns: { at: number; task: number; reason: string }[];
+  /** Seconds of search that each task was given. */
+  given: number[];
+  setAside: (string | null)[];
+  measured: number | null;
+}
+
+export interface Rival {
+  name: string;
+  tasks: { name: string; curve: { at: number; count: number; seconds: number }[] }[];
+}
+
+export interface Catalogue {
+  entries: { name: string; help: string; parameters: string; example: string }[];
+  targets: string[];
+  policies: string[];
+  defaults: { target: string; policy: string; seconds: number };
+}
+
+type Nothing = Record<string, never>;
+
+/** Every question and command: its arguments, then its answer. */
+export interface Views {
+  update: [{ since: number }, Update];
+  tree: [{ task: number }, Tree];
+  derivation: [{ task: number; node: number }, Derivation];
+  sample: [{ task: number; sketch: number; seed: number }, Line[]];
+  program: [{ trial: number }, Program];
+  steps: [{ trial: number }, Frame[]];
+  tiles: [{ trial: number }, Tiles];
+  why: [{ trial: number }, Why];
+  lineage: [{ trial: number }, Ancestor[]];
+  code: [{ trial: number; kind: string }, Code];
+  edit: [{ trial: number; changes: Changes }, Edit];
+  rounds: [{ task: number }, Round[]];
+  decisions: [{ task: number; sketch: number }, Decisions];
+  roofline: [{ task: number }, Roofline];
+  failures: [{ task: number }, Failure[]];
+  schedule: [Nothing, Schedule];
+  neighbours: [Nothing, string[]];
+  compare: [{ path: string }, Rival];
+  download: [{ suffix: string }, { name: string; text: string }];
+  catalogue: [Nothing, Catalogue];
+  start: [{ workload: string; target: string; policy: string; seconds: number }, null];
+  pause: [Nothing, null];
+  step: [Nothing, null];
+  resume: [Nothing, null];
+  stop: [Nothing, null];
+  extend: [{ seconds: number }, null];
+  steer: [{ task: number; off: number[]; focus: number | null }, null];
+  measure: [{ trial: number; changes: Changes }, number];
+}
+
+export type Reply = { answer: unknown } | { error: string };
+
+/** What carries questions to Python: the widget's comm, the Jupyter server, or a baked page. */
+export interface Host {
+  ask(view: string, args: object): Promise<Reply>;
+  /** Why this host cannot steer a search or measure. */
+  readOnly?: string;
+}

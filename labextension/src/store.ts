@@ -1,0 +1,161 @@
+/** Everything that one explorer knows, as signals. Views read it and do not know their host. */
+
+import { batch, computed, signal } from '@preact/signals';
+import { createContext } from 'preact';
+import { useContext } from 'preact/hooks';
+import type { Action, Host, Rival, Run, Task, Trial, Update, Views } from './protocol';
+
+/** The tree node that filters the other views, with the sketches below it. */
+export interface Branch {
+  node: number;
+  name: string;
+  sketches: Set<number>;
+}
+
+const UNKNOWN_SKETCH = { name: '–', colour: '#8a8f98', off: false };
+
+export class Store {
+  readonly run = signal<Run | null>(null);
+  readonly trials = signal<Trial[]>([]);
+  readonly actions = signal<Action[]>([]);
+  /** What went wrong with the latest command or update. */
+  readonly problem = signal('');
+
+  readonly taskIndex = signal(0);
+  readonly picked = signal<number | null>(null);
+  readonly hovered = signal<number | null>(null);
+  readonly pinned = signal<number | null>(null);
+  readonly branch = signal<Branch | null>(null);
+  /** Whether the Program panel shows the branch's derivation instead of a trial. */
+  readonly showsBranch = signal(false);
+  readonly brushed = signal<Set<number> | null>(null);
+  /** The second being replayed, or null for the present. */
+  readonly time = signal<number | null>(null);
+  readonly rivals = signal<Rival[]>([]);
+  readonly enlarged = signal<string | null>(null);
+
+  readonly task = computed<Task | undefined>(() => this.run.value?.tasks[this.taskIndex.value]);
+  readonly now = computed(() => this.time.value ?? Infinity);
+  readonly taskTrials = computed(() => {
+    const task = this.taskIndex.value;
+    return this.trials.value.filter((trial) => trial.task === task);
+  });
+  /** The task's trials up to the second being replayed. */
+  readonly shown = computed(() => {
+    const now = this.now.value;
+    return this.taskTrials.value.filter((trial) => trial.at <= now);
+  });
+  readonly matches = computed(() => {
+    const [branch, brushed] = [this.branch.value, this.brushed.value];
+    return (trial: Trial) =>
+      (branch?.sketches.has(trial.sketch) ?? true) && (brushed?.has(trial.number) ?? true);
+  });
+  readonly best = computed(() => this.task.value && this.bestOf(this.task.value));
+  /** The trial on show: the one picked, or else the best so far. */
+  readonly current = computed(() => this.trial(this.picked.value ?? this.best.value?.trial));
+
+  constructor(readonly host: Host) {}
+
+  trial(number: number | null | undefined): Trial | undefined {
+    const trials = this.trials.value;
+    return number == null ? undefined : trials[number - (trials[0]?.number ?? 0)];
+  }
+
+  bestOf(task: Task) {
+    return task.bests.findLast((best) => best.at <= this.now.value);
+  }
+
+  sketch(index: number) {
+    return this.task.value?.sketches[index] ?? UNKNOWN_SKETCH;
+  }
+
+  can(action: Action): boolean {
+    return this.actions.value.includes(action);
+  }
+
+  pick(number: number | null): void {
+    batch(() => {
+      const trial = this.trial(number);
+      if (trial && trial.task !== this.taskIndex.value) this.openTask(trial.task);
+      this.picked.value = number;
+      this.showsBranch.value = false;
+    });
+  }
+
+  pickBranch(branch: Branch | null): void {
+    batch(() => {
+      this.branch.value = branch;
+      this.showsBranch.value = branch !== null;
+    });
+  }
+
+  openTask(index: number): void {
+    batch(() => {
+      this.taskIndex.value = index;
+      this.picked.value = this.pinned.value = this.brushed.value = null;
+      this.pickBranch(null);
+    });
+  }
+
+  async ask<V extends keyof Views>(view: V, args: Views[V][0]): Promise<Views[V][1]> {
+    const reply = await this.host.ask(view, args);
+    if ('error' in reply) throw new Error(reply.error);
+    return reply.answer as Views[V][1];
+  }
+
+  /** Ask on behalf of a button: a refusal is shown in the header instead of being thrown. */
+  async command<V extends keyof Views>(view: V, args: Views[V][0]) {
+    try {
+      this.problem.value = '';
+      return await this.ask(view, args);
+    } catch (error) {
+      this.problem.value = (error as Error).message;
+      return undefined;
+    }
+  }
+
+  /** Fetch whatever has happened since the latest trial that we hold. */
+  async refresh(): Promise<void> {
+    const update = await this.command('update', { since: this.trials.peek().length });
+    if (update) this.apply(update);
+  }
+
+  apply(update: Update): void {
+    const known = this.run.peek();
+    const replaced = known !== null && known.id !== update.run.id;
+    batch(() => {
+      if (replaced) {
+        this.trials.value = [];
+        this.openTask(0);
+      }
+      this.run.value = update.run;
+      this.actions.value = update.actions;
+      const held = this.trials.peek();
+      if (update.since > held.length) return void this.refresh(); // a message was missed
+      const added = rows(update.trials).slice(held.length - update.since);
+      if (added.length) this.trials.value = held.concat(added);
+      const picked = this.trial(this.picked.peek());
+      if (picked) this.taskIndex.value = picked.task;
+    });
+  }
+}
+
+function rows(columns: Update['trials']): Trial[] {
+  return columns.number.map((number, row) => ({
+    number,
+    task: columns.task[row],
+    round: columns.round[row],
+    sketch: columns.sketch[row],
+    origin: columns.origin[row],
+    predicted: columns.predicted[row],
+    status: columns.status[row],
+    latency: columns.latency[row],
+    at: columns.at[row],
+  }));
+}
+
+export type Timed = Trial & { latency: number };
+export const isTimed = (trial: Trial): trial is Timed => trial.latency !== null;
+
+export const StoreContext = createContext<Store | null>(null);
+export const useStore = () => useContext(StoreContext) as Store;

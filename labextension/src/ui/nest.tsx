@@ -1,0 +1,58 @@
+/** A loop nest as Python listed it: coloured by annotation, with decisions and footprints. */
+
+import { diffArrays } from 'diff';
+import { bytes } from '../format';
+import type { Line } from '../protocol';
+
+type Marked = Line & { removed?: boolean };
+
+/** The lines of `after`, with its changes marked and those of `before` that it lost. */
+export function diffLines(before: Line[], after: Line[]): Marked[] {
+  const comparator = (a: Line, b: Line) =>
+    a.keyword === b.keyword && a.text === b.text && a.extent === b.extent;
+  return diffArrays(before, after, { comparator }).flatMap(({ value, added, removed }) =>
+    value.map((line) => ({ ...line, changed: added, removed })),
+  );
+}
+
+/** The class that colours an annotation: `blockIdx.x` and `blockIdx.y` share one. */
+export const annotationClass = (keyword: string) => `ax-is-${keyword.split(/[. ]/)[0] || 'for'}`;
+
+export function Footprint(props: { bytes: number; fits?: string }) {
+  return (
+    <span class="ax-footprint">
+      {bytes(props.bytes)}
+      <i data-memory={props.fits}>{props.fits}</i>
+    </span>
+  );
+}
+
+export function Nest({ lines }: { lines: Marked[] }) {
+  return (
+    <div class="ax-nest">
+      {lines.map((line, index) => (
+        <div
+          key={index}
+          class={`ax-line ax-line-${line.kind}`}
+          data-change={line.removed ? 'removed' : line.changed ? 'added' : undefined}
+        >
+          <span class="ax-indent" style={{ '--ax-depth': line.depth }} />
+          <code>
+            {line.keyword && <b class={annotationClass(line.keyword)}>{line.keyword} </b>}
+            {line.text}
+            {line.extent && <span class="ax-faint"> in </span>}
+            {line.extent &&
+              (line.decision ? <mark title={line.decision}>{line.extent}</mark> : line.extent)}
+            {!line.extent && line.decision && (
+              <>
+                {' '}
+                <mark title={line.decision}>chosen</mark>
+              </>
+            )}
+          </code>
+          {line.bytes !== undefined && <Footprint bytes={line.bytes} fits={line.fits} />}
+        </div>
+      ))}
+    </div>
+  );
+}

@@ -1,0 +1,32 @@
+import { useLayoutEffect, useRef, useState } from 'preact/hooks';
+
+/** A ref for an element, and the size of that element's content in pixels. */
+export function useSize<E extends HTMLElement = HTMLDivElement>() {
+  const ref = useRef<E>(null);
+  const [size, setSize] = useState({ width: 0, height: 0 });
+  useLayoutEffect(() => {
+    const element = ref.current as E;
+    const measure = () => {
+      const { clientWidth: width, clientHeight: height } = element;
+      // A notebook hides cells that are scrolled away; their drawings are kept.
+      if (width)
+        setSize((old) => (old.width === width && old.height === height ? old : { width, height }));
+    };
+    const observer = new ResizeObserver(measure);
+    observer.observe(element);
+    measure();
+    return () => observer.disconnect();
+  }, []);
+  return { ref, ...size };
+}
+
+/** A cleared context that draws in CSS pixels at the screen's own resolution. */
+export function blankCanvas(canvas: HTMLCanvasElement, width: number, height: number) {
+  canvas.width = width * devicePixelRatio;
+  canvas.height = height * devicePixelRatio;
+  canvas.style.width = `${width}px`;
+  canvas.style.height = `${height}px`;
+  const context = canvas.getContext('2d') as CanvasRenderingContext2D;
+  context.scale(devicePixelRatio, devicePixelRatio);
+  return context;
+}
