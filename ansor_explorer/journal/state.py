@@ -1,0 +1,223 @@
+"""What a run's events add up to. The tables, the explorer and the exports all read this."""
+
+from __future__ import annotations
+
+import uuid
+from bisect import bisect_right
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..errors import Error, FileError
+from ..ir.graph import Graph
+from ..ir.nest import Nest
+from ..ir.steps import Steps
+from . import events as ev
+from .checks import check_graph, check_hardware, check_tree, checked_nest
+from .file import UNREADABLE
+
+
+class Lead(NamedTuple):
+    """From this moment on, this trial was the best, at this latency."""
+
+    elapsed_s: float
+    trial: int
+    latency_s: float
+
+
+@dataclass(eq=False)
+class Track:
+    """One task on one target: the trials that compete with each other."""
+
+    task: str
+    target: str
+    trials: list[ev.TrialMeasured] = field(default_factory=list)
+    rounds: list[ev.RoundPlanned] = field(default_factory=list)
+    # A resumed search may derive another tree. Each is listed with the first trial number under it.
+    trees: list[tuple[int, tuple[ev.TreeNode, ...]]] = field(default_factory=list)
+    baselines: dict[str, ev.BaselineMeasured] = field(default_factory=dict)  # by kind
+    leads: list[Lead] = field(default_factory=list)  # the best-so-far curve
+    waiting: tuple[ev.Waiting, ...] = ()  # planned in the current round and not yet measured
+
+    @property
+    def tree(self) -> tuple[ev.TreeNode, ...]:
+        return self.trees[-1][1] if self.trees else ()
+
+    @property
+    def best(self) -> Lead | None:
+        return self.leads[-1] if self.leads else None
+
+
+class RunState:
+    """The fold over events. It only grows, and refuses an event that contradicts the ones before."""
+
+    def __init__(self, events: Iterable[ev.Event] = ()) -> None:
+        self.id = uuid.uuid4().hex  # tells a follower that a new fold has taken this one's place
+        self.events: list[ev.Event] = []
+        self.tasks: dict[str, ev.TaskDefined] = {}
+        self.tracks: dict[tuple[str, str], Track] = {}  # by task and target
+        self.trials: list[ev.TrialMeasured] = []  # a trial's number is its position
+        self.confirmed: dict[int, float] = {}  # the latest re-timing, by trial
+        self.searches: list[ev.SearchStarted] = []
+        self.first_trials: list[int] = []  # for each search, how many trials came before it
+        self.off: dict[str, tuple[str, ...]] = {}  # the sketches switched off, by task
+        self.rooflines: dict[str, ev.RooflineMeasured] = {}  # by target
+        self.trainings: list[ev.ModelTrained] = []
+        self.state: ev.State = "finished"
+        self.phase: ev.Phase | None = None
+        self.message = ""
+        self.elapsed_s = 0.0
+        self.budget_trials: int | None = None  # of the latest search
+        self.budget_seconds: float | None = None
+        self.notes: list[str] = []  # what the reader has to say about the file, such as a cut line
+        for event in events:
+            self.apply(event)
+
+    def apply(self, event: ev.Event) -> None:
+        match event:
+            case ev.TrialMeasured():
+                self._add_trial(event)
+            case ev.TrialsRetimed():
+                self._retime(event)
+            case ev.RoundPlanned():
+                track = self._track(event.task, event.target)
+                track.rounds.append(event)
+                track.waiting = event.waiting
+            case ev.StateChanged():
+                self.change_state(event.state, event.phase, event.message)
+            case ev.TaskDefined():
+                self._define(event)
+            case ev.SearchStarted():
+                check_hardware(event.hardware)
+                self.first_trials.append(len(self.trials))
+                self.searches.append(event)
+                self.budget_trials, self.budget_seconds = event.trials, event.seconds
+                self.off = {}
+                self.change_state("running")
+            case ev.BudgetChanged():
+                self.budget_trials, self.budget_seconds = event.trials, event.seconds
+            case ev.SketchesDerived():
+                check_tree(event.nodes)
+                track = self._track(event.task, event.target)
+                if event.nodes != track.tree:
+                    track.trees.append((len(self.trials), event.nodes))
+            case ev.SketchesSteered():
+                self.off[event.task] = event.off
+            case ev.BaselineMeasured():
+                if event.latency_s is not None:
+                    _check_latency(event.latency_s)
+                self._track(event.task, event.target).baselines[event.kind] = event
+            case ev.RooflineMeasured():
+                self.rooflines[event.target] = event
+            case ev.ModelTrained():
+                self.trainings.append(event)
+        self.elapsed_s = max(self.elapsed_s, getattr(event, "elapsed_s", 0.0))
+        self.events.append(event)
+
+    def change_state(self, state: ev.State, phase: ev.Phase | None = None, why: str = "") -> None:
+        self.state, self.phase, self.message = state, phase, why
+        if not self.is_live:
+            for track in self.tracks.values():
+                track.waiting = ()
+
+    @property
+    def is_live(self) -> bool:
+        return self.state in ("running", "paused")
+
+    def latency_of(self, trial: ev.TrialMeasured) -> float | None:
+        """The best estimate: from re-timing if there was any, else the first timing."""
+        return self.confirmed.get(trial.trial, trial.latency_s)
+
+    def search_number(self, trial: ev.TrialMeasured) -> int:
+        """Which of `searches` measured the trial; -1 in a log that records none."""
+        return bisect_right(self.first_trials, trial.trial) - 1
+
+    def search_on(self, target: str) -> ev.SearchStarted | None:
+        """The latest search for a target, which has its hardware and configuration."""
+        return next((each for each in reversed(self.searches) if each.target == target), None)
+
+    def search_of(self, trial: ev.TrialMeasured) -> ev.SearchStarted | None:
+        number = self.search_number(trial)
+        if number >= 0 and self.searches[number].target == trial.target:
+            return self.searches[number]
+        return self.search_on(trial.target)
+
+    def tree_of(self, trial: ev.TrialMeasured) -> tuple[ev.TreeNode, ...]:
+        """The sketch tree that the trial's sketch belongs to."""
+        track = self.tracks[trial.task, trial.target]
+        earlier = (nodes for first, nodes in reversed(track.trees) if first <= trial.trial)
+        return next(earlier, track.tree)
+
+    def graph_of(self, task: str) -> Graph:
+        graph = self.tasks[task].graph
+        if graph is None:
+            raise Error(
+                f"The file does not hold the definition of {task}. "
+                "Supply it: ax.load(path, workload=...)."
+            )
+        return graph
+
+    def steps_of(self, trial: ev.TrialMeasured) -> Steps:
+        try:
+            return ev.decode_steps(trial.steps)
+        except UNREADABLE as error:
+            raise FileError(f"The steps of trial {trial.trial} are damaged: {error}.") from None
+
+    def nest_of(self, trial: ev.TrialMeasured) -> Nest:
+        """The trial's loop nest, checked to be safe to show and to hand to TVM."""
+        return checked_nest(self.graph_of(trial.task), self.steps_of(trial))
+
+    def _track(self, task: str, target: str) -> Track:
+        if (task, target) not in self.tracks:
+            if task not in self.tasks:
+                raise FileError(f"task {task!r} has not been defined")
+            self.tracks[task, target] = Track(task, target)
+        return self.tracks[task, target]
+
+    def _define(self, event: ev.TaskDefined) -> None:
+        if event.graph is not None:
+            check_graph(event.graph)
+        if not 0 < event.weight < 1 << 31:
+            raise FileError(f"task {event.task!r} has the weight {event.weight}")
+        if self.tasks.setdefault(event.task, event).graph != event.graph:
+            raise FileError(f"task {event.task!r} was defined differently before")
+
+    def _add_trial(self, trial: ev.TrialMeasured) -> None:
+        number = len(self.trials)
+        if trial.trial != number:
+            raise FileError(f"trial {trial.trial} is where trial {number} should be")
+        if trial.parents and not 0 <= min(trial.parents) <= max(trial.parents) < number:
+            raise FileError(f"the parents of trial {number} are not earlier trials")
+        if not 0 <= trial.round < 1 << 31:
+            raise FileError(f"trial {number} is in round {trial.round}")
+        track = self._track(trial.task, trial.target)
+        if trial.status == "ok":
+            latency = _check_latency(trial.latency_s)
+            # Other tools do not time again, so in their logs the fastest record simply leads.
+            leads = track.leads
+            if not leads or (trial.origin == "imported" and latency < leads[-1].latency_s):
+                leads.append(Lead(trial.elapsed_s, number, latency))
+        if trial.origin != "edited":
+            track.waiting = track.waiting[1:]
+        track.trials.append(trial)
+        self.trials.append(trial)
+
+    def _retime(self, event: ev.TrialsRetimed) -> None:
+        track = self._track(event.task, event.target)
+        for number, latency in event.latencies_s.items():
+            _check_latency(latency)
+            trial = self.trials[number] if 0 <= number < len(self.trials) else None
+            if not trial or (trial.task, trial.target, trial.status) != (
+                event.task, event.target, "ok",
+            ):  # fmt: skip
+                raise FileError(f"trial {number} is not an ok trial of {event.task!r}")
+        if event.latencies_s:
+            self.confirmed |= event.latencies_s
+            winner = min(event.latencies_s, key=event.latencies_s.__getitem__)
+            track.leads.append(Lead(event.elapsed_s, winner, event.latencies_s[winner]))
+
+
+def _check_latency(seconds: float | None) -> float:
+    if seconds is None or not 1e-15 < seconds < 1e15:
+        raise FileError(f"{seconds} is not a latency")
+    return seconds
