@@ -97,6 +97,7 @@ class Graph(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
     nodes: tuple[Node, ...]
     params: tuple[str, ...]  # the inputs and outputs, in the order that the function takes them
     constants: tuple[str, ...] = ()  # the inputs whose values are fixed at tuning time
+    index_dtype: str = "int32"  # of TVM's loop variables and shapes
 
     def __getitem__(self, name: str) -> Node:
         return {node.name: node for node in self.nodes}[name]

@@ -1,0 +1,1 @@
+"""TVM in and out: definitions to graphs and back, programs to kernels."""
