@@ -1,0 +1,104 @@
+"""The learned cost model: boosted trees score each statement, and a program's score is the sum."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import Error
+from .features import FEATURES, Features
+
+_OLDEST_XGBOOST = 2
+_GROUPS = (*dict.fromkeys(feature.group for feature in FEATURES), "average program")
+_ROWS_FOR_A_THREAD = 20_000
+"""Below this, a second thread saves nothing, and then spins while a program is being timed."""
+
+
+class CostModel:
+    """Ansor's pack-sum model. A score is a throughput relative to the task's best, so about 0 to 1.
+
+    It is trained afresh on all measurements each time, and the same seed gives the same model.
+    """
+
+    def __init__(self, threads: int = 1, seed: int = 0) -> None:
+        self._threads, self._seed = threads, seed
+        self._booster: Any = None
+        self._columns = np.arange(0)  # the features that varied in training
+
+    @staticmethod
+    def check() -> None:
+        """Raise an `Error` that says what to install if XGBoost cannot be used."""
+        _xgboost()
+
+    @property
+    def trained(self) -> bool:
+        return self._booster is not None
+
+    def train(self, features: Features, throughputs: Sequence[float] | np.ndarray) -> None:
+        """Fit to each program's best time over its own time, which is 0 if it failed."""
+        labels = np.asarray(throughputs, np.float64)
+        if labels.shape != (len(features),) or not np.all(np.isfinite(labels) & (labels >= 0)):
+            raise Error(f"training needs {len(features)} throughputs, each finite and 0 or more.")
+        if not len(features.rows):
+            return
+        xgboost, owner = _xgboost(), features.owner
+        varies = np.ptp(features.rows, axis=0) > 0
+        varies[0] = True  # XGBoost needs a column
+        columns = np.flatnonzero(varies)
+        threads = max(1, min(self._threads, len(owner) // _ROWS_FOR_A_THREAD))
+        data = xgboost.QuantileDMatrix(features.rows[:, columns], max_bin=64, nthread=threads)
+        weights = labels[owner] + 0.05
+        statements = np.bincount(owner)[owner]
+
+        def gradients(row_scores: np.ndarray, _: object) -> tuple[np.ndarray, np.ndarray]:
+            errors = np.bincount(owner, row_scores, len(labels)) - labels
+            return weights * errors[owner], weights * statements
+
+        settings = {
+            "max_depth": 6, "eta": 0.3, "min_child_weight": 0, "max_bin": 64, "base_score": 0,
+            "colsample_bytree": 0.5, "seed": self._seed % 2**31, "nthread": threads,
+            "disable_default_eval_metric": True,
+        }  # fmt: skip
+        rounds = int(np.clip(3 * len(labels) ** 0.5, 30, 150))
+        booster = xgboost.train(settings, data, rounds, obj=gradients)
+        booster.set_param("nthread", 1)
+        self._booster, self._columns = booster, columns
+
+    def predict(self, features: Features) -> np.ndarray:
+        """Each program's score; higher is faster. All are 0 until the model is trained."""
+        if not (self.trained and len(features.rows)):
+            return np.zeros(len(features))
+        scores = self._booster.inplace_predict(features.rows[:, self._columns])
+        return np.bincount(features.owner, scores, len(features))
+
+    def contributions(self, features: Features) -> list[dict[str, float]]:
+        """What each group of features adds to each program's score, the largest effect first."""
+        if not (self.trained and len(features.rows)):
+            return [{} for _ in range(len(features))]
+        data = _xgboost().DMatrix(features.rows[:, self._columns], nthread=1)
+        shares = self._booster.predict(data, pred_contribs=True, approx_contribs=True)
+        groups = [*(_GROUPS.index(FEATURES[c].group) for c in self._columns), len(_GROUPS) - 1]
+        totals = np.zeros((len(features), len(_GROUPS)))
+        np.add.at(totals, (features.owner[:, None], groups), shares)
+        return [named_shares(_GROUPS, row) for row in totals]
+
+
+def named_shares(names: Sequence[str], shares: np.ndarray) -> dict[str, float]:
+    """The shares that matter, largest first, and rounded so that they are small to store."""
+    rounded = [(name, round(float(share), 5)) for name, share in zip(names, shares)]
+    return {name: share for name, share in sorted(rounded, key=lambda x: -abs(x[1])) if share}
+
+
+def _xgboost() -> Any:
+    advice = f"Install it with `pip install 'xgboost>={_OLDEST_XGBOOST}'`, or use policy='random'."
+    try:
+        import xgboost
+    except Exception as error:  # a missing OpenMP library raises XGBoost's own error
+        raise Error(
+            f"The cost model needs XGBoost, which did not load: {error}. {advice}"
+        ) from None
+    if int(xgboost.__version__.split(".")[0]) < _OLDEST_XGBOOST:
+        raise Error(f"The cost model needs a newer XGBoost than {xgboost.__version__}. {advice}")
+    return xgboost

@@ -1,0 +1,235 @@
+"""What a nest says about each of its statements before any tile size is known.
+
+Fusing and marking loops on a CPU moves no bound and no stride. So the nests of a search fall into
+a few `Geometry` groups, each studied once, and a nest adds only its marks.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from ..ir.expr import (
+    COMPARISONS,
+    LOGIC,
+    Call,
+    Const,
+    Expr,
+    Op,
+    Read,
+    Var,
+    dtype_bytes,
+    is_float,
+    variables,
+    walk,
+)
+from ..ir.nest import ANNOTATIONS, BLOCKS, THREADS, Loop, Nest, Stage
+from ..ir.sizes import Blank
+from ..ir.spans import Key, affine
+
+MARKS = ("", *ANNOTATIONS)
+BINDINGS = (*BLOCKS, *THREADS, "vthread")
+
+_KINDS = ("mad", "add_sub", "mul", "div_mod", "compare", "math_call", "other_call")
+OPERATIONS = (*(f"{t}_{kind}" for t in ("float", "int") for kind in _KINDS), "bool_op", "select")
+_KIND_OF = {
+    "+": "add_sub", "-": "add_sub", "*": "mul", "if_then_else": "math_call",
+    **dict.fromkeys(("/", "%", "//", "floormod"), "div_mod"),
+    **dict.fromkeys(("min", "max", *COMPARISONS), "compare"),
+}  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False)
+class Accesses:
+    """How a statement indexes its buffers, as linear maps. The buffer that it writes is first.
+
+    `x // 4` counts as a quarter of `x` and `x % 4` as `x`, which the buffer's shape then limits.
+    Dimensions are aligned at the last one.
+    """
+
+    tensors: tuple[str, ...]
+    slopes: np.ndarray  # (buffer, dimension, axis): how far a step of the axis moves the index
+    last_slopes: np.ndarray  # the same, kept only in the last dimension that mentions the axis
+    spread: np.ndarray  # (buffer, dimension): the width that the reads cover with no loop running
+    element_bytes: np.ndarray  # (buffer,)
+    reads: np.ndarray  # (buffer,): distinct elements read in one iteration
+    irregular: np.ndarray  # (buffer, axis): the axis is divided, or indexes through data
+    guarded: np.ndarray  # (axis,): a branch depends on the axis
+    operations: np.ndarray  # one count for each of OPERATIONS
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    stage: Stage
+    accesses: Accesses
+    levels: dict[Key, int]  # the loop parts around it, innermost first
+    reduces: np.ndarray  # (level,): whether the part belongs to a reduction
+    merged: tuple[int, ...]  # a host's threads, which are this stage's threads too
+    earlier: np.ndarray  # (2, buffer): the first level that holds earlier statements which touch
+    # the buffer, and how many of them it holds
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """All that bounds depend on. `nest` is any one of the nests that share it."""
+
+    nest: Nest
+    decisions: tuple[str, ...]  # those that fill its blanks
+    statements: tuple[Statement, ...]
+
+
+def study(nest: Nest) -> tuple[Geometry, np.ndarray]:
+    """A nest's geometry, and the mark and loop number of every level of every statement."""
+    return _study(_Keyed(nest, id(nest)))
+
+
+class _Keyed:
+    """Lets a cache look a nest up by a cheaper key than the whole of it, and keeps it alive."""
+
+    __slots__ = ("key", "nest")
+
+    def __init__(self, nest: Nest, key: object) -> None:
+        self.nest, self.key = nest, key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Keyed) and self.key == other.key
+
+
+@lru_cache(maxsize=4096)
+def _study(keyed: _Keyed) -> tuple[Geometry, np.ndarray]:
+    nest = keyed.nest
+    geometry = _geometry(_Keyed(nest, (nest.graph, *map(_outline, nest.stages))))
+    marks = [
+        (MARKS.index(loop.annotation), number)
+        for statement in geometry.statements
+        for number, (_, loop) in enumerate(reversed(_loops(nest, statement.stage.name)))
+        for _ in loop.parts
+    ]
+    return geometry, np.array(marks, np.int16).reshape(-1, 2)
+
+
+def _outline(s: Stage) -> tuple[object, ...]:
+    bound = tuple(loop for loop in s.loops if loop.annotation in BINDINGS)
+    storage = s.role, s.scope, s.padded, s.laid_out_for
+    return s.node, s.inlined, s.tilings, s.site, s.parts, s.unroll_limit, bound, storage
+
+
+def _loops(nest: Nest, name: str) -> list[tuple[str, Loop]]:
+    return [*nest.loops_around(name), *((name, loop) for loop in nest[name].loops)]
+
+
+@lru_cache(maxsize=1024)
+def _geometry(keyed: _Keyed) -> Geometry:
+    nest = keyed.nest
+    lengths = [n for s in nest.stages for tiling in s.tilings for n in tiling.lengths]
+    blanks = [n for n in (*lengths, *(s.unroll_limit for s in nest.stages)) if isinstance(n, Blank)]
+    statements: list[Statement] = []
+    for stage in nest.stages:
+        if stage.has_loops and stage.name not in nest.precomputed:
+            statements.append(_statement(nest, stage, statements))
+    decisions = dict.fromkeys(name for blank in blanks for name, _ in blank.terms)
+    return Geometry(nest, tuple(decisions), tuple(statements))
+
+
+def _statement(nest: Nest, stage: Stage, before: list[Statement]) -> Statement:
+    node = stage.node
+    accesses = _accesses(
+        Read(node.name, tuple(Var(axis.name) for axis in node.axes), node.dtype),
+        tuple(axis.name for axis in node.axes + node.reduce_axes),
+        nest.body(node.name),
+        node.reducer.combine if node.reducer else None,
+    )
+    parts = [(s, part, loop) for s, loop in _loops(nest, node.name) for part in loop.parts][::-1]
+    levels = {(owner, part): level for level, (owner, part, _) in enumerate(parts)}
+    together = {loop.annotation for loop in stage.loops} & set(THREADS)
+    together |= {"vthread"} if stage.scope == "shared" else set()
+    merged = [
+        levels[s, p] for s, p, loop in parts if s != node.name and loop.annotation in together
+    ]
+
+    earlier = np.zeros((2, len(accesses.tensors)), np.float32)
+    for buffer, tensor in enumerate(accesses.tensors):
+        meetings: Counter[int] = Counter()
+        for other in before:
+            common = [levels[key] for key in other.levels if key in levels]
+            if common and tensor in other.accesses.tensors:
+                initialises = tensor == other.stage.name and bool(other.stage.node.reducer)
+                meetings[min(common)] += 1 + initialises
+        earlier[:, buffer] = min(meetings.items(), default=(0, 0))
+    reduces = np.array([loop.reduce for *_, loop in parts], bool)
+    return Statement(stage, accesses, levels, reduces, tuple(merged), earlier)
+
+
+@lru_cache(maxsize=1024)
+def _accesses(target: Read, axes: tuple[str, ...], body: Expr, combine: Expr | None) -> Accesses:
+    by_tensor: dict[str, dict[Read, None]] = {target.tensor: {target: None}}
+    guarded: set[str] = set()
+    for part in walk(body):
+        if isinstance(part, Read):
+            by_tensor.setdefault(part.tensor, {})[part] = None
+        elif isinstance(part, Op) and part.op == "if_then_else":
+            guarded |= variables(part.args[0])
+    firsts = [next(iter(reads)) for reads in by_tensor.values()]
+    rank = max(1, *(len(read.args) for read in firsts))
+    slopes = np.zeros((len(firsts), rank, len(axes)), np.float32)
+    spread = np.ones((len(firsts), rank), np.float32)
+    irregular = np.zeros((len(firsts), len(axes)), bool)
+    for buffer, reads in enumerate(by_tensor.values()):
+        columns = list(zip(*(read.args for read in reads)))
+        for dimension, indices in enumerate(columns, rank - len(columns)):
+            offsets = [affine(index)[1] for index in indices]
+            spread[buffer, dimension] += max(offsets) - min(offsets)
+            row = slopes[buffer, dimension]
+            for index in indices:
+                for name, slope in _slopes(index).items():
+                    row[axes.index(name)] = max(row[axes.index(name)], slope)
+                for term, _ in affine(index)[0]:
+                    if not isinstance(term, Var):
+                        irregular[buffer, [axes.index(name) for name in variables(term)]] = True
+    mentions_from_here = np.cumsum(slopes[:, ::-1] > 0, axis=1)[:, ::-1]
+    counts = Counter(_operation(p) for e in (body, combine) if e is not None for p in walk(e))
+    loads = [combine is not None, *map(len, list(by_tensor.values())[1:])]
+    return Accesses(
+        tensors=tuple(by_tensor),
+        slopes=slopes,
+        last_slopes=slopes * (mentions_from_here == 1),
+        spread=spread,
+        element_bytes=np.array([dtype_bytes(read.dtype) for read in firsts], np.float32),
+        reads=np.array(loads, np.float32),
+        irregular=irregular,
+        guarded=np.array([axis in guarded for axis in axes], bool),
+        operations=np.array([counts[name] for name in OPERATIONS], np.float32),
+    )
+
+
+def _slopes(index: Expr) -> dict[str, float]:
+    """About how far one step of each variable moves an index, in either direction."""
+    slopes: dict[str, float] = {}
+    for term, coefficient in affine(index)[0]:
+        match term:
+            case Op("//" | "/", (x, Const(int(n)))) if n:
+                inner = {name: slope / abs(n) for name, slope in _slopes(x).items()}
+            case Op("floormod" | "%", (x, Const(int(n)))) if n:
+                inner = {name: slope % abs(n) for name, slope in _slopes(x).items()}
+            case _:
+                inner = dict.fromkeys(variables(term), 1.0)
+        for name, slope in inner.items():
+            slopes[name] = slopes.get(name, 0) + abs(coefficient) * slope
+    return slopes
+
+
+def _operation(expr: Expr) -> str | None:
+    if isinstance(expr, Call):
+        return f"{'float' if is_float(expr.dtype) else 'int'}_math_call"
+    if not isinstance(expr, Op):
+        return None
+    if expr.op in LOGIC or expr.op == "select":
+        return "select" if expr.op == "select" else "bool_op"
+    dtype = expr.args[0].dtype if expr.op in COMPARISONS else expr.dtype
+    return f"{'float' if is_float(dtype) else 'int'}_{_KIND_OF[expr.op]}"
