@@ -1,0 +1,61 @@
+"""Ansor's tensor program search on today's TVM, live in JupyterLab.
+
+    import ansor_explorer as ax
+
+    ax.explore("matmul:1024,1024,1024")              # watch a search in a notebook
+    kernel = ax.tune([A, B, C], seconds=30).compile()  # or just take its result
+
+Each name is imported when it is first used, so importing the package costs next to nothing.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from .errors import Error
+
+if _TYPE_CHECKING:
+    from . import workloads
+    from .api import explore, load, sketches, tune
+    from .jupyter.widget import Explorer
+    from .measure.options import Measure
+    from .run.program import Program
+    from .run.run import Run
+    from .run.sketch import Sketch
+    from .search.policy import Policy
+
+__all__ = [
+    "Error",
+    "Explorer",
+    "Measure",
+    "Policy",
+    "Program",
+    "Run",
+    "Sketch",
+    "explore",
+    "load",
+    "sketches",
+    "tune",
+    "workloads",
+]
+
+_HOMES = {
+    "Explorer": ".jupyter.widget",
+    "Measure": ".measure.options",
+    "Policy": ".search.policy",
+    "Program": ".run.program",
+    "Run": ".run.run",
+    "Sketch": ".run.sketch",
+    **dict.fromkeys(["explore", "load", "sketches", "tune"], ".api"),
+}
+
+
+def __getattr__(name: str) -> object:
+    if name == "workloads":
+        return _import_module(".workloads", __name__)
+    if name in _HOMES:
+        return getattr(_import_module(_HOMES[name], __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

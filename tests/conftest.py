@@ -10,3 +10,11 @@ def shared():
     if not (folder / "logs").is_dir():
         pytest.skip("the folder of public logs is not beside this checkout")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_machine_lock(tmp_path_factory):
+    """Searches take turns on a machine. Each pytest worker is given a machine of its own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ANSOR_EXPLORER_LOCK", str(tmp_path_factory.mktemp("lock") / "machine"))
+        yield

@@ -50,6 +50,8 @@ def check_graph(graph: Graph) -> None:
         raise DefinitionError("A workload's parameters are its inputs and outputs, once each.")
     if not inputs.issuperset(graph.constants):
         raise DefinitionError("Only inputs can be constants.")
+    if graph.index_dtype not in ("int32", "int64"):
+        raise DefinitionError(f"Indices are int32 or int64, not {graph.index_dtype!r}.")
     needed = sum(node.size * dtype_bytes(node.dtype) for node in graph.nodes)
     if needed > MAX_WORKLOAD_BYTES:
         raise DefinitionError(

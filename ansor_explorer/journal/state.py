@@ -49,7 +49,7 @@ class Track:
 
 
 class RunState:
-    """The fold over events. It only grows, and refuses an event that contradicts the ones before."""
+    """The fold over events. It only grows, and refuses an event that contradicts earlier ones."""
 
     def __init__(self, events: Iterable[ev.Event] = ()) -> None:
         self.id = uuid.uuid4().hex  # tells a follower that a new fold has taken this one's place

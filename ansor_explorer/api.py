@@ -1,0 +1,143 @@
+"""The four functions that everything starts from: `tune`, `explore`, `load` and `sketches`."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from .errors import Error
+from .journal.events import SketchesDerived
+from .journal.source import Source
+from .journal.state import RunState
+from .run.files import as_path
+from .run.options import Options
+from .run.run import Run
+from .run.setting import Setting
+from .run.sketch import Sketch, Sketches
+from .run.start import checked_definitions, search_started, start, task_defined
+
+if TYPE_CHECKING:
+    from .jupyter.widget import Explorer
+
+
+def tune(workload: Any, **options: Any) -> Run:
+    """Search for the fastest program of a workload, until the first budget is spent.
+
+    >>> run = ax.tune("matmul:512,512,512", seconds=20, path="mm.ansor")
+    >>> c = run.best.compile()(a, b)
+
+    A workload is a list of TE tensors (inputs, then outputs), a `PrimFunc`, an `IRModule` that
+    holds one, an entry of `ax.workloads` or its text, or a list of workloads.
+
+    Options:
+        trials, seconds: the budget; 60 seconds if neither is given.
+        target: "cpu", "cuda", "opencl", a TVM `Target` or its dict.
+        policy: "default", "ansor", "random" or an `ax.Policy`.
+        constants: {name: array} of inputs that are fixed now, such as weights.
+        inputs: {name: array} of real data to measure with.
+        path: the run file. If it exists, the search goes on from it.
+        measure: an `ax.Measure`, with time limits and the state of the cache.
+        baseline: a library call to race, which takes the inputs as NumPy arrays.
+        warm_start: an earlier `Run`, or its path, whose best programs are tried first.
+        rules: derivation rules of your own.
+        seed, threads, progress: as usual.
+    """
+    called, checked = time.monotonic(), Options.checked(options)
+    run = start(workload, checked, called)
+    driver = run._controls()
+    try:
+        if checked.progress:
+            from .run.progress import show_progress
+
+            show_progress(driver)
+        driver.wait()
+    except BaseException as interruption:
+        run.stop()
+        interruption.add_note(f"The finished trials are in {run.path}.")
+        raise
+    if driver.failure:
+        driver.failure.add_note(f"The run is in {run.path}.")
+        raise driver.failure
+    return run
+
+
+def explore(workload: Any = None, **options: Any) -> Explorer:
+    """Start the search of `tune` in the background, and return the explorer that shows it.
+
+    With no workload, the explorer begins with a form to pick one.
+    """
+    called, checked = time.monotonic(), Options.checked(options)
+    run = None if workload is None else start(workload, checked, called)
+
+    from .jupyter.widget import open_explorer
+
+    def start_picked(picked: Any, **changes: Any) -> Run:
+        return start(picked, Options.checked(options | changes), time.monotonic())
+
+    return open_explorer(run) if run else open_explorer(None, start=start_picked, defaults=options)
+
+
+def load(
+    path: str | os.PathLike[str], workload: Any = None, constants: Mapping[str, Any] | None = None
+) -> Run:
+    """Open a run file, an Ansor log or a MetaSchedule database. Nothing in it is executed.
+
+    `workload` and `constants` supply what the file lacks: a log's definition, weights' values.
+    """
+    options = Options.checked({"constants": constants})
+    given = [] if workload is None else checked_definitions(workload, options)
+    source = Source(as_path(path), {definition.name: definition.graph for definition in given})
+    by_graph = {definition.graph: definition for definition in given}
+    tasks = source.state.tasks
+    definitions = {
+        name: replace(by_graph[task.graph], name=name)
+        for name, task in tasks.items()
+        if task.graph in by_graph
+    }
+    if given and source.format == "run" and not definitions:
+        raise Error(
+            f"{source.path} holds {', '.join(tasks)}, and the workload given is another "
+            "definition. A run file needs no workload; if it was tuned with constants, give those."
+        )
+    fixed = {name for task in tasks.values() if task.graph for name in task.graph.constants}
+    if unknown := sorted((options.constants or {}).keys() - fixed):
+        known = ", ".join(sorted(fixed)) or "none"
+        raise Error(f"The run has no constant {unknown[0]}. Its constants are: {known}.")
+    return Run(source, Setting(definitions, options.constants or {}))
+
+
+def sketches(
+    workload: Any,
+    *,
+    target: Any = "cpu",
+    policy: Any = "default",
+    rules: Sequence[Any] = (),
+    constants: Mapping[str, Any] | None = None,
+) -> Sketches:
+    """The leaves of a workload's sketch tree. Nothing is measured, and no device is needed.
+
+    >>> programs = ax.sketches("matmul:512,512,512", policy="ansor")[0].sample(3)
+    """
+    from .backend.target import resolve
+    from .search.policy import Policy
+    from .search.task import space_of, tree_nodes
+
+    options = Options.checked(
+        {"target": target, "policy": policy, "rules": rules, "constants": constants}
+    )
+    chosen, machine = Policy.named(options.policy), resolve(options.target)
+    definitions = checked_definitions(workload, options)
+    setting = Setting({each.name: each for each in definitions}, machine=machine)
+    state = RunState([search_started(machine, chosen, 0, options, 0.0)])
+    leaves: list[Sketch] = []
+    for definition in definitions:
+        task = definition.name
+        space = space_of(definition.graph, machine.hardware, chosen, options.rules)
+        state.apply(task_defined(definition))
+        state.apply(SketchesDerived(task=task, target=machine.label, nodes=tree_nodes(space)))
+        leaves += [Sketch(task, sketch, space, state, setting) for sketch in space.sketches]
+    state.change_state("finished")
+    return Sketches(leaves, state)

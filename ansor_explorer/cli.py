@@ -1,0 +1,107 @@
+"""The `ansor-explorer` command."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from .errors import Error
+
+_workload_option: Callable = click.option(
+    "--workload",
+    metavar="WORKLOAD",
+    multiple=True,
+    help="The definition, such as matmul:64,64,64, for a log that holds none.",
+)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        """Our own errors are messages for the user, not tracebacks."""
+        try:
+            return super().invoke(ctx)
+        except Error as error:
+            raise click.ClickException(_with_notes(str(error), error)) from None
+        except KeyboardInterrupt as interruption:
+            click.echo(_with_notes("Interrupted.", interruption), err=True)
+            sys.exit(130)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="ansor-explorer")
+def main() -> None:
+    """Ansor's tensor program search on today's TVM, live in JupyterLab."""
+
+
+@main.command(context_settings={"ignore_unknown_options": True})
+@click.argument("jupyter_arguments", nargs=-1, type=click.UNPROCESSED)
+def lab(jupyter_arguments: tuple[str, ...]) -> None:
+    """Open JupyterLab on the tour notebook. Further arguments go to JupyterLab."""
+    from .jupyter.lab import launch
+
+    launch(list(jupyter_arguments))
+
+
+@main.command()
+@click.argument("workload", nargs=-1, required=True)
+@click.option("--seconds", type=float, help="The time budget; 60 if there is no other.")
+@click.option("--trials", type=int, help="The budget in measured programs.")
+@click.option("--target", help="cpu (the default), cuda, opencl, or a TVM target as JSON.")
+@click.option("--policy", help="default, ansor or random.")
+@click.option("--seed", type=int)
+@click.option("--threads", type=int, help="By default, every core that this process may use.")
+@click.option("--warm-start", metavar="FILE", help="An earlier run to start from.")
+@click.option("--out", "path", metavar="FILE", help="The run file. If it exists, go on from it.")
+def tune(workload: tuple[str, ...], **options: Any) -> None:
+    """Search for the fastest program of WORKLOAD, such as matmul:512,512,512.
+
+    Several workloads share one budget.
+    """
+    from . import api
+
+    run = api.tune(list(workload), **options)
+    _print(run)
+    click.echo(f"\nThe run is in {run.path}")
+
+
+@main.command()
+@click.argument("file")
+@_workload_option
+def show(file: str, workload: tuple[str, ...]) -> None:
+    """Print a summary and the best program of a run, an Ansor log or a MetaSchedule database."""
+    from . import api
+
+    _print(api.load(file, list(workload) or None))
+
+
+@main.command()
+@click.argument("file")
+@click.argument("out")
+@_workload_option
+def export(file: str, out: str, workload: tuple[str, ...]) -> None:
+    """Write FILE as OUT, whose suffix is .html, .csv, .ansor or .so."""
+    from . import api
+
+    api.load(file, list(workload) or None).export(out)
+
+
+def _print(run: Any) -> None:
+    from .run.summary import printable
+
+    click.echo(str(run))
+    for track in run._state.tracks.values():
+        if track.best:
+            try:
+                program = str(run.program(track.best.trial))
+            except Error as error:  # the other tasks' programs are still worth showing
+                program = f"It cannot be shown: {error}"
+            click.echo(
+                printable(f"\nThe best program of {track.task} on {track.target}:\n{program}")
+            )
+
+
+def _with_notes(message: str, error: BaseException) -> str:
+    from .run.summary import printable
+
+    return printable("\n".join([message, *getattr(error, "__notes__", [])]))

@@ -1,0 +1,301 @@
+"""The thread that drives a live search, and the controls that other threads use on it.
+
+The search is a generator that announces each phase before it does it. Between two announcements the
+driver holds the machine; at an announcement it can pause, step, stop, or let another search in.
+"""
+
+from __future__ import annotations
+
+import atexit
+import threading
+import time
+import traceback
+from collections.abc import Callable, Generator, Mapping
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from ..errors import Error, FileError
+from ..ir.sizes import Value
+from ..journal import events as ev
+from ..journal.file import Writer
+from ..journal.state import RunState
+from ..search.budget import Budget
+from .clock import Clock
+from .turns import machine_turn
+
+if TYPE_CHECKING:
+    from ..search.search import Search
+
+Emit = Callable[[ev.Event], None]
+_Order = Literal["run", "step", "edit", "pause", "stop"]
+_WAITING = "Waiting for another search on this machine."
+
+_active: set[Driver] = set()
+
+
+def stop_searches(path: Path | None = None) -> None:
+    """End this process's searches on a file, or all of them."""
+    drivers = [driver for driver in list(_active) if path in (None, driver.path)]
+    for driver in drivers:
+        driver.stop()
+    for driver in drivers:
+        driver.wait(30)
+
+
+atexit.register(stop_searches)
+
+
+class Driver:
+    """Every control returns at once; `wait` and `settle` block.
+
+    `prepare` makes the search, in the thread, since that imports the cost model. `rest` ends the
+    workers whenever the search ends; they start again if it is given more.
+    """
+
+    def __init__(
+        self,
+        writer: Writer,
+        state: RunState,
+        started: ev.SearchStarted,
+        clock: Clock,
+        prepare: Callable[[Emit, Budget], Search],
+        rest: Callable[[], None],
+    ) -> None:
+        self.path, self.state = writer.path, state
+        self.failure: BaseException | None = None
+        self.budget = Budget(
+            started.trials, started.seconds, clock, lambda: self._order == "stop", started.elapsed_s
+        )
+        self._writer, self._clock, self._prepare, self._rest = writer, clock, prepare, rest
+        self._changed = threading.Condition()  # guards all that follows, the writer and the state
+        self._order: _Order = "run"
+        self._search: Search | None = None
+        self._thread: threading.Thread | None = None
+        self._phase: ev.Phase = "derive"  # the one that the user sees as under way, or next
+        self._held: list[ev.Event] = []  # from work that was in flight when Pause was pressed
+        self._edits = 0  # submitted and not yet measured
+        self._only_edits = False  # it had ended, and was woken just to measure them
+        self._first_trial = len(state.trials)
+
+    def start(self) -> None:
+        with self._changed:
+            self.failure = None
+            self._thread = threading.Thread(target=self._work, name="ansor-search", daemon=True)
+            _active.add(self)
+            self._thread.start()
+
+    def pause(self) -> None:
+        self._give("pause")
+
+    def step(self) -> None:
+        """Finish one phase, then pause."""
+        self._give("step")
+
+    def stop(self) -> None:
+        self._give("stop")
+
+    def resume(self) -> None:
+        """Go on after a pause or, with what is left of the budget, after a stop."""
+        with self._changed:
+            if self._thread is None and self.state.state == "stopped":
+                self._wake()
+            self._give("run")
+
+    def extend(self, seconds: float | None = None, trials: int | None = None) -> None:
+        """Add to the budget, and go on. Once the search has ended, this is the whole new budget."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._thread is None or self._order != "stop")
+            ended, budget = self._thread is None or self._only_edits, self.budget
+            if self._thread is None:
+                self._wake()
+            self._only_edits = False
+            done, now = len(self.state.trials) + len(self._held) - self._first_trial, self._clock()
+            if ended or trials or budget.trials is None:
+                budget.trials = trials and trials + (done if ended else budget.trials or done)
+            if ended or seconds or budget.seconds is None:
+                budget.seconds = seconds and seconds + (now if ended else budget.seconds or now)
+            self._record(ev.BudgetChanged(trials=budget.trials, seconds=budget.seconds))
+            self._give("run")
+
+    def steer(self, task: str, off: set[str]) -> None:
+        if self._thread is None:
+            raise Error("The search has ended. Give it more time first.")
+        self._prepared().steer(task, off)
+
+    def predict(self, task: str, sketch: str, decisions: Mapping[str, Value]) -> float | None:
+        return self._prepared().predict(task, sketch, decisions)
+
+    def submit(self, task: str, sketch: str, decisions: Mapping[str, Value], parent: int) -> None:
+        """Measure an edited program next, also if the search is paused or has ended."""
+        self._prepared().submit(task, sketch, decisions, parent)
+        with self._changed:
+            self._changed.wait_for(lambda: self._thread is None or self._order != "stop")
+            self._edits += 1
+            if self._thread is None:
+                self._wake()
+                self._only_edits = True
+                self._give("edit")
+            elif self._order == "pause":
+                self._give("edit")
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Block until the search has ended and its workers are gone. False after `timeout`."""
+        with self._changed:
+            return self._changed.wait_for(lambda: self._thread is None, timeout)
+
+    def settle(self) -> None:
+        """Block until a step is done."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._thread is None or self._order != "step")
+
+    def _prepared(self) -> Search:
+        with self._changed:
+            self._changed.wait_for(lambda: self._search is not None or self._thread is None)
+            if self._search is None:
+                raise Error(f"The search did not start. {self.state.message}")
+            return self._search
+
+    def _wake(self) -> None:
+        """Take up a search that has ended, unless its file has moved on without it."""
+        writer = Writer(self.path)
+        if writer.size != self._writer.size:
+            writer.close()
+            raise FileError(f"{self.path} has changed since this search ended. Start a new one.")
+        self._writer, self._order = writer, "pause"
+        self.start()
+
+    def _give(self, order: _Order) -> None:
+        with self._changed:
+            if self._thread is None or self._order == "stop":
+                return
+            self._order = order
+            self._changed.notify_all()
+            if order == "pause":
+                self._clock.hold("idle")
+                self._announce("paused")
+            else:
+                self._clock.release("idle")
+                self._release_held()
+                if order != "stop":
+                    self._announce("running")
+
+    def _emit(self, event: ev.Event) -> None:
+        with self._changed:
+            if self._order == "pause" and threading.current_thread() is self._thread:
+                self._held.append(event)  # so that a paused run stands still from the first instant
+            else:
+                self._record(event)
+
+    def _release_held(self) -> None:
+        while self._held:
+            self._record(self._held.pop(0))
+
+    def _record(self, event: ev.Event) -> None:
+        """Write, then show. After a failed write nothing more is written, and the search ends."""
+        if self.failure or (isinstance(event, ev.TaskDefined) and event.task in self.state.tasks):
+            return
+        try:
+            self._writer.append(event)
+        except FileError as error:
+            self.failure, self._order = error, "stop"
+            self._changed.notify_all()
+            return
+        self.state.apply(event)
+        if isinstance(event, ev.TrialMeasured) and event.origin == "edited":
+            self._edits -= 1
+
+    def _announce(self, state: ev.State, message: str = "") -> None:
+        phase = self._phase if state in ("running", "paused") else None
+        if (state, phase, message) != (self.state.state, self.state.phase, self.state.message):
+            elapsed_s = self.budget.offset_s + self._clock()
+            self._record(
+                ev.StateChanged(state=state, phase=phase, message=message, elapsed_s=elapsed_s)
+            )
+
+    def _work(self) -> None:
+        failure: BaseException | None = None
+        reason = ""
+        try:
+            search = self._search or self._prepare(self._emit, self.budget)
+            with self._changed:
+                self._search = search
+                self._changed.notify_all()
+            while True:
+                with closing(search.phases()) as phases:
+                    reason = self._drive(phases)
+                with self._changed:
+                    if self._order == "stop" or self._edits <= 0:
+                        self._order, stopped = "stop", self._order == "stop"
+                        break
+                    self._edits = 0  # one came in just as the search was ending
+        except BaseException as error:
+            failure, stopped = error, False
+        with suppress(Exception):
+            self._rest()
+        self._end("stopped" if stopped and not self._only_edits else "finished", reason, failure)
+
+    def _drive(self, phases: Generator[ev.Phase, None, str]) -> str:
+        upcoming = self._phase
+        while True:
+            self._await_order(upcoming)
+            with machine_turn(self._keep_waiting(time.monotonic())) as granted:
+                self._clock.release("turn")
+                with self._changed:
+                    if self._order == "stop" and not granted:
+                        return "It was stopped."
+                    if self._order == "pause" or not granted:
+                        continue
+                    self._announce("running")
+                try:
+                    upcoming = next(phases)
+                except StopIteration as end:
+                    return end.value
+
+    def _await_order(self, upcoming: ev.Phase) -> None:
+        """Return once there is leave to do the upcoming phase, or to wind up."""
+        with self._changed:
+            while True:
+                stepped = self._order == "step" and upcoming != self._phase
+                edited = self._order == "edit" and self._edits <= 0
+                if not self._held:  # else the user has yet to see the end of the last phase
+                    self._phase = upcoming
+                if stepped or edited:
+                    self._give("stop" if self._only_edits else "pause")
+                if self._order != "pause":
+                    return
+                self._announce("paused")
+                self._changed.wait()
+
+    def _keep_waiting(self, since: float) -> Callable[[], bool]:
+        def keep_waiting() -> bool:
+            self._clock.hold("turn")
+            with self._changed:
+                wanted = self._order not in ("pause", "stop")
+                if wanted and time.monotonic() - since > 1:
+                    self._announce("running", _WAITING)
+                return wanted
+
+        return keep_waiting
+
+    def _end(self, state: ev.State, reason: str, failure: BaseException | None) -> None:
+        with self._changed:
+            try:
+                self._release_held()
+                self._clock.hold("idle")
+                if failure:
+                    self._announce("failed", _describe(failure))
+                else:
+                    self._announce(state, reason)
+            finally:
+                self.failure = self.failure or failure
+                if self.failure:
+                    self.state.change_state("failed", why=_describe(self.failure))
+                self._writer.close()
+                self._thread, self._edits, self._only_edits = None, 0, False
+                _active.discard(self)
+                self._changed.notify_all()
+
+
+def _describe(error: BaseException) -> str:
+    return str(error) if isinstance(error, Error) else "".join(traceback.format_exception(error))

@@ -1,0 +1,227 @@
+"""One way to compute a task: its graph plus transform steps."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from ..errors import Error
+from ..ir import printing
+from ..ir.graph import Graph
+from ..ir.hardware import Hardware
+from ..ir.nest import Nest
+from ..ir.steps import Steps
+from ..journal.checks import checked_nest
+from ..journal.events import SearchStarted, TrialMeasured
+from ..journal.state import RunState
+from ..views import units
+from .files import replacing, suffix_of
+from .setting import Setting
+from .turns import machine_turn
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ..backend.kernel import Kernel
+    from ..backend.target import Machine
+    from ..search.measurer import Outcome
+    from ..space.sketch import Candidate
+
+_SOURCE_SUFFIXES = {
+    ".py": "python", ".tir": "tir", ".ll": "llvm", ".s": "asm", ".cu": "cuda", ".cl": "opencl",
+}  # fmt: skip
+
+
+class Timing(float):
+    """A latency in seconds, with the conditions under which it was measured."""
+
+    spread: float | None  # (slowest - fastest) / median over the repeats
+    threads: int
+    cache: str  # "warm" or "cold"
+
+    @property
+    def latency_s(self) -> float:
+        return float(self)
+
+    def __repr__(self) -> str:
+        spread = "" if self.spread is None else f"spread {self.spread:.1%}, "
+        threads = units.counted(self.threads, "thread")
+        return f"{units.seconds(self)} ({spread}{threads}, {self.cache} cache)"
+
+
+class Program:
+    """A loop nest that can be read, built and timed. `str(program)` is the nest.
+
+    Programs come from `run.best`, `run.trials["program"]` and `sketch.sample(n)`.
+    """
+
+    def __init__(
+        self,
+        task: str,
+        setting: Setting,
+        state: RunState | None = None,
+        trial: TrialMeasured | None = None,
+        candidate: Candidate | None = None,
+    ) -> None:
+        self.task = task
+        self.trial = trial.trial if trial else None  # its number in the run; None if only sampled
+        self._setting, self._state, self._trial, self._candidate = setting, state, trial, candidate
+        self._checked = False
+
+    @classmethod
+    def _of_trial(cls, state: RunState, trial: TrialMeasured, setting: Setting) -> Program:
+        return cls(trial.task, setting, state, trial)
+
+    @cached_property
+    def steps(self) -> Steps:
+        """The transform steps that make this program of the naive one."""
+        if self._candidate:
+            return self._candidate.steps
+        assert self._state and self._trial
+        return self._state.steps_of(self._trial)
+
+    @property
+    def loops(self) -> pd.DataFrame:
+        """The loops in printed order. `depth` is the number of listed loops around each."""
+        import pandas as pd
+
+        rows = [
+            (line.stage, line.loop.name, line.extent, line.loop.annotation, line.depth)
+            for line in printing.listing(self._nest)
+            if line.loop
+        ]
+        return pd.DataFrame(rows, columns=["stage", "name", "extent", "annotation", "depth"])
+
+    def schedule(self) -> Any:
+        """The program as a new `tvm.s_tir.Schedule`."""
+        from ..backend.lower import lower
+
+        return lower(self._nest.graph, self.steps, self._hardware).schedule
+
+    def source(self, kind: str = "python") -> str:
+        """Its code: "python" (a TVM script to paste), "tir", "llvm", "asm", "cuda" or "opencl"."""
+        from ..backend.source import source
+
+        if kind not in _SOURCE_SUFFIXES.values():
+            kinds = ", ".join(_SOURCE_SUFFIXES.values())
+            raise Error(f"There is no source of kind {kind!r}. The kinds are: {kinds}.")
+        return source(self._nest.graph, self.steps, self._machine, kind)
+
+    def compile(self) -> Kernel:
+        """Build a kernel for this machine: `kernel(*inputs, out=None)` returns the outputs.
+
+        A program that no search of ours has checked is first checked in a worker process.
+        """
+        from ..backend.kernel import compile_kernel
+
+        constants = self._vouched_constants()
+        return compile_kernel(self._graph, self.steps, self._here, constants)
+
+    def measure(self) -> Timing:
+        """Build, check and time it now, in a worker process. The result is in seconds."""
+        outcome = self._outcome(best_s=None)
+        if outcome.latency_s is None:
+            raise _failure(outcome)
+        timing = Timing(outcome.latency_s)
+        timing.spread, timing.threads = outcome.spread, self._here.hardware.cores
+        timing.cache = self._setting.measure.cache if self._setting.measure else "warm"
+        return timing
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write a shared library (.so) or source (.py, .tir, .ll, .s, .cu, .cl), by suffix."""
+        suffix = suffix_of(path, [".so", *_SOURCE_SUFFIXES])
+        with replacing(path) as draft:
+            if suffix == ".so":
+                from ..backend.build import export_library
+
+                constants = self._vouched_constants()
+                export_library(self._graph, self.steps, self._here, constants, draft)
+            else:
+                draft.write_text(self.source(_SOURCE_SUFFIXES[suffix]), encoding="utf-8")
+
+    def __str__(self) -> str:
+        if self._state and self._state.tasks[self.task].graph is None:
+            heading = "# Only the steps are known. For the loops: ax.load(path, workload=...)"
+            return "\n".join([heading, *map(str, self.steps)])
+        return printing.text(self._nest)
+
+    def __repr__(self) -> str:
+        if not (self._state and self._trial):
+            return f"<Program of {self.task}, not measured>"
+        latency = self._state.latency_of(self._trial) if self._trial.status == "ok" else None
+        result = units.seconds(latency) if latency else self._trial.status
+        return f"<Program #{self.trial}, {self._trial.sketch}, {result}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Program) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def _repr_mimebundle_(self, **_: object) -> Any:
+        from ..jupyter.display import program_bundle
+
+        return program_bundle(self)
+
+    @property
+    def _identity(self) -> tuple:
+        return self.task, self.trial, self.steps
+
+    @property
+    def _graph(self) -> Graph:
+        if self._state:
+            return self._state.graph_of(self.task)
+        return self._setting.definitions[self.task].graph
+
+    @cached_property
+    def _nest(self) -> Nest:
+        return checked_nest(self._graph, self.steps)
+
+    @property
+    def _measured_in(self) -> tuple[SearchStarted | None, str]:
+        if self._state and self._trial:
+            return self._state.search_of(self._trial), self._trial.target
+        assert self._setting.machine
+        return None, self._setting.machine.label
+
+    @property
+    def _machine(self) -> Machine:
+        return self._setting.measured_on(*self._measured_in)
+
+    @property
+    def _here(self) -> Machine:
+        return self._setting.here(*self._measured_in)
+
+    @property
+    def _hardware(self) -> Hardware:
+        search, _ = self._measured_in
+        return search.hardware if search else self._machine.hardware
+
+    def _vouched_constants(self) -> Any:
+        """The constants to build with, once the program is known to be safe to run."""
+        constants = self._setting.definition(self.task, self._nest.graph).constants
+        trial = self._trial
+        if not (self._checked or (trial and trial.status == "ok" and trial.origin != "imported")):
+            outcome = self._outcome(best_s=1e-9)  # so that it is run just once
+            if outcome.status != "ok":
+                raise _failure(outcome)
+        return constants
+
+    def _outcome(self, best_s: float | None) -> Outcome:
+        from ..measure.local import LocalMeasurer
+        from ..measure.options import Measure
+
+        definition = self._setting.definition(self.task, self._nest.graph)
+        measurer = LocalMeasurer([definition], self._here, self._setting.measure or Measure())
+        try:
+            with machine_turn():
+                [outcome] = measurer.measure(self.task, [self.steps], best_s, lambda: False)
+        finally:
+            measurer.close()
+        self._checked = outcome.status == "ok"
+        return outcome
+
+
+def _failure(outcome: Outcome) -> Error:
+    return Error(f"The program failed ({outcome.status.replace('_', ' ')}): {outcome.error}")

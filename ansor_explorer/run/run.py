@@ -1,0 +1,195 @@
+"""A search and its results, live or loaded from a file."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..errors import Error, FileError
+from ..ir.graph import Graph
+from ..journal.events import State
+from ..journal.file import is_being_written
+from ..journal.source import Source
+from ..journal.state import RunState, Track
+from ..views.units import counted
+from .files import as_path, replacing, suffix_of
+from .options import duration, whole_number
+from .program import Program
+from .setting import Setting
+from .summary import failures, summary
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ..backend.kernel import Kernel
+    from .driver import Driver
+
+_FOLLOW_SECONDS = 0.1
+
+
+class Run:
+    """What `ax.tune` and `ax.load` return, and what `Explorer.run` is.
+
+    Everything can be read while the search goes on. `print(run)` gives a summary; as a cell's
+    value it shows the explorer.
+    """
+
+    def __init__(self, origin: Driver | Source, setting: Setting) -> None:
+        self._origin, self._setting = origin, setting
+        self._driver = None if isinstance(origin, Source) else origin
+
+    @property
+    def path(self) -> Path:
+        """The file that holds the run."""
+        return self._origin.path
+
+    @property
+    def state(self) -> State:
+        """One of "running", "paused", "finished", "stopped" and "failed"."""
+        return self._state.state
+
+    @property
+    def trials(self) -> pd.DataFrame:
+        """One row for each candidate tried, in order, indexed by trial number."""
+        from .tables import trials_table
+
+        return trials_table(self._state, self._setting)
+
+    @property
+    def tasks(self) -> pd.DataFrame:
+        """One row for each task on each target, with its best program and its baselines."""
+        from .tables import tasks_table
+
+        return tasks_table(self._state, self._setting)
+
+    @property
+    def best(self) -> Program:
+        """The fastest correct program, as decided by timing the best few again."""
+        return self.best_of()
+
+    def best_of(self, task: str | None = None, target: str | None = None) -> Program:
+        """The best program of one task on one target. Leave out either if there is only one."""
+        state = self._state
+        tracks = list(state.tracks.values())
+        tracks += [Track(name, "") for name in state.tasks.keys() - {t.task for t in tracks}]
+        chosen = [t for t in tracks if task in (None, t.task) and target in (None, t.target)]
+        if len(chosen) != 1 and tracks:
+            choices = "".join(f"\n  run.best_of({t.task!r}, {t.target!r})" for t in tracks)
+            problem = "has several tasks or targets" if chosen else "has no such task and target"
+            raise Error(f"This run {problem}. Choose one, or see run.tasks:{choices}")
+        if not chosen or chosen[0].best is None:
+            raise Error(_why_no_best(state, chosen[0] if chosen else Track("", "")))
+        return self.program(chosen[0].best.trial)
+
+    def program(self, trial: int) -> Program:
+        """The program of the trial with this number."""
+        state = self._state
+        if whole_number("trial", trial, least=0) >= len(state.trials):
+            raise Error(f"There is no trial {trial}: the run has {len(state.trials)}.")
+        return Program._of_trial(state, state.trials[trial], self._setting)
+
+    def compile(self) -> Kernel:
+        """The best program as a kernel to call."""
+        return self.best.compile()
+
+    def figure(self, kind: str = "latency") -> Any:
+        """A Plotly figure: "latency", "model", "accuracy", "roofline", "decisions" or "tasks"."""
+        from ..views.figures import figure
+
+        return figure(self._state, kind)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the run (.ansor), the explorer (.html), the trials (.csv) or the kernel (.so)."""
+        from .export import WRITERS
+
+        suffix, final = suffix_of(path, [*WRITERS, ".so"]), as_path(path)
+        if final == self.path and suffix == ".ansor":
+            return  # it is there already
+        if final == self.path or is_being_written(final):
+            raise FileError(f"{final} holds a run that is in use. Export to another path.")
+        if suffix == ".so":
+            return self.best.export(final)
+        with replacing(final) as draft:
+            WRITERS[suffix](self, draft)
+
+    def pause(self) -> None:
+        """Stand still, from now until `step` or `resume`. The budget's clock stops too."""
+        self._controls().pause()
+
+    def step(self) -> None:
+        """Do one phase (derive, sample, evolve, measure or train), and return paused."""
+        self._controls().step()
+        self._controls().settle()
+
+    def resume(self, *, seconds: float | None = None, trials: int | None = None) -> None:
+        """Go on in the background. `seconds` and `trials` add to the budget, even a spent one."""
+        if seconds is None and trials is None:
+            self._controls().resume()
+        else:
+            self._controls().extend(
+                None if seconds is None else duration("seconds", seconds),
+                None if trials is None else whole_number("trials", trials),
+            )
+
+    def stop(self) -> None:
+        """End the search, keeping every finished trial."""
+        if self._driver or self._state.is_live:
+            self._controls().stop()
+            self._controls().wait()
+
+    def wait(self, timeout: float | None = None) -> Run:
+        """Block until the search ends, or for `timeout` seconds. A paused run returns at once."""
+        limit = math.inf if timeout is None else duration("timeout", timeout or 1e-9)
+        deadline = time.monotonic() + limit
+        if self.state == "paused":
+            return self
+        if self._driver:
+            self._driver.wait(None if timeout is None else limit)
+        else:
+            while self._state.is_live and time.monotonic() < deadline:
+                time.sleep(_FOLLOW_SECONDS)
+        return self
+
+    def __str__(self) -> str:
+        return summary(self._state)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.state}, {counted(len(self._state.trials), 'trial')}, {self.path}>"
+
+    def _ipython_display_(self) -> None:
+        from ..jupyter.display import show_run
+
+        show_run(self)
+
+    @property
+    def _state(self) -> RunState:
+        """A loaded run follows the search that was writing its file, until that one ends."""
+        if isinstance(self._origin, Source) and self._origin.state.is_live:
+            self._origin.refresh()
+        return self._origin.state
+
+    @property
+    def _source_definitions(self) -> dict[str, Graph]:
+        return {name: each.graph for name, each in self._setting.definitions.items()}
+
+    def _controls(self) -> Driver:
+        if self._driver is None:
+            raise Error(
+                "This run was loaded from a file, so it has no search here to control. "
+                f"To go on from it: ax.tune(workload, path={str(self.path)!r})."
+            )
+        return self._driver
+
+
+def _why_no_best(state: RunState, track: Track) -> str:
+    if track.trials:
+        first = track.trials[0]
+        return (
+            f"No trial has succeeded ({failures(track)}). The first: {first.error or first.status}"
+        )
+    if state.is_live:
+        return "Nothing has been measured yet. run.wait() waits for the search."
+    return f"Nothing was measured before the search ended. {state.message}".rstrip()

@@ -1,0 +1,69 @@
+"""What a program needs, beyond its graph and steps, to be built and run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from ..errors import Error
+from ..ir.graph import Graph
+from ..journal.events import SearchStarted
+
+if TYPE_CHECKING:
+    from ..backend.target import Machine
+    from ..measure.options import Measure
+    from ..workloads.tasks import Definition
+
+# A target can also name compiler flags, plugins and libraries. A file gets no say in those.
+_PLAIN_TARGET_KEYS = frozenset({
+    "kind", "mcpu", "mtriple", "mattr", "num-cores", "arch", "max_num_threads", "thread_warp_size",
+    "max_threads_per_block", "max_shared_memory_per_block", "registers_per_block",
+})  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The things that a run file does not hold. A loaded run has only what `ax.load` was given."""
+
+    definitions: Mapping[str, Definition] = field(default_factory=dict)  # by task
+    constants: Mapping[str, Any] = field(default_factory=dict)  # for tasks with no definition
+    machine: Machine | None = None  # the one that this process resolved
+    measure: Measure | None = None
+
+    def definition(self, task: str, graph: Graph) -> Definition:
+        from ..backend.ranges import check_reads
+        from ..workloads.tasks import Definition
+
+        if task in self.definitions:
+            return self.definitions[task]
+        check_reads(graph)
+        if missing := [name for name in graph.constants if name not in self.constants]:
+            raise Error(
+                f"A run file does not hold the values of constants, and {task} needs "
+                f"{', '.join(missing)}. Supply them: ax.load(path, constants={{name: array}})."
+            )
+        return Definition(task, graph, constants={n: self.constants[n] for n in graph.constants})
+
+    def measured_on(self, search: SearchStarted | None, target: str) -> Machine:
+        """The machine as it was in that search, to show the code that ran there."""
+        from ..backend.target import Machine
+
+        if self.machine and self.machine.label == target:
+            return self.machine
+        if search is None or "kind" not in search.target_config:
+            return self.here(search, target)
+        config = {k: v for k, v in search.target_config.items() if k in _PLAIN_TARGET_KEYS}
+        return Machine(target, config, search.hardware)
+
+    def here(self, search: SearchStarted | None, target: str) -> Machine:
+        """This machine's device of that kind, whose instructions may differ from the recorded."""
+        from ..backend.target import resolve
+
+        if self.machine and self.machine.label == target:
+            return self.machine
+        kind = str(search.target_config.get("kind", target)) if search else target
+        local = resolve(kind.partition(" ")[0])
+        if search and local.hardware.kind == "cpu" and search.hardware.cores < local.hardware.cores:
+            return resolve(kind, search.hardware.cores)
+        return local

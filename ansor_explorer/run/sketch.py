@@ -1,0 +1,89 @@
+"""The leaves of a sketch tree, as users hold them."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, overload
+
+from ..errors import Error
+from ..ir import printing
+from ..ir.steps import Steps
+from ..journal.state import RunState
+from .options import whole_number
+from .program import Program
+from .setting import Setting
+
+if TYPE_CHECKING:
+    from ..space import sketch as space_sketch
+    from ..space.space import Space
+
+
+class Sketch:
+    """A loop structure whose tile sizes and annotations are still to be decided."""
+
+    def __init__(
+        self,
+        task: str,
+        sketch: space_sketch.Sketch,
+        space: Space,
+        state: RunState,
+        setting: Setting,
+    ) -> None:
+        self.task, self.name = task, sketch.name
+        self._sketch, self._space, self._state, self._setting = sketch, space, state, setting
+
+    @property
+    def steps(self) -> Steps:
+        """The steps that the rules took, with blanks for the sizes."""
+        return self._sketch.steps
+
+    def sample(self, n: int = 1, seed: int | None = None) -> list[Program]:
+        """`n` valid programs, with their blanks filled in at random."""
+        n = whole_number("n", n, least=0)
+        chance = random.Random(None if seed is None else whole_number("seed", seed, least=0))
+        candidates = self._sketch.sample(n, chance) if n else []
+        return [Program(self.task, self._setting, candidate=each) for each in candidates]
+
+    def __str__(self) -> str:
+        return printing.text(self._sketch.nest)
+
+    def __repr__(self) -> str:
+        return f"<Sketch {self.name} of {self.task}>"
+
+    def _repr_mimebundle_(self, **_: object) -> Any:
+        return _bundle(self)
+
+
+class Sketches(Sequence[Sketch]):
+    """A workload's sketches, by position or by name. In a notebook it displays as their tree."""
+
+    def __init__(self, sketches: Sequence[Sketch], state: RunState) -> None:
+        self._sketches, self._state = list(sketches), state
+
+    @overload
+    def __getitem__(self, key: int | str) -> Sketch: ...
+    @overload
+    def __getitem__(self, key: slice) -> list[Sketch]: ...
+    def __getitem__(self, key: int | str | slice) -> Sketch | list[Sketch]:
+        if not isinstance(key, str):
+            return self._sketches[key]
+        named = [sketch for sketch in self._sketches if sketch.name == key]
+        if len(named) != 1:
+            raise Error(f"{len(named)} of these sketches are named {key!r}: {self!r}")
+        return named[0]
+
+    def __len__(self) -> int:
+        return len(self._sketches)
+
+    def __repr__(self) -> str:
+        return repr(self._sketches)
+
+    def _repr_mimebundle_(self, **_: object) -> Any:
+        return _bundle(self)
+
+
+def _bundle(shown: Sketch | Sketches) -> Any:
+    from ..jupyter.display import sketches_bundle
+
+    return sketches_bundle(shown)

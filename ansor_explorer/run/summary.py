@@ -1,0 +1,63 @@
+"""A run in a few lines of plain text."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from ..journal.state import RunState, Track
+from ..views.units import counted, digits, seconds
+
+
+def summary(state: RunState) -> str:
+    took = f" in {seconds(state.elapsed_s)}" if state.elapsed_s else ""
+    lines = [f"{state.state.capitalize()}: {counted(len(state.trials), 'trial')}{took}."]
+    if state.message:
+        lines[0] += f" {state.message}"
+    if state.first_trials and state.first_trials[-1]:
+        lines.append(f"{counted(state.first_trials[-1], 'trial')} came from earlier searches.")
+    lines += state.notes
+    for track in list(state.tracks.values()):
+        lines += _track_lines(state, track)
+    return printable("\n".join(lines))
+
+
+def failures(track: Track) -> str:
+    """Such as "3 run timeout, 1 crash"."""
+    kinds = Counter(trial.status for trial in list(track.trials) if trial.status != "ok")
+    return ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in kinds.most_common())
+
+
+def printable(text: str) -> str:
+    """The text with control characters escaped, so that a file cannot command a terminal."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
+def _track_lines(state: RunState, track: Track) -> Iterator[str]:
+    failed = failures(track)
+    tried = counted(len(track.trials), "trial") + (f" (failed: {failed})" if failed else "")
+    yield f"{track.task} on {track.target}: {tried}"
+    if track.best:
+        trial, graph = state.trials[track.best.trial], state.tasks[track.task].graph
+        facts = [seconds(track.best.latency_s)]
+        if graph and graph.flops:
+            facts.append(f"{digits(graph.flops / track.best.latency_s / 1e9)} GFLOP/s")
+        facts.append(f"trial {trial.trial}")
+        if len(state.searches) > 1 and trial.origin != "imported":
+            facts[-1] += f" in search {state.search_number(trial) + 1} of {len(state.searches)}"
+        if trial.spread is not None:
+            facts.append(f"spread {trial.spread:.1%}")
+        if (search := state.search_of(trial)) and trial.origin != "imported":
+            if search.hardware.kind == "cpu":
+                facts.append(counted(search.hardware.cores, "thread"))
+            facts.append(f"{search.cache} cache")
+        yield f"  best: {', '.join(facts)}"
+    for baseline in list(track.baselines.values()):
+        if baseline.latency_s is None:
+            yield f"  {baseline.name}: not timed. {baseline.error}"
+            continue
+        over = "over " if baseline.at_least else ""
+        line = f"  {baseline.name}: {over}{seconds(baseline.latency_s)}"
+        if track.best:
+            line += (
+                f"; the best is {over}{digits(baseline.latency_s / track.best.latency_s)}× as fast"
+            )
+        yield line
