@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from .backend.names import identifier
 from .errors import Error
 from .journal.events import SketchesDerived
 from .journal.source import Source
@@ -103,10 +104,11 @@ def load(
             "definition. A run file needs no workload; if it was tuned with constants, give those."
         )
     fixed = {name for task in tasks.values() if task.graph for name in task.graph.constants}
-    if unknown := sorted((options.constants or {}).keys() - fixed):
+    arrays = {identifier(name): array for name, array in (options.constants or {}).items()}
+    if unknown := sorted(arrays.keys() - fixed):
         known = ", ".join(sorted(fixed)) or "none"
         raise Error(f"The run has no constant {unknown[0]}. Its constants are: {known}.")
-    return Run(source, Setting(definitions, options.constants or {}))
+    return Run(source, Setting(definitions, arrays))
 
 
 def sketches(

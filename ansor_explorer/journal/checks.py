@@ -29,10 +29,9 @@ MAX_UNROLLED = 1 << 20  # copies of one statement, by unrolling and vectorising
 
 _DTYPE = re.compile(r"bool|u?int(1|8|16|32|64)|float(16|32|64)|bfloat16")
 _FUNCTIONS = re.compile(
-    r"a?(sin|cos|tan)h?|atan2|exp(2|10)?|log(2|10|1p)?|erf|sigmoid|r?sqrt|pow|fabs|abs|fma|fmod|"
-    r"floor|ceil|trunc|round|nearbyint|nextafter|hypot|copysign|ldexp|isnan|isinf|isfinite|"
-    r"popcount|clz|shift_(left|right)|bitwise_(and|or|xor|not)|reinterpret|likely|"
-    r"q_multiply_shift(_per_axis)?"
+    r"a?(sin|cos|tan)h?|atan2|exp(2|10)?|log(2|10|1p)?|erf|sigmoid|r?sqrt|pow|fabs|fmod|floor|"
+    r"ceil|trunc|round|nearbyint|nextafter|hypot|copysign|ldexp|isnan|isinf|isfinite|popcount|clz|"
+    r"shift_(left|right)|bitwise_(and|or|xor|not)|reinterpret"
 )
 
 
@@ -80,6 +79,8 @@ def checked_nest(graph: Graph, steps: Steps) -> Nest:
     for step in steps:
         if isinstance(step, Split):
             splits[step.stage] += len(step.lengths)
+        if getattr(step, "scope", "local") not in ("global", "shared", "local"):
+            raise StepError(f"cannot {step}: a buffer is global, shared or local.")
     if len(steps) > MAX_STEPS or max(splits.values(), default=0) > MAX_LOOPS:
         raise StepError(f"A program has at most {MAX_STEPS} steps, and {MAX_LOOPS} loops a stage.")
     try:
@@ -98,6 +99,8 @@ def _problem(node: Node, earlier: dict[str, Node]) -> str | None:
     names = {axis.name for axis in axes}
     if node.name in earlier or len(names) != len(axes):
         return "repeats a name"
+    if not all(name.isascii() and name.isidentifier() for name in (node.name, *names)):
+        return "has a name or an axis that is not an identifier"
     if len(axes) > MAX_AXES:
         return f"has over {MAX_AXES} axes"
     for axis in axes:

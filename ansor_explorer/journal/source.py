@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
-from msgspec.structs import replace
 
 from ..errors import Error, FileError
 from ..ir.graph import Graph
 from . import events as ev
 from .file import UNREADABLE, Reader, is_being_written
+from .joining import Sequel
 from .lines import damage, read_lines
 from .state import RunState
 
@@ -31,6 +31,11 @@ class Source:
         self._definitions = definitions or {}
         self._lock = threading.Lock()
         self._open()
+
+    @property
+    def joined(self) -> bool:
+        """Whether it is several run files, one after another."""
+        return self.format == "run" and self._sequel is not None
 
     def refresh(self) -> bool:
         """Take in what has been appended, and say whether anything changed.
@@ -52,9 +57,8 @@ class Source:
         stamp = _stamp(self.path)
         if self.format == "run":
             self.state = RunState()
-            self.joined = False  # whether it is several run files, one after another
             self._reader = Reader(self.path)
-            self._trials_before, self._seconds_before = 0, 0.0
+            self._sequel: Sequel | None = None
             self._follow()
         else:
             self.state = self._imported()
@@ -79,11 +83,11 @@ class Source:
         written = is_being_written(self.path)  # asked first, so that no last event is missed
         for number, event in self._reader.read():
             if type(event) is ev.RunCreated and state.events:
-                self.joined = True
-                self._trials_before, self._seconds_before = len(state.trials), state.elapsed_s
+                self._sequel = Sequel(state)
                 continue
             try:
-                state.apply(self._shifted(event) if self.joined else event)
+                for each in self._sequel.continued(event) if self._sequel else (event,):
+                    state.apply(each)
             except Error as error:
                 raise damage(self.path, number, error) from None
         if state.is_live and not written:
@@ -92,20 +96,6 @@ class Source:
             cut = self._reader.cut_lines
             state.notes = [f"Line {number} was cut short and is left out." for number in cut]
         return before != (len(state.events), state.state, state.notes)
-
-    def _shifted(self, event: ev.Event) -> ev.Event:
-        """The event of a later run, numbered and timed as if it went on from the ones before."""
-        by = self._trials_before
-        if isinstance(event, ev.TrialMeasured):
-            parents = tuple(parent + by for parent in event.parents)
-            event = replace(event, trial=event.trial + by, parents=parents)
-        elif isinstance(event, ev.TrialsRetimed):
-            event = replace(event, latencies_s={n + by: s for n, s in event.latencies_s.items()})
-        elapsed_s = getattr(event, "elapsed_s", None)
-        if elapsed_s is None:
-            return event
-        changes: dict = {"elapsed_s": elapsed_s + self._seconds_before}
-        return replace(event, **changes)
 
 
 def format_of(path: Path) -> Format:

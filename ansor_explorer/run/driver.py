@@ -20,11 +20,11 @@ from ..ir.sizes import Value
 from ..journal import events as ev
 from ..journal.file import Writer
 from ..journal.state import RunState
-from ..search.budget import Budget
 from .clock import Clock
 from .turns import machine_turn
 
 if TYPE_CHECKING:
+    from ..search.budget import Budget
     from ..search.search import Search
 
 Emit = Callable[[ev.Event], None]
@@ -62,6 +62,8 @@ class Driver:
         prepare: Callable[[Emit, Budget], Search],
         rest: Callable[[], None],
     ) -> None:
+        from ..search.budget import Budget
+
         self.path, self.state = writer.path, state
         self.failure: BaseException | None = None
         self.budget = Budget(

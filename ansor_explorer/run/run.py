@@ -95,11 +95,11 @@ class Run:
         """The best program as a kernel to call."""
         return self.best.compile()
 
-    def figure(self, kind: str = "latency") -> Any:
+    def figure(self, kind: str = "latency", task: str | None = None) -> Any:
         """A Plotly figure: "latency", "model", "accuracy", "roofline", "decisions" or "tasks"."""
         from ..views.figures import figure
 
-        return figure(self._state, kind)
+        return figure(self._state, kind, task)
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the run (.ansor), the explorer (.html), the trials (.csv) or the kernel (.so)."""
