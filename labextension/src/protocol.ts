@@ -1,9 +1,8 @@
-/** The JSON that `ansor_explorer/views/` answers with. Each view's file has the same name. */
+/** The JSON that `ansor_explorer/views/` answers with. Each view is a file in `questions/`. */
 
 export interface Trial {
   number: number;
   task: number;
-  round: number;
   sketch: number;
   origin: string;
   predicted: number | null;
@@ -29,6 +28,8 @@ export interface Baseline {
   name: string;
   seconds: number;
   untuned: boolean;
+  /** It was cut short, and takes longer than this. */
+  atLeast: boolean;
 }
 
 export interface Task {
@@ -44,9 +45,9 @@ export interface Task {
   /** Each trial that took the lead, in order. */
   bests: Best[];
   sketches: SketchInfo[];
-  focus: number | null;
   waiting: { sketch: number; predicted: number | null }[];
-  rounds: number;
+  /** Changes when the rounds are worth asking for again. */
+  revision: string;
 }
 
 export type Action =
@@ -68,7 +69,10 @@ export interface Run {
   title: string;
   state: string;
   phase: string;
+  /** Why it ended, or what it waits for. */
+  message: string;
   notes: string[];
+  rivals: Rival[];
   elapsed: number;
   /** What the horizontal axis can show: logs of other tools may have no clock. */
   timed: boolean;
@@ -115,6 +119,8 @@ export interface Program {
   parents: number[];
   error: string;
   spread: number | null;
+  disturbed: boolean;
+  outputError: number | null;
   confirmed: number | null;
   sources: { kind: string; name: string }[];
 }
@@ -123,6 +129,8 @@ export interface TreeNode {
   parent: number | null;
   rule: string;
   stage: string;
+  /** Which of the rule's results it is. */
+  label: string;
   sketch: number | null;
 }
 
@@ -141,14 +149,13 @@ export interface Tree {
 
 export interface Verdict {
   rule: string;
-  stage: string;
   applied: boolean;
   reason: string;
 }
 
 export interface Derivation {
   /** The rules from the root to this node, each with those that were passed over beside it. */
-  path: (Verdict & { others: Verdict[] })[];
+  path: { rule: string; stage: string; label: string; reason: string; others: Verdict[] }[];
   lines: Line[];
   steps: string[];
   size: string;
@@ -227,7 +234,8 @@ export interface Round {
   recall: number | null;
   /** The accuracy over the latest predictions up to this round. */
   running: number | null;
-  generations: { best: number; mean: number }[];
+  generations: { best: number; median: number }[];
+  ranker: 'none' | 'estimate' | 'model';
   sampled: number;
   rejected: Record<string, number>;
   ranked: number;
@@ -244,7 +252,6 @@ export interface Roofline {
   peak: number;
   bandwidth: number;
   intensity: number;
-  note: string;
 }
 
 export interface Failure {
@@ -256,9 +263,6 @@ export interface Failure {
 
 export interface Schedule {
   turns: { at: number; task: number; reason: string }[];
-  /** Seconds of search that each task was given. */
-  given: number[];
-  setAside: (string | null)[];
   measured: number | null;
 }
 
@@ -268,10 +272,10 @@ export interface Rival {
 }
 
 export interface Catalogue {
-  entries: { name: string; help: string; parameters: string; example: string }[];
+  entries: { name: string; help: string; parameters: string; presets: Record<string, string> }[];
   targets: string[];
   policies: string[];
-  defaults: { target: string; policy: string; seconds: number };
+  seconds: number;
 }
 
 type Nothing = Record<string, never>;
@@ -296,7 +300,7 @@ export interface Views {
   schedule: [Nothing, Schedule];
   neighbours: [Nothing, string[]];
   compare: [{ path: string }, Rival];
-  download: [{ suffix: string }, { name: string; text: string }];
+  download: [Nothing, { name: string; text: string }];
   catalogue: [Nothing, Catalogue];
   start: [{ workload: string; target: string; policy: string; seconds: number }, null];
   pause: [Nothing, null];
@@ -304,7 +308,7 @@ export interface Views {
   resume: [Nothing, null];
   stop: [Nothing, null];
   extend: [{ seconds: number }, null];
-  steer: [{ task: number; off: number[]; focus: number | null }, null];
+  steer: [{ task: number; off: string[] }, null];
   measure: [{ trial: number; changes: Changes }, number];
 }
 

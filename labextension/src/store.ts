@@ -144,7 +144,6 @@ function rows(columns: Update['trials']): Trial[] {
   return columns.number.map((number, row) => ({
     number,
     task: columns.task[row],
-    round: columns.round[row],
     sketch: columns.sketch[row],
     origin: columns.origin[row],
     predicted: columns.predicted[row],

@@ -1,6 +1,6 @@
 /** The form that `ax.explore()` shows when it is given no workload. */
 
-import { useState } from 'preact/hooks';
+import { useId, useState } from 'preact/hooks';
 import type { Catalogue } from '../protocol';
 import { useStore } from '../store';
 import { Answered, useAnswer } from '../ui/answer';
@@ -13,10 +13,11 @@ export function StartForm() {
   );
 }
 
-function Fields({ entries, targets, policies, defaults }: Catalogue) {
+function Fields({ entries, targets, policies, seconds }: Catalogue) {
   const store = useStore();
   const [entry, setEntry] = useState(entries[0]);
   const [starting, setStarting] = useState(false);
+  const presets = useId();
   const start = async (event: Event) => {
     event.preventDefault();
     const form = new FormData(event.currentTarget as HTMLFormElement);
@@ -30,14 +31,12 @@ function Fields({ entries, targets, policies, defaults }: Catalogue) {
     });
     setStarting(false);
   };
-  const choice = (label: string, name: 'target' | 'policy', options: string[]) => (
+  const choice = (label: string, name: string, options: string[]) => (
     <label>
       {label}{' '}
       <select name={name}>
         {options.map((option) => (
-          <option key={option} selected={option === defaults[name]}>
-            {option}
-          </option>
+          <option key={option}>{option}</option>
         ))}
       </select>
     </label>
@@ -55,7 +54,20 @@ function Fields({ entries, targets, policies, defaults }: Catalogue) {
       </label>
       <label class="ax-grow">
         Shape ({entry.parameters})
-        <input key={entry.name} name="shape" defaultValue={entry.example} required />
+        <input
+          key={entry.name}
+          name="shape"
+          list={presets}
+          defaultValue={Object.values(entry.presets)[0]}
+          required
+        />
+        <datalist id={presets}>
+          {Object.entries(entry.presets).map(([label, shape]) => (
+            <option key={label} value={shape}>
+              {label}
+            </option>
+          ))}
+        </datalist>
       </label>
       {choice('Target', 'target', targets)}
       {choice('Policy', 'policy', policies)}
@@ -66,7 +78,7 @@ function Fields({ entries, targets, policies, defaults }: Catalogue) {
           type="number"
           min={1}
           step="any"
-          defaultValue={String(defaults.seconds)}
+          defaultValue={String(seconds)}
           required
         />
       </label>

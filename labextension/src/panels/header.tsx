@@ -1,5 +1,6 @@
 /** What is being searched, how far it has come, its controls and its headline figures. */
 
+import { useState } from 'preact/hooks';
 import { clock, count, digits, percent, seconds, whole } from '../format';
 import type { Run, Task } from '../protocol';
 import { useStore } from '../store';
@@ -27,8 +28,8 @@ export function Header({ run }: { run: Run }) {
             </span>
           )}
         </div>
-        <div class="ax-progress">
-          <span class="ax-state" data-state={run.state} role="status">
+        <div class="ax-progress" hidden={run.state === 'sketches'}>
+          <span class="ax-state" data-state={run.state} role="status" title={run.message}>
             {run.state === 'running' ? 'searching' : run.state}
           </span>
           {run.phase && <span class="ax-phase">{run.phase}</span>}
@@ -45,12 +46,11 @@ export function Header({ run }: { run: Run }) {
           <div class="ax-spent" style={{ width: percent(Math.min(spent, 1)) }} />
         )}
       </header>
-      {task && <Headline task={task} />}
-      {run.notes.map((note) => (
-        <p key={note} class={run.state === 'failed' ? 'ax-note ax-problem' : 'ax-note'}>
-          {note}
-        </p>
-      ))}
+      {task && run.state !== 'sketches' && <Headline task={task} />}
+      {run.message && run.state !== 'finished' && (
+        <p class={run.state === 'failed' ? 'ax-note ax-problem' : 'ax-note'}>{run.message}</p>
+      )}
+      {run.notes.length > 0 && <p class="ax-note">{run.notes.join('\n')}</p>}
     </>
   );
 }
@@ -79,15 +79,13 @@ const CONTROLS = [
   { action: 'stop', icon: 'stop', name: 'Stop', help: 'End the search and keep its trials' },
 ] as const;
 
-const DOWNLOADS = { '.html': 'Offline page (.html)', '.csv': 'Trials (.csv)' };
-
 function Controls() {
   const store = useStore();
-  const download = async (event: Event) => {
-    const menu = event.currentTarget as HTMLSelectElement;
-    const suffix = menu.value;
-    menu.value = '';
-    const file = await store.command('download', { suffix });
+  const [exporting, setExporting] = useState(false);
+  const download = async () => {
+    setExporting(true);
+    const file = await store.command('download', {});
+    setExporting(false);
     if (!file) return;
     const href = URL.createObjectURL(new Blob([file.text]));
     Object.assign(document.createElement('a'), { href, download: file.name }).click();
@@ -113,16 +111,13 @@ function Controls() {
         </span>
       )}
       {store.can('download') && (
-        <select class="ax-menu" aria-label="Export" onChange={download}>
-          <option value="" hidden>
-            Export
-          </option>
-          {Object.entries(DOWNLOADS).map(([suffix, name]) => (
-            <option key={suffix} value={suffix}>
-              {name}
-            </option>
-          ))}
-        </select>
+        <Button
+          title="Save this explorer as one HTML file that works offline"
+          disabled={exporting}
+          onClick={download}
+        >
+          {exporting ? 'Exporting…' : 'Export'}
+        </Button>
       )}
     </div>
   );
@@ -152,12 +147,16 @@ function Headline({ task }: { task: Task }) {
           <b>{digits(gflops)}</b> GFLOP/s
         </span>
       )}
-      {task.baselines.map(({ name, seconds: time }) => (
+      {task.baselines.map(({ name, seconds: time, atLeast }) => (
         <span
           key={name}
           title={`${name} takes ${seconds(time)}; above 1× the best program is faster`}
         >
-          <b>{digits(time / best.seconds)}×</b> {name}
+          <b>
+            {atLeast && '>'}
+            {digits(time / best.seconds)}×
+          </b>{' '}
+          {name}
         </span>
       ))}
       {gflops && task.peak && (

@@ -61,7 +61,7 @@ function HistoryView() {
   }
   const byTrial = wantsTrials || !run.timed;
   const along = (trial: Trial) => (byTrial ? trial.number : trial.at);
-  const rivals = store.rivals.value.map((rival, index) => ({
+  const rivals = [...run.rivals, ...store.rivals.value].map((rival, index) => ({
     name: rival.name,
     colour: RIVAL_COLOURS[index % RIVAL_COLOURS.length],
     steps: curveFor(rival, task).map(
@@ -125,12 +125,12 @@ function HistoryView() {
                 </text>
               </g>
             )}
-            {task.baselines.map(({ name, seconds: time, untuned }) => (
+            {task.baselines.map(({ name, seconds: time, untuned, atLeast }) => (
               <Level
                 key={name}
                 plot={plot}
                 value={time}
-                name={`${name} ${seconds(time)}`}
+                name={`${name} ${atLeast ? '> ' : ''}${seconds(time)}`}
                 below={!untuned}
               />
             ))}

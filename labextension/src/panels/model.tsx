@@ -16,7 +16,7 @@ interface Props {
 export function ModelPanel() {
   const store = useStore();
   const task = store.task.value;
-  const answer = useAnswer('rounds', task ? { task: store.taskIndex.value } : null, task?.rounds);
+  const answer = useAnswer('rounds', task ? { task: store.taskIndex.value } : null, task?.revision);
   const rounds = (answer.value ?? []).filter((round) => round.at <= store.now.value);
   const { tabs, View } = useTabs<Props>({ Fit, Accuracy, Evolution, Funnel });
   return (
@@ -36,7 +36,8 @@ function Verdict({ rounds }: Props) {
       class="ax-caption"
       title="Of the pairs of recent programs, the share that it put in the right order before they were measured"
     >
-      <b>{verdict}:</b> it orders <b>{percent(accuracy)}</b> of pairs right (chance: 50%).
+      <b>{verdict}:</b> {rounds.at(-1)?.ranker === 'estimate' ? 'the estimate' : 'the model'} orders{' '}
+      <b>{percent(accuracy)}</b> of pairs right; chance is 50%.
     </p>
   );
 }
@@ -111,7 +112,7 @@ function Series(props: { plot: Plot; points: Range[]; colour: string }) {
 }
 
 const MEASURES = [
-  { key: 'recall', name: 'recall of the fastest', colour: 'var(--ax-second)' },
+  { key: 'recall', name: 'recall of the fastest quarter', colour: 'var(--ax-second)' },
   { key: 'pairwise', name: 'pairs in order', colour: 'var(--ax-accent)' },
 ] as const;
 
@@ -159,7 +160,7 @@ function Accuracy({ rounds }: Props) {
 
 const SCORES = [
   { key: 'best', name: 'best', colour: 'var(--ax-accent)' },
-  { key: 'mean', name: 'mean', colour: 'var(--ax-second)' },
+  { key: 'median', name: 'median', colour: 'var(--ax-second)' },
 ] as const;
 
 function Evolution({ rounds }: Props) {
@@ -174,7 +175,7 @@ function Evolution({ rounds }: Props) {
         x={{ label: 'generation', whole: true, domain: padded([0, generations.length - 1]) }}
         y={{
           label: 'predicted score',
-          domain: padded(extent([0, ...generations.flatMap(({ best, mean }) => [best, mean])])),
+          domain: padded(extent([0, ...generations.flatMap(({ best, median }) => [best, median])])),
         }}
       >
         {(plot) =>

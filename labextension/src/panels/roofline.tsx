@@ -21,7 +21,7 @@ export function RooflineView() {
   ].map((mark) => ({ ...mark, gflops: (task.flops ?? 0) / mark.seconds / 1e9 }));
   return (
     <Answered answer={answer}>
-      {({ peak, bandwidth, intensity, note }) => {
+      {({ peak, bandwidth, intensity }) => {
         const ridge = peak / bandwidth;
         const [from, to] = [Math.min(ridge, intensity) / 12, Math.max(ridge, intensity) * 12];
         const roof = Math.min(peak, bandwidth * intensity);
@@ -75,7 +75,7 @@ export function RooflineView() {
                 </>
               )}
             </Chart>
-            <p class="ax-caption" title={note}>
+            <p class="ax-caption" title="Intensity counts each input and output once">
               The best reaches <b>{percent(marks[0].gflops / roof)}</b> of its roof, set by{' '}
               {intensity < ridge ? 'memory bandwidth' : 'arithmetic'}.
             </p>

@@ -9,11 +9,15 @@ import { Panel } from '../ui/panel';
 export function TasksPanel({ run }: { run: Run }) {
   const store = useStore();
   const now = store.now.value;
-  const revision = [run.state, run.phase, ...run.tasks.map((task) => task.rounds)].join();
+  const revision = [run.state, run.phase, ...run.tasks.map((task) => task.revision)].join();
   const schedule = useAnswer('schedule', {}, revision).value;
   const turns = schedule?.turns.filter((turn) => turn.at <= now) ?? [];
   const tried = run.tasks.map(() => 0);
   for (const trial of store.trials.value) if (trial.at <= now) tried[trial.task]++;
+  const given = run.tasks.map(() => 0);
+  turns.forEach((turn, index) => {
+    given[turn.task] += (turns[index + 1]?.at ?? Math.min(now, run.elapsed)) - turn.at;
+  });
   const rows = run.tasks.map((task, index) => {
     const best = store.bestOf(task)?.seconds;
     return { task, index, best, cost: (best ?? 0) * task.weight };
@@ -53,9 +57,8 @@ export function TasksPanel({ run }: { run: Run }) {
               .sort((a, b) => b.cost - a.cost)
               .map(({ task, index, best, cost }) => {
                 const latest = turns.findLast((turn) => turn.task === index);
-                const aside = schedule?.setAside[index];
-                const given = schedule?.given[index];
-                const reason = aside ? `Set aside: ${aside}` : (latest?.reason ?? '–');
+                const aside = tried[index] > 0 && best === undefined;
+                const reason = aside ? 'No trial has worked.' : latest?.reason || '–';
                 return (
                   <tr
                     key={index}
@@ -72,7 +75,7 @@ export function TasksPanel({ run }: { run: Run }) {
                     </td>
                     <td>{total ? percent(cost / total) : '–'}</td>
                     <td>{whole(tried[index])}</td>
-                    <td>{given ? `${digits(given)} s` : '–'}</td>
+                    <td>{given[index] ? `${digits(given[index])} s` : '–'}</td>
                     <td class={aside ? 'ax-bad' : 'ax-faint'} title={reason}>
                       {run.state === 'running' && latest && latest === turns.at(-1) && (
                         <b class="ax-good">now · </b>

@@ -164,10 +164,8 @@ function Node(props: { node: Placed; layout: Layout; leafWidth: number; tally?: 
   const span = layout.sideways
     ? { left: `${from + 7}px`, width: `${node.x - from + (node.parent === null ? 10 : 0)}px` }
     : { left: `${node.x - 8}px`, right: `${node.sketch === null ? 4 : leafWidth + 4}px` };
-  const task = store.task.value;
-  const resting =
-    node.sketch !== null &&
-    (store.sketch(node.sketch).off || (task?.focus ?? node.sketch) !== node.sketch);
+  const resting = store.sketch(node.sketch ?? -1).off;
+  const detail = [node.stage, node.label].filter(Boolean).join(' · ');
   return (
     <>
       <button
@@ -175,10 +173,10 @@ function Node(props: { node: Placed; layout: Layout; leafWidth: number; tally?: 
         class={node.parent === null ? 'ax-rule ax-root' : 'ax-rule'}
         style={{ ...row, ...span }}
         aria-pressed={chosen}
-        title={node.stage ? `${node.rule}, on stage ${node.stage}` : node.rule}
+        title={`${node.rule} ${detail}`}
         onClick={choose}
       >
-        <span>{node.rule}</span> <code>{node.stage}</code>
+        <span>{node.rule}</span> <small>{detail}</small>
       </button>
       {node.sketch !== null && (
         <button

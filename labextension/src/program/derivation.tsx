@@ -64,25 +64,25 @@ export function DerivationPanel({ tree, node }: { tree: Tree; node: number }) {
 
 function Steering({ sketch }: { sketch: number }) {
   const store = useStore();
-  const { sketches, focus } = store.task.value ?? { sketches: [], focus: null };
-  const off = sketches.flatMap((each, index) => (each.off ? [index] : []));
-  const others = off.filter((index) => index !== sketch);
-  const isOff = off.includes(sketch);
-  const steer = (off: number[], focus: number | null) =>
-    store.command('steer', { task: store.taskIndex.value, off, focus });
+  const { name, off } = store.sketch(sketch);
+  const others = store.task.value?.sketches.filter((each) => each.name !== name) ?? [];
+  const focused = others.every((each) => each.off);
+  const steer = (list: { name: string }[]) =>
+    store.command('steer', { task: store.taskIndex.value, off: list.map((each) => each.name) });
+  if (!others.length) return null;
   return (
     <>
       <Button
-        pressed={focus === sketch}
+        pressed={focused}
         title="Give this sketch the whole budget"
-        onClick={() => steer(others, focus === sketch ? null : sketch)}
+        onClick={() => steer(focused ? [] : others)}
       >
         Focus
       </Button>
       <Button
-        onClick={() => steer(isOff ? others : [...off, sketch], focus === sketch ? null : focus)}
+        onClick={() => steer([...others.filter((each) => each.off), ...(off ? [] : [{ name }])])}
       >
-        {isOff ? 'Switch on' : 'Switch off'}
+        {off ? 'Switch on' : 'Switch off'}
       </Button>
     </>
   );
@@ -115,9 +115,9 @@ function Definition({ tree }: { tree: Tree }) {
 function Reasons({ path }: Pick<Derivation, 'path'>) {
   return (
     <ol class="ax-timeline" aria-label="Why this sketch exists">
-      {path.map(({ rule, stage, reason, others }, index) => (
+      {path.map(({ rule, stage, label, reason, others }, index) => (
         <li key={index}>
-          <b>{rule}</b> <code class="ax-faint">{stage}</code>
+          <b>{rule}</b> <code>{stage}</code> <span class="ax-faint">{label}</span>
           <p>{reason}</p>
           {others.length > 0 && (
             <details open={index === path.length - 1}>

@@ -16,7 +16,8 @@ export function EditView(subject: Subject) {
 function Editor({ trial, program }: Subject) {
   const store = useStore();
   const [changes, setChanges] = useState<Changes>([]);
-  const [measuring, setMeasuring] = useState(false);
+  const [submitted, setMeasuring] = useState(false);
+  const measuring = submitted && store.run.value?.state !== 'failed';
   const [result, setResult] = useState<number | undefined>();
   const answer = useAnswer('edit', { trial: trial.number, changes });
 
@@ -26,7 +27,10 @@ function Editor({ trial, program }: Subject) {
     setResult(number);
     setMeasuring(number !== undefined);
   };
-  const arrived = store.trial(result);
+  const arrived =
+    result === undefined
+      ? undefined
+      : store.trials.value.slice(result).find(({ origin }) => origin === 'edited');
   useEffect(() => {
     if (!arrived) return;
     setMeasuring(false);

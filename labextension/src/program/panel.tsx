@@ -54,7 +54,14 @@ function TrialPanel({ trial, hasGraph }: { trial: Trial; hasGraph: boolean }) {
     if (differs) choose('Diff');
   }, [differs]);
 
-  const { parents = [], confirmed, spread, error } = (!answer.stale && answer.value) || {};
+  const {
+    parents = [],
+    confirmed,
+    spread,
+    disturbed,
+    outputError,
+    error,
+  } = (!answer.stale && answer.value) || {};
   const best = store.best.value?.trial;
   const title = (
     <>
@@ -75,6 +82,8 @@ function TrialPanel({ trial, hasGraph }: { trial: Trial; hasGraph: boolean }) {
           ))}
           {trial.predicted !== null && ` · predicted ${score(trial.predicted)}`}
           {spread != null && ` · spread ${percent(spread)}`}
+          {disturbed && ' · the machine was busy'}
+          {!!outputError && ` · output off by ${outputError.toExponential(0)}`}
           {confirmed != null && ` · ${seconds(confirmed)} when timed again`}
         </span>
         {picked.value !== null && (

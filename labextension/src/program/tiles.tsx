@@ -141,6 +141,12 @@ function Picture(props: { tensor: TiledTensor; turn: number; extents: number[] }
           origin,
         ),
       );
+      // A loop over several dimensions at once runs off the end of one into the next.
+      for (let dimension = shape.length - 1; dimension > 0; dimension--) {
+        const carry = Math.max(0, Math.floor(corner[dimension] / shape[dimension]));
+        corner[dimension] -= carry * shape[dimension];
+        corner[dimension - 1] += carry;
+      }
       const part = (from: number, to?: number) =>
         runs(
           shape.slice(from, to),

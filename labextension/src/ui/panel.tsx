@@ -106,8 +106,8 @@ export function Panel(props: {
   const { enlarged } = useStore();
   const isLarge = enlarged.value === props.area;
   return (
-    // biome-ignore lint/a11y/noRedundantRoles: tools that select by the attribute find it too
     <section
+      // biome-ignore lint/a11y/noRedundantRoles: tools that select by the attribute find it too
       role="region"
       class={`ax-panel ax-area-${props.area}${isLarge ? ' ax-large' : ''}`}
       aria-label={props.name}

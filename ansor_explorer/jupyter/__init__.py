@@ -1,0 +1,1 @@
+"""The two carriers for `views`: the notebook `widget`, and the Jupyter `server` for run files."""

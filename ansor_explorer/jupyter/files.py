@@ -1,0 +1,73 @@
+"""The run files that the server has open for its viewers."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from functools import cache, lru_cache
+from multiprocessing import get_context, parent_process
+from pathlib import Path
+from threading import Thread
+from typing import Any
+
+from ..errors import Error
+from ..journal.source import Source
+from ..views.registry import answer
+from ..views.scene import Scene
+
+_MOST_OPEN = 8
+
+
+class _OpenFile:
+    def __init__(self, path: Path, root: Path) -> None:
+        self._source, self._root = Source(path), root
+        self.scene = self._new_scene()
+
+    def refresh(self) -> None:
+        self._source.refresh()
+        if self._source.state is not self.scene.state:
+            self.scene = self._new_scene()
+
+    def _new_scene(self) -> Scene:
+        return Scene(
+            self._source.state,
+            self._source.path,
+            self._root,
+            actions=("sample", "edit", "compare", "download"),
+            with_tvm=_in_helper,
+        )
+
+
+_opened = lru_cache(_MOST_OPEN)(_OpenFile)
+
+
+def ask(path: Path, root: Path, view: str, args: dict[str, Any]) -> dict[str, Any]:
+    try:
+        file = _opened(path, root)
+        if view == "update":
+            file.refresh()
+    except Error as error:
+        return {"error": str(error)}
+    return answer(file.scene, view, args)
+
+
+@cache
+def _helper() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, get_context("spawn"), initializer=_end_with_parent)
+
+
+def _end_with_parent() -> None:
+    def wait() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(0)
+
+    Thread(target=wait, daemon=True).start()
+
+
+def _in_helper(function: Callable[..., Any], *args: Any) -> Any:
+    """TVM stays out of the server's process, which a crash in it would take down."""
+    try:
+        return _helper().submit(function, *args).result()
+    except BrokenProcessPool:
+        _helper.cache_clear()
+        raise Error("TVM crashed while it generated this code.") from None

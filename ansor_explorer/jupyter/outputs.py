@@ -1,0 +1,53 @@
+"""An explorer's two outputs in a cell: the widget, and a picture for readers with no kernel.
+
+The picture is an output of its own because a trusted notebook never falls back from a widget that
+it cannot load. It is filled in when the search ends, and the live app hides it.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from IPython import get_ipython
+from IPython.display import DisplayHandle, display
+
+_NOT_YET = "<p>Ansor Explorer. Run this cell to watch the search.</p>"
+
+
+class Outputs:
+    def __init__(self, key: str, picture: Callable[[], str | None]) -> None:
+        self._key, self._picture = key, picture
+        self._handle = DisplayHandle()
+        self._shown = False
+        self._revision: object = None
+        self._early = False  # it was shown by the running cell, which may yet end in its name
+
+    def show_early(self, widget: Any) -> None:
+        """Show now, and not again if the explorer turns out to be this cell's value."""
+        shell = get_ipython()
+        if shell is None or not hasattr(shell, "kernel"):
+            return
+
+        def cell_ended(_: object) -> None:
+            self._early = False
+            shell.events.unregister("post_run_cell", cell_ended)
+
+        self.show(widget)
+        self._early = True
+        shell.events.register("post_run_cell", cell_ended)
+
+    def show(self, widget: Any) -> None:
+        if self._early:
+            return
+        data, metadata = widget
+        display(data, metadata=metadata, raw=True)
+        self._handle.display(self._bundle(self._picture() or _NOT_YET), raw=True)
+        self._shown = True
+
+    def refresh(self, revision: object) -> None:
+        if self._shown and revision != self._revision:
+            self._revision = revision
+            if html := self._picture():
+                self._handle.update(self._bundle(html), raw=True)
+
+    def _bundle(self, html: str) -> dict[str, str]:
+        return {"text/html": f'<div class="ax-picture-{self._key}">{html}</div>', "text/plain": ""}

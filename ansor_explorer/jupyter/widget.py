@@ -1,0 +1,201 @@
+"""The explorer as a notebook widget. It carries questions to `views` and pushes what is new."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import anywidget
+import comm
+import traitlets
+from IPython import get_ipython
+
+from ..errors import Error
+from ..journal.source import Source
+from ..run.files import as_path
+from ..run.program import Program
+from ..run.run import Run
+from ..views import picture, registry
+from ..views.assets import asset
+from ..views.listing import Json
+from ..views.questions.compare import rival
+from ..views.scene import Scene
+from . import commands
+from .outputs import Outputs
+
+_PUSH_SECONDS = 0.3
+_SLOW_VIEWS = ("code", "download", "compare")
+
+_open: dict[str, Explorer] = {}
+_quick, _slow = ThreadPoolExecutor(1, "ansor-view"), ThreadPoolExecutor(2, "ansor-slow-view")
+
+
+class Explorer(anywidget.AnyWidget):
+    """A search on screen. `run` is its `Run`, and `selected` the `Program` picked on screen.
+
+    Both can be observed. Assigning one of the run's programs to `selected` picks it on screen.
+    """
+
+    run = traitlets.Instance(Run, allow_none=True, read_only=True)
+    selected = traitlets.Instance(Program, allow_none=True)
+
+    _esm = traitlets.Unicode().tag(sync=True)
+    _key = traitlets.Unicode().tag(sync=True)
+    _trial = traitlets.Int(None, allow_none=True).tag(sync=True)
+
+    def __init__(self, run: Run | None = None) -> None:
+        super().__init__(_esm=asset("loader.js"), _key=uuid.uuid4().hex)
+        self.set_trait("run", run)
+        self._form: commands.Form | None = None
+        self._scene: Scene | None = None
+        self._pushing = threading.Lock()
+        self._pushed: tuple | None = None  # what the last push was made of
+        self._sent: int | None = None  # how many trials the page has; None until it has asked
+        self._outputs = Outputs(self._key, self._picture)
+        self.on_msg(lambda _, content, __: self._receive(content))
+        _open[self._key] = self
+        _start_carrying()
+
+    def compare(self, other: Run | str | os.PathLike[str]) -> None:
+        """Draw another run's best-so-far curve over this one's."""
+        if isinstance(other, Run):
+            state, path = other._state, other.path
+        else:
+            state, path = Source(as_path(other)).state, as_path(other)
+        self._current_scene().rivals.append(rival(state, path.name))
+
+    def close(self) -> None:
+        """Take the widget off the page. Its search goes on."""
+        _open.pop(self._key, None)
+        super().close()
+
+    def __repr__(self) -> str:
+        return f"<Explorer of {self.run!r}>" if self.run else "<Explorer>"
+
+    def _ipython_display_(self) -> None:
+        self._outputs.show(self._repr_mimebundle_())
+
+    @traitlets.observe("_trial")
+    def _picked_on_screen(self, change: Any) -> None:
+        if self.run:
+            self.selected = None if change.new is None else self.run.program(change.new)
+
+    @traitlets.validate("selected")
+    def _only_own_programs(self, proposal: Any) -> Program | None:
+        program, trials = proposal.value, self.run._state.trials if self.run else []
+        if program and (program.trial is None or program._trial not in trials[program.trial :][:1]):
+            raise Error("Only a program of this explorer's run can be selected.")
+        return program
+
+    @traitlets.observe("selected")
+    def _picked_in_python(self, change: Any) -> None:
+        self._trial = change.new.trial if change.new else None
+
+    def _current_scene(self) -> Scene:
+        if self.run and (self._scene is None or self._scene.state is not self.run._state):
+            actions = ("sample", "edit", "compare", "download")
+            self._scene = Scene(self.run._state, self.run.path, None, self.run._driver, actions)
+        if self._scene is None:
+            raise Error("No search has been started yet.")
+        return self._scene
+
+    def _picture(self) -> str | None:
+        """What a reader with no kernel sees, or None while it would soon be out of date."""
+        if self.run is None or self.run.state == "running":
+            return None
+        return picture.run_html(self._current_scene())
+
+    def _receive(self, content: Mapping[str, Any]) -> None:
+        """Answer on other threads, so that a slow view never holds up Pause."""
+        if content.get("wants") == "app":
+            return self.send({"app": asset("app.js")})
+        name, args = content["view"], content["args"]
+
+        def respond() -> None:
+            reply = self._answer(name, args)
+            if name in commands.COMMANDS or name == "start":
+                self._push()
+            self.send({"id": content["id"], "reply": reply})
+
+        if name in commands.IMMEDIATE:
+            respond()
+        else:
+            (_slow if name in _SLOW_VIEWS or name == "start" else _quick).submit(respond)
+
+    def _answer(self, name: str, args: Mapping[str, Any]) -> Json:
+        if name == "update":
+            with self._pushing:
+                return self._update(args["since"])
+        if self._form and not self.run:
+            form = self._form
+            start = lambda: self.set_trait("run", form.start(**args))  # noqa: E731
+            return registry.reply(start if name == "start" else form.catalogue)
+        if name in commands.COMMANDS:
+            return registry.reply(lambda: commands.perform(self._current_scene(), name, args))
+        return registry.answer(self._current_scene(), name, args)
+
+    def _update(self, since: int) -> Json:
+        if self._form and not self.run:
+            self._sent = 0
+            return {"answer": commands.FORM_UPDATE}
+        reply = registry.answer(self._current_scene(), "update", {"since": since})
+        if update := reply.get("answer"):
+            self._sent = update["since"] + len(update["trials"]["number"])
+        return reply
+
+    def _push(self) -> None:
+        with self._pushing:
+            if self.run is None:
+                return
+            scene = self._current_scene()
+            now = scene.id, len(scene.state.events), scene.state.state, len(scene.rivals)
+            if self._sent is not None and now != self._pushed:
+                self._pushed = now
+                if update := self._update(self._sent).get("answer"):
+                    self.send({"update": update})
+            self._outputs.refresh(now[:3])
+
+
+def open_explorer(
+    run: Run | None, start: Callable[..., Run] | None = None, defaults: Mapping[str, Any] = {}
+) -> Explorer:
+    """An explorer, already on show in the running cell. With no run, a form that calls `start`."""
+    explorer = Explorer(run)
+    explorer._form = commands.Form(start, defaults) if start else None
+    explorer._outputs.show_early(explorer._repr_mimebundle_())
+    return explorer
+
+
+def _push_all(*_: object) -> None:
+    for explorer in list(_open.values()):
+        with suppress(Exception):  # such as a file that was damaged; the others go on
+            explorer._push()
+
+
+@cache
+def _start_carrying() -> None:
+    """Start the thread that pushes updates, and listen on the comm that bypasses busy cells."""
+
+    def push_for_ever() -> None:
+        while True:
+            time.sleep(_PUSH_SECONDS)
+            _push_all()
+
+    def deliver(message: Mapping[str, Any]) -> None:
+        data = message["content"]["data"]
+        if explorer := _open.get(data["to"]):
+            explorer._receive(data["content"])
+
+    # Nothing may be sent on this comm: ipykernel would then route it to the busy shell.
+    manager = comm.get_comm_manager()
+    manager.register_target("ansor_explorer", lambda channel, _: channel.on_msg(deliver))
+    threading.Thread(target=push_for_ever, name="ansor-push", daemon=True).start()
+    if shell := get_ipython():  # so that a picture is in place by the end of a cell that waited
+        shell.events.register("post_run_cell", _push_all)

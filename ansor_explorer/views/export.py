@@ -1,0 +1,119 @@
+"""The explorer as one HTML file: the app, and the answers to whatever it may ask."""
+
+import base64
+import gzip
+from collections.abc import Iterator
+from html import escape
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import msgspec
+
+from ..errors import FileError
+from ..journal.state import RunState
+from .assets import asset
+from .questions.code import sources
+from .questions.tree import drawn
+from .questions.update import title
+from .registry import answer
+from .scene import Scene
+
+_MOST_INSPECTED = 250  # trials with their loops, steps, tiles and lineage; all have point and row
+_MOST_WITH_SCHEDULE = 120
+_MOST_WITH_ALL_CODE = 8
+
+_PAGE = Template("""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark">
+<link rel="icon" href="data:,">
+<title>$title · Ansor Explorer</title>
+<style>html, body, main { height: 100%; margin: 0 }</style>
+<main><noscript>This page needs JavaScript.</noscript></main>
+<script type="module">
+const unpack = (text, type) => {
+  const bytes = Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream('gzip'));
+  return new Response(stream, { headers: { 'content-type': type } });
+};
+const code = await unpack('$app', 'text/javascript').blob();
+const replies = await unpack('$replies', 'application/json').json();
+const app = await import(URL.createObjectURL(code));
+app.mountPage(document.querySelector('main'), replies);
+</script>
+<template><pre>$notices</pre></template>
+</html>
+""")
+
+
+def export_html(state: RunState, path: Path) -> None:
+    text = page(Scene(state))
+    try:
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise FileError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def page(scene: Scene) -> str:
+    still = RunState(list(scene.state.events))  # a live search goes on while we work
+    still.notes = scene.state.notes
+    if scene.state.is_live:
+        still.change_state("stopped", why="This page was saved while the search went on.")
+    else:
+        still.change_state(scene.state.state, why=scene.state.message)
+    scene = Scene(still, with_tvm=scene.with_tvm, rivals=scene.rivals)
+    replies = {
+        " ".join([name, *(str(args[key]) for key in sorted(args))]): answer(scene, name, args)
+        for name, args in _questions(scene)
+    }
+    return _PAGE.substitute(
+        title=escape(title(scene)),
+        app=_packed(asset("app.js").encode()),
+        replies=_packed(msgspec.json.encode(replies)),
+        notices=escape(asset("third-party-notices.txt")),
+    )
+
+
+def _packed(data: bytes) -> str:
+    return base64.b64encode(gzip.compress(data, 6, mtime=0)).decode()
+
+
+def _questions(scene: Scene) -> Iterator[tuple[str, dict[str, Any]]]:
+    yield "update", {"since": 0}
+    yield "schedule", {}
+    for task, track in enumerate(scene.tracks):
+        for name in "tree", "rounds", "roofline", "failures":
+            yield name, {"task": task}
+        for node in range(len(drawn(track))):
+            yield "derivation", {"task": task, "node": node}
+        for sketch in scene.sketch_names(track).values():
+            yield "decisions", {"task": task, "sketch": sketch}
+    bests = [track.best.trial for track in scene.tracks if track.best]
+    for rank, trial in enumerate(_inspected(scene, bests)):
+        for name in "program", "steps", "tiles", "why", "lineage":
+            yield name, {"trial": trial}
+        kinds = [each["kind"] for each in sources(scene, scene.trial(trial))]
+        if rank >= min(len(bests), _MOST_WITH_ALL_CODE):
+            kinds = kinds[:1] if rank < _MOST_WITH_SCHEDULE else []
+        for kind in kinds:
+            yield "code", {"trial": trial, "kind": kind}
+
+
+def _inspected(scene: Scene, bests: list[int]) -> list[int]:
+    """Most wanted first: the best, the earlier leaders, the best's ancestors, then a sample."""
+    trials = scene.state.trials
+    ancestors = list(bests)
+    for number in ancestors:
+        if len(ancestors) < _MOST_INSPECTED:
+            ancestors += [parent for parent in trials[number].parents if parent not in ancestors]
+    firsts = [track.leads[0].trial for track in scene.tracks if track.leads]
+    leaders = [lead.trial for track in scene.tracks for lead in reversed(track.leads)]
+    working = (trial for trial in trials if trial.status == "ok")
+    fastest = [trial.trial for trial in sorted(working, key=lambda trial: trial.latency_s or 0)]
+    wanted = dict.fromkeys([*bests, *firsts, *leaders, *fastest[:20], *ancestors])
+    others = [number for number in range(len(trials)) if number not in wanted]
+    room = min(len(others), max(0, _MOST_INSPECTED - len(wanted)))
+    sample = [others[place * len(others) // room] for place in range(room)]
+    return [*wanted, *sample][: max(_MOST_INSPECTED, 2 * len(bests))]

@@ -1,0 +1,74 @@
+"""A loop nest as the lines that the screen draws."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..ir import printing
+from ..ir.bounds import Bounds
+from ..ir.hardware import Hardware
+from ..ir.nest import Nest
+
+Json = dict[str, Any]
+
+
+def lines(nest: Nest, hardware: Hardware | None = None, sketch: Nest | None = None) -> list[Json]:
+    """The lines of a program, or of a sketch with its blanks.
+
+    With `hardware`, each loop has the bytes that it touches. With the `sketch` that the program
+    came from, the extents that were blank there are marked with their decisions.
+    """
+    listed = printing.listing(nest)
+    chosen = _decisions_by_part(printing.listing(sketch) if sketch else listed)
+    bounds = Bounds(nest) if hardware else None
+    drawn: list[Json] = []
+    begun = set()
+    for line in listed:
+        stage = nest[line.stage]
+        if line.stage not in begun and (stage.site or stage.scope != "global"):
+            scope = "buffer" if stage.scope == "global" else stage.scope
+            buffer = {"depth": line.depth, "kind": "buffer", "keyword": scope, "text": stage.name}
+            if bounds:
+                tile = (bounds.extents[stage.name, axis.name] for axis in stage.node.axes)
+                buffer["text"] = f"{stage.name}[{', '.join(map(str, tile))}]"
+            drawn.append(buffer)
+        begun.add(line.stage)
+        entry = _line(line, chosen)
+        if line.loop and bounds and hardware:
+            touched = sum(printing.footprint(bounds, line.stage, line.loop).values())
+            entry |= {"bytes": int(touched), "fits": fits(touched, hardware)}
+        drawn.append(entry)
+    return drawn
+
+
+def fits(touched: int, hardware: Hardware) -> str:
+    """The nearest cache that can hold so many bytes. A GPU's scopes are in the nest instead."""
+    if hardware.kind == "gpu":
+        return ""
+    caches = {"L1": hardware.l1_bytes, "L2": hardware.l2_bytes, "L3": hardware.l3_bytes}
+    return next((name for name, room in caches.items() if touched <= room), "RAM")
+
+
+def _line(line: printing.Line, chosen: Mapping[tuple[str, str], tuple[str, ...]]) -> Json:
+    if line.loop is None:
+        kind = "body" if line.kind == "statement" else "pragma"
+        return {"depth": line.depth, "kind": kind, "keyword": "", "text": line.text}
+    entry = {
+        "depth": line.depth,
+        "kind": "loop",
+        "keyword": line.loop.annotation or "for",
+        "text": line.loop.name,
+        "extent": str(line.extent or "?"),
+    }
+    names = dict.fromkeys(n for part in line.loop.parts for n in chosen.get((line.stage, part), ()))
+    if names or line.extent is None:
+        entry["decision"] = f"set by {', '.join(names) or 'the tiles around it'}"
+    return entry
+
+
+def _decisions_by_part(sketch: list[printing.Line]) -> dict[tuple[str, str], tuple[str, ...]]:
+    return {
+        (line.stage, part): line.decisions
+        for line in sketch
+        if line.loop
+        for part in line.loop.parts
+    }

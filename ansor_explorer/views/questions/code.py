@@ -1,0 +1,79 @@
+"""What does the machine run? A program's source at each level, cut into coloured tokens."""
+
+from itertools import groupby
+
+from pygments import token
+from pygments.lexers import get_lexer_by_name
+
+from ...errors import Error
+from ...ir.graph import Graph
+from ...ir.steps import Steps
+from ...journal.events import SearchStarted, TrialMeasured
+from .. import anatomy
+from ..listing import Json
+from ..registry import view
+from ..scene import Scene
+
+_KINDS = {  # its name on screen, and Pygments' name for its language
+    "python": ("Schedule", "python"),
+    "tir": ("TIR", "python"),
+    "llvm": ("LLVM IR", "llvm"),
+    "asm": ("Assembly", "gas"),
+    "cuda": ("CUDA", "cuda"),
+    "opencl": ("OpenCL", "c"),
+}
+_TOKENS = {
+    token.Comment: "comment",
+    token.Keyword: "keyword",
+    token.String: "string",
+    token.Number: "number",
+    token.Name.Function: "name",
+    token.Name.Decorator: "name",
+}
+_MOST_COLOURED = 300_000  # characters; longer code is shown whole, but plain
+
+
+def sources(scene: Scene, trial: TrialMeasured) -> list[Json]:
+    search = scene.state.search_of(trial)
+    if search is None:
+        return []
+    lowest = ("cuda", "opencl") if search.hardware.kind == "gpu" else ("llvm", "asm")
+    return [{"kind": kind, "name": _KINDS[kind][0]} for kind in ("python", "tir", *lowest)]
+
+
+@view
+def code(scene: Scene, trial: int, kind: str) -> Json:
+    measured = scene.trial(trial)
+    if kind not in (each["kind"] for each in sources(scene, measured)):
+        raise Error(f"This program has no {kind} source.")
+    graph, steps = scene.state.nest_of(measured).graph, scene.state.steps_of(measured)
+    text, facts = scene.with_tvm(_generate, graph, steps, scene.state.search_of(measured), kind)
+    return {"tokens": _tokens(text, _KINDS[kind][1]), "facts": anatomy.as_json(facts)}
+
+
+def _generate(
+    graph: Graph, steps: Steps, search: SearchStarted, kind: str
+) -> tuple[str, list[anatomy.Fact]]:
+    from ...backend.source import hot_loop, source
+    from ...backend.target import Machine
+
+    text = source(graph, steps, Machine(search.target, search.target_config, search.hardware), kind)
+    loop = hot_loop(text) if kind == "asm" else None
+    if loop is None:
+        return text, []
+    return text, [
+        ("hot loop", f"{loop.instructions:,} instructions", "The busiest innermost loop"),
+        ("FMAs", f"{loop.fmas:,}", "Fused multiply-adds in the hot loop"),
+        ("spills", f"{loop.spills:,}", "Vector registers that it moves to or from the stack"),
+    ]
+
+
+def _tokens(text: str, language: str) -> list[tuple[str, str]]:
+    if len(text) > _MOST_COLOURED:
+        return [("", text)]
+    pieces = (
+        (next((name for family, name in _TOKENS.items() if kind in family), ""), piece)
+        for _, kind, piece in get_lexer_by_name(language).get_tokens_unprocessed(text)
+    )
+    runs = groupby(pieces, key=lambda piece: piece[0])
+    return [(name, "".join(piece for _, piece in run)) for name, run in runs]

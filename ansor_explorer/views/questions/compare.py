@@ -1,0 +1,50 @@
+"""How do two runs compare? Another run's best-so-far curves, to draw over this one's."""
+
+import os
+from pathlib import Path
+
+from ...errors import Error
+from ...journal.source import Source
+from ...journal.state import RunState, Track
+from ..listing import Json
+from ..registry import view
+from ..scene import Scene
+
+_MOST_NEIGHBOURS = 200
+
+
+@view
+def neighbours(scene: Scene) -> list[str]:
+    """The other run files in the folder, to offer for comparing."""
+    own = scene.path and scene.path.resolve()
+    others = (path.name for path in _folder(scene).glob("*.ansor") if path.resolve() != own)
+    return sorted(others)[:_MOST_NEIGHBOURS]
+
+
+@view
+def compare(scene: Scene, path: str) -> Json:
+    other = _folder(scene) / path
+    if scene.root and not Path(os.path.abspath(other)).is_relative_to(scene.root):
+        raise Error(f"{path} is outside the folder that JupyterLab serves.")
+    return rival(Source(other).state, other.name)
+
+
+def rival(state: RunState, name: str) -> Json:
+    tasks = [{"name": track.task, "curve": curve(track)} for track in state.tracks.values()]
+    return {"name": name, "tasks": tasks}
+
+
+def curve(track: Track) -> list[Json]:
+    """Each trial that was faster than all before it, then the last one, where the curve ends."""
+    steps: list[Json] = []
+    for trial in track.trials:
+        best = steps[-1]["seconds"] if steps else float("inf")
+        latency = min(best, trial.latency_s or best) if trial.status == "ok" else best
+        if latency < best or (steps and trial is track.trials[-1]):
+            steps.append({"at": trial.elapsed_s, "count": trial.trial, "seconds": latency})
+    return steps
+
+
+def _folder(scene: Scene) -> Path:
+    """Where the user's paths start: beside an open file, or in a notebook's working folder."""
+    return scene.path.parent if scene.root and scene.path else Path.cwd()

@@ -1,0 +1,94 @@
+"""What if? A program's decisions as knobs, and the program that turning them makes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from ...errors import Error, StepError
+from ...ir.sizes import Value
+from ...ir.steps import replay
+from ...journal.events import TrialMeasured
+from .. import listing
+from ..listing import Json
+from ..registry import view
+from ..scene import Scene
+
+if TYPE_CHECKING:
+    from ...space.sketch import Candidate
+
+Changes = list[tuple[str, str]]
+"""Each knob that was turned and the text of its new value, in order."""
+
+
+@view
+def edit(scene: Scene, trial: int, changes: Changes) -> Json:
+    measured = scene.trial(trial)
+    candidate, problem = edited(scene, measured, changes)
+    nest = replay(candidate.nest.graph, candidate.steps)
+    before = predicted = None
+    if scene.driver and changes and not problem:
+        before = scene.driver.predict(measured.task, measured.sketch, measured.decisions)
+        predicted = scene.driver.predict(measured.task, measured.sketch, candidate.decisions)
+    return {
+        "knobs": list(_knobs(candidate)),
+        "lines": listing.lines(nest, scene.hardware(measured), candidate.sketch.nest),
+        "before": before,
+        "predicted": predicted,
+        "problem": problem,
+    }
+
+
+def edited(scene: Scene, trial: TrialMeasured, changes: Changes) -> tuple[Candidate, str]:
+    """The program after the changes that are valid, and why the last one is not, if it is not."""
+    if trial.origin == "imported":
+        raise Error("A program from another tool's log has steps, but no decisions to change.")
+    track = scene.state.tracks[trial.task, trial.target]
+    sketch = scene.space(track, scene.state.tree_of(trial))[trial.sketch]
+    candidate, problem = sketch.candidate(trial.decisions), ""
+    for knob, text in changes:
+        try:
+            decisions = {**candidate.decisions, **_turned(candidate, knob, text)}
+            candidate, problem = sketch.candidate(decisions), ""
+        except StepError as error:
+            problem = f"{text} is not possible here: {error}"
+    return candidate, problem
+
+
+def _levels(value: Value) -> tuple[int | str, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
+def _knobs(candidate: Candidate) -> Iterator[Json]:
+    """A tiling has a knob for each of its levels."""
+    for name, options in candidate.options().items():
+        now = _levels(candidate.decisions[name])
+        for level, value in enumerate(now):
+            values = list(dict.fromkeys([*(_levels(option)[level] for option in options), value]))
+            yield {
+                "id": f"{level} {name}",
+                "group": name,
+                "name": name if len(now) == 1 else f"{name}, level {level + 1}",
+                "value": str(value),
+                "options": [str(each) for each in sorted(values, key=_numbers_first)],
+            }
+
+
+def _numbers_first(value: int | str) -> tuple[bool, int]:
+    return isinstance(value, str), 0 if isinstance(value, str) else value
+
+
+def _turned(candidate: Candidate, knob: str, text: str) -> dict[str, Value]:
+    """Of the legal values with this text at the knob's level, the one that changes least."""
+    number, _, name = knob.partition(" ")
+    options = candidate.options().get(name, [])
+    matching = [option for option in options if str(_levels(option)[int(number)]) == text]
+    if not matching:
+        raise StepError(f"it is not a legal value of {name}.")
+    now = _levels(candidate.decisions[name])
+
+    def distance(option: Value) -> tuple[int, list[bool]]:
+        differs = [old != new for old, new in zip(now, _levels(option))]
+        return sum(differs), differs[::-1]
+
+    return {name: min(matching, key=distance)}

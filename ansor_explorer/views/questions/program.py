@@ -1,0 +1,50 @@
+"""What is this program? Its loops, the facts that decide its speed, and how its trial went."""
+
+from ...errors import Error
+from ...ir.nest import Nest
+from ...journal.checks import checked_nest
+from ...journal.events import TrialMeasured
+from .. import anatomy, listing
+from ..listing import Json
+from ..registry import view
+from ..scene import Scene, path_to
+from ..units import decided
+from .code import sources
+
+
+@view
+def program(scene: Scene, trial: int) -> Json:
+    measured = scene.trial(trial)
+    found: Json = {
+        "lines": [],
+        "missing": "",
+        "facts": [],
+        "sources": [],
+        "decisions": [{"name": n, "value": decided(v)} for n, v in measured.decisions.items()],
+        "parents": measured.parents,
+        "error": measured.error,
+        "spread": measured.spread,
+        "disturbed": measured.disturbed,
+        "outputError": measured.output_error,
+        "confirmed": scene.state.confirmed.get(trial),
+    }
+    try:
+        nest, hardware = scene.state.nest_of(measured), scene.hardware(measured)
+    except Error as error:
+        return found | {"missing": str(error)}
+    return found | {
+        "lines": listing.lines(nest, hardware, sketch_nest(scene, measured)),
+        "facts": anatomy.as_json(anatomy.facts(nest, hardware)) if hardware else [],
+        "sources": sources(scene, measured),
+    }
+
+
+def sketch_nest(scene: Scene, trial: TrialMeasured) -> Nest | None:
+    """The nest with blanks that the trial filled in, if the run knows it."""
+    tree = scene.state.tree_of(trial)
+    leaf = next((node for node in tree if node.sketch == trial.sketch), None)
+    if leaf is None or trial.origin == "imported":
+        return None
+    steps = tuple(step for node in path_to(tree, leaf) for step in node.steps)
+    graph = scene.state.graph_of(trial.task)
+    return scene.remember(("sketch", id(leaf)), lambda: checked_nest(graph, steps))

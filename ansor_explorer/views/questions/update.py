@@ -1,0 +1,145 @@
+"""What has happened since the screen last looked: the headline facts, and the new trials."""
+
+from collections.abc import Iterator
+
+from ...journal.events import BaselineMeasured
+from ...journal.state import Track
+from ..listing import Json
+from ..registry import view
+from ..scene import Scene, colour
+from ..units import counted
+
+_PHASES = {
+    "derive": "deriving",
+    "sample": "sampling",
+    "evolve": "evolving",
+    "measure": "measuring",
+    "train": "training",
+}
+
+
+@view
+def update(scene: Scene, since: int = 0) -> Json:
+    state = scene.state
+    since = since if 0 <= since <= len(state.trials) else 0
+    trials = state.trials[since:]
+    places = {
+        (track.task, track.target): (number, track, scene.sketch_names(track))
+        for number, track in enumerate(scene.tracks)
+    }
+    tasks, sketches = [], []
+    for trial in trials:
+        number, track, names = places[trial.task, trial.target]
+        name = scene.sketch_name(track, trial) if len(track.trees) > 1 else trial.sketch or "–"
+        tasks.append(number)
+        sketches.append(names.setdefault(name, len(names)))
+    timed = scene.timed
+    columns = {
+        "number": list(range(since, since + len(trials))),
+        "task": tasks,
+        "sketch": sketches,
+        "origin": [trial.origin.replace("_", " ") for trial in trials],
+        "predicted": [trial.predicted for trial in trials],
+        "status": [trial.status for trial in trials],
+        "latency": [trial.latency_s if trial.status == "ok" else None for trial in trials],
+        "at": [round(trial.elapsed_s, 3) if timed else trial.trial for trial in trials],
+    }
+    run = _run(scene, since + len(trials))
+    return {"run": run, "actions": _actions(scene), "since": since, "trials": columns}
+
+
+def title(scene: Scene) -> str:
+    names = list(scene.state.tasks)
+    if len(names) == 1:
+        return names[0]
+    parts = [scene.path.name if scene.path else "", counted(len(names), "task") if names else ""]
+    return " · ".join(filter(None, parts))
+
+
+def _run(scene: Scene, trials: int) -> Json:
+    state = scene.state
+    search = state.searches[-1] if state.searches else None
+    seconds_before, trials_before = (search.elapsed_s, state.first_trials[-1]) if search else (0, 0)
+    phase = ""
+    if state.is_live and state.phase:
+        phase = _PHASES[state.phase] if state.state == "running" else f"next: {state.phase}"
+    return {
+        "id": scene.id,
+        "title": title(scene),
+        "state": state.state if scene.searched else "sketches",
+        "phase": phase,
+        "message": state.message,
+        "notes": list(_notes(scene)),
+        "elapsed": state.elapsed_s if scene.timed else trials,
+        "timed": scene.timed,
+        "budget": {
+            "seconds": state.budget_seconds and seconds_before + state.budget_seconds,
+            "trials": state.budget_trials and trials_before + state.budget_trials,
+        },
+        "rivals": scene.rivals,
+        "tasks": [_task(scene, track, trials) for track in scene.tracks],
+    }
+
+
+def _notes(scene: Scene) -> Iterator[str]:
+    state = scene.state
+    yield from state.notes
+    if len(state.searches) > 1 and state.searches[-1].policy and state.first_trials[-1]:
+        yield f"This search goes on from {counted(state.first_trials[-1], 'earlier trial')}."
+
+
+def _task(scene: Scene, track: Track, trials: int) -> Json:
+    state = scene.state
+    defined, search = state.tasks[track.task], state.search_on(track.target)
+    roofline = state.rooflines.get(track.target)
+    names = scene.sketch_names(track)
+    off = state.off.get(track.task, ())
+    device = [search.hardware.name] if search else []
+    if search and search.hardware.kind == "cpu":
+        device.insert(0, counted(search.hardware.cores, "thread"))
+    return {
+        "name": track.task,
+        "target": track.target,
+        "device": " · ".join(filter(None, device)),
+        "flops": scene.remember(("flops", track), lambda: defined.graph and defined.graph.flops),
+        "weight": defined.weight,
+        "peak": roofline and roofline.peak_gflops,
+        "checked": bool(track.best) and state.trials[track.leads[-1].trial].origin != "imported",
+        "baselines": [
+            _baseline(each) for _, each in sorted(track.baselines.items()) if each.latency_s
+        ],
+        "bests": [
+            {"at": at if scene.timed else trial, "trial": trial, "seconds": latency}
+            for at, trial, latency in track.leads
+            if trial < trials
+        ],
+        "sketches": [
+            {"name": name, "colour": colour(number), "off": name in off}
+            for name, number in list(names.items())
+        ],
+        "waiting": [
+            {"sketch": names.get(each.sketch, -1), "predicted": each.predicted}
+            for each in track.waiting
+        ],
+        # It changes when a round is planned, when it is all measured, and when the search ends.
+        "revision": f"{len(track.rounds)} {not track.waiting} {state.is_live}",
+    }
+
+
+def _baseline(baseline: BaselineMeasured) -> Json:
+    return {
+        "name": baseline.name,
+        "seconds": baseline.latency_s,
+        "untuned": baseline.kind == "untuned",
+        "atLeast": baseline.at_least,
+    }
+
+
+def _actions(scene: Scene) -> list[str]:
+    if scene.driver is None:
+        return list(scene.actions)
+    controls = {
+        "running": ["pause", "step", "stop", "steer"],
+        "paused": ["resume", "step", "stop", "steer"],
+    }
+    return [*scene.actions, *controls.get(scene.state.state, ["extend"]), "measure"]

@@ -1,0 +1,26 @@
+"""Why does the model like it? What each factor added to the score that it gave before measuring."""
+
+from ..listing import Json
+from ..registry import view
+from ..scene import Scene
+
+_SHOWN = 9
+
+
+@view
+def why(scene: Scene, trial: int) -> Json:
+    measured = scene.trial(trial)
+    if measured.predicted is None:
+        return {"summary": "No prediction was made for this program.", "contributions": []}
+    track = scene.state.tracks[measured.task, measured.target]
+    ranker = next((each.ranker for each in track.rounds if each.round == measured.round), "model")
+    judge = "analytic estimate" if ranker == "estimate" else "learned model"
+    factors = sorted(measured.contributions.items(), key=lambda factor: -abs(factor[1]))
+    shown = sorted(factors[:_SHOWN], key=lambda factor: -factor[1])
+    if factors[_SHOWN:]:
+        shown.append(("everything else", sum(value for _, value in factors[_SHOWN:])))
+    summary = f"Before measuring, the {judge} scored it {measured.predicted:.2f}."
+    return {
+        "summary": f"{summary} What raised and lowered that:" if shown else summary,
+        "contributions": [{"name": name, "value": value} for name, value in shown],
+    }

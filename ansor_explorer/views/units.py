@@ -1,0 +1,29 @@
+"""Numbers as people read them: three digits and a unit."""
+
+from math import log2
+
+
+def digits(value: float) -> str:
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:,.0f}" if abs(rounded) >= 1000 else f"{rounded:g}"
+
+
+def seconds(value: float) -> str:
+    for scale, unit in (1, "s"), (1e-3, "ms"), (1e-6, "µs"):
+        if value >= scale * 0.9995:
+            return f"{digits(value / scale)} {unit}"
+    return f"{digits(value * 1e9)} ns"
+
+
+def size(count: float) -> str:
+    power = min(3, int(log2(max(count, 1)) // 10))
+    return f"{digits(count / 1024**power)} {('B', 'KiB', 'MiB', 'GiB')[power]}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def decided(value: object) -> str:
+    """A decision's value: tile sizes read as 4×8."""
+    return "×".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
