@@ -194,3 +194,16 @@ class Inline(BaseStep, frozen=True, tag="inline"):
         if any(nest.attached_at(stage.name, loop) for loop in stage.loops):
             raise self.refusal("another stage is computed inside it")
         return nest.with_stage(replace(stage, site=None, inlined=True))
+
+
+class Foreign(BaseStep, frozen=True, tag="foreign"):
+    """A step from another tool's log that has no counterpart here. It can be shown, not applied."""
+
+    text: str
+    decided: tuple[Length, ...] = ()  # what it drew, if it samples
+
+    def __str__(self) -> str:
+        return self.text + (f" → {', '.join(map(repr, self.decided))}" if self.decided else "")
+
+    def apply(self, nest: Nest) -> Nest:
+        raise StepError("this step of another tool cannot be replayed.")

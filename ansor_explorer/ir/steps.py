@@ -13,6 +13,7 @@ from .loop_steps import (
     Annotate,
     ComputeAt,
     ComputeRoot,
+    Foreign,
     Fuse,
     Inline,
     Reorder,
@@ -25,13 +26,13 @@ from .stage_steps import CacheRead, CacheWrite, Pack, Pad, Relayout, Rfactor
 
 Step = (
     Split | Reorder | Fuse | Annotate | UnrollLimit | ComputeAt | ComputeRoot | Inline
-    | CacheWrite | CacheRead | Pack | Rfactor | Pad | Relayout
+    | CacheWrite | CacheRead | Pack | Rfactor | Pad | Relayout | Foreign
 )  # fmt: skip
 Steps = tuple[Step, ...]
 
 __all__ = [
-    "Annotate", "CacheRead", "CacheWrite", "ComputeAt", "ComputeRoot", "Fuse", "Inline", "Pack",
-    "Pad", "Relayout", "Reorder", "Rfactor", "Split", "Step", "Steps", "UnrollLimit",
+    "Annotate", "CacheRead", "CacheWrite", "ComputeAt", "ComputeRoot", "Foreign", "Fuse", "Inline",
+    "Pack", "Pad", "Relayout", "Reorder", "Rfactor", "Split", "Step", "Steps", "UnrollLimit",
     "apply", "fill", "replay",
 ]  # fmt: skip
 

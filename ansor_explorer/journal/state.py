@@ -165,6 +165,8 @@ class RunState:
 
     def nest_of(self, trial: ev.TrialMeasured) -> Nest:
         """The trial's loop nest, checked to be safe to show and to hand to TVM."""
+        if trial.replay_error:
+            raise Error(f"Trial {trial.trial} cannot be replayed: {trial.replay_error}")
         return checked_nest(self.graph_of(trial.task), self.steps_of(trial))
 
     def _track(self, task: str, target: str) -> Track:
