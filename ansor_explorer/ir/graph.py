@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import prod
 
 import msgspec
+import numpy as np
 
 from .expr import BRANCHES, COMPARISONS, LOGIC, Const, Expr, Op, Read, Var, is_float, reads
 
@@ -34,9 +35,13 @@ class Reducer(msgspec.Struct, frozen=True):
         return None
 
     @property
-    def is_sum(self) -> bool:
-        start = self.identity
-        return self.operator == "+" and isinstance(start, Const) and start.number == 0
+    def is_splittable(self) -> bool:
+        """Whether parts can be reduced on their own: any order will do, and `identity` is neutral."""
+        start, operator = self.identity, self.operator
+        if operator is None or not isinstance(start, Const) or start.dtype in ("bool", "bfloat16"):
+            return False
+        limits = np.finfo(start.dtype) if is_float(start.dtype) else np.iinfo(start.dtype)
+        return start.number == {"+": 0, "*": 1, "min": limits.max, "max": limits.min}[operator]
 
 
 class Hints(msgspec.Struct, frozen=True, omit_defaults=True):

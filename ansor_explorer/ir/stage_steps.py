@@ -62,6 +62,7 @@ class Pack(BaseStep, frozen=True, tag="pack"):
     """
 
     tensor: str
+    name: str = ""  # of the copy, if not the tensor's with ".pack"
 
     def __str__(self) -> str:
         return f"pack {self.tensor} for {self.stage}"
@@ -90,7 +91,8 @@ class Pack(BaseStep, frozen=True, tag="pack"):
         read = next(read for read in node.reads if read.tensor == self.tensor)
         axes = {axis.name: axis for axis in node.axes + node.reduce_axes}
         used = dict.fromkeys(axes[part.name] for part in walk(read) if isinstance(part, Var))
-        pack = Node(nest.unused_name(f"{self.tensor}.pack"), read.dtype, tuple(used), read)
+        name = nest.unused_name(self.name or f"{self.tensor}.pack")
+        pack = Node(name, read.dtype, tuple(used), read)
         nest = _redirect(nest, node.name, {read: _element(pack)})
         return nest.inserting(nest.index(node.name), Stage.naive(pack, "pack"))
 
@@ -115,7 +117,7 @@ class Rfactor(BaseStep, frozen=True, tag="rfactor"):
     def apply(self, nest: Nest) -> Nest:
         stage = _untouched(self, nest)
         node, names = stage.node, [axis.name for axis in stage.node.reduce_axes]
-        if node.body is None or node.reducer is None or node.reducer.operator is None:
+        if node.body is None or node.reducer is None or not node.reducer.is_splittable:
             raise self.refusal("only a sum, product, minimum or maximum can be done in parts")
         first = names.index(self.axes[0]) if self.axes and self.axes[0] in names else 0
         end = first + len(self.axes)

@@ -1,0 +1,189 @@
+"""A program as a TVM schedule.
+
+The steps are not replayed one by one. Ansor tiles a stage and then attaches it, but TVM's
+`compute_at` makes the loops of the block anew, which would lose the tiling. So the stages are added
+first (`lower_stages`), and then each is given the loops of the final nest, consumers first.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..ir.bounds import Bounds
+from ..ir.graph import Graph
+from ..ir.hardware import Hardware
+from ..ir.layout import layout, stored_shape
+from ..ir.nest import Loop, Stage
+from ..ir.steps import Steps, replay
+from .definition import to_prim_func
+from .lower_stages import Block, add_stages
+from .script import Code, Script
+
+PRECOMPUTED = "meta_schedule.layout_rewrite_preproc"
+"""Marks the blocks that depend on constants alone."""
+
+MAX_UNROLLED_VECTORS = 16
+
+
+@dataclass(frozen=True)
+class Lowered:
+    script: Script
+    blocks: dict[str, Block]
+
+    @property
+    def schedule(self) -> Any:
+        return self.script.schedule
+
+    def python(self) -> str:
+        """Source that rebuilds the schedule, as `sch`, with TVM alone."""
+        return self.script.source()
+
+
+def lower(graph: Graph, steps: Steps, hardware: Hardware, finish: bool = True) -> Lowered:
+    """Without `finish`, the loops are exactly those that the program prints.
+
+    Finishing cuts long vectors to the hardware's width, peels off tiles that overhang, and gives
+    the start of each reduction loops of its own.
+    """
+    bounds = Bounds(replay(graph, steps))
+    script = Script(to_prim_func(graph))
+    lowering = _Lowering(script, bounds, hardware, add_stages(script, bounds, steps, hardware))
+    stages = [stage for stage in reversed(bounds.nest.stages) if stage.has_loops]
+    for stage in stages:
+        lowering.place(stage)
+    for stage in stages:
+        lowering.lay_out(stage)
+    for stage in stages:
+        lowering.mark(stage, finish)
+    for stage in stages if finish else ():
+        lowering.start_reduction(stage)
+    return Lowered(script, lowering.blocks)
+
+
+class _Lowering:
+    def __init__(
+        self, script: Script, bounds: Bounds, hardware: Hardware, blocks: dict[str, Block]
+    ) -> None:
+        self.call, self.script = script.call, script
+        self.bounds, self.nest, self.hardware, self.blocks = bounds, bounds.nest, hardware, blocks
+        self.loops: dict[tuple[str, str], Any] = {}  # by (stage, part), or (stage, fused loop)
+
+    def place(self, stage: Stage) -> None:
+        """Move a stage to its site, and split and order its loops."""
+        name, block = stage.name, self.blocks[stage.name]
+        self.script.comment(f"The loops of {name}")
+        if stage.site:
+            host = self.loops[stage.site.stage, stage.site.part]
+            self.call("compute_at", block.handle, host, preserve_unit_loops=True, index=-2)
+        current = block.loops(self.script, attached=stage.site is not None)
+        self.loops.update(((name, axis), loop) for axis, loop in current.items())
+        order = list(current)
+
+        for tiling in stage.tilings:
+            if not tiling.source:
+                first = self.loops[name, order[0]] if order else block.handle
+                self.loops[name, tiling.pieces[0]] = self.call("add_unit_loop", first, to="unit")
+                order.insert(0, tiling.pieces[0])
+                continue
+            at = min(order.index(part) for part in tiling.source)
+            rest = [part for part in order[at:] if part not in tiling.source]
+            self._reorder(name, order, [*order[:at], *tiling.source, *rest])
+            extents = [self.bounds.extents[name, piece] for piece in tiling.pieces]
+            source = self._fused(name, tiling.source)
+            pieces = self.call("split", source, factors=extents, to=list(tiling.pieces))
+            self.loops.update(((name, piece), loop) for piece, loop in zip(tiling.pieces, pieces))
+            order = [*order[:at], *tiling.pieces, *rest]
+        self._reorder(name, order, list(stage.parts))
+
+    def lay_out(self, stage: Stage) -> None:
+        block, shape = self.blocks[stage.name], stored_shape(self.bounds, stage)
+        dimensions = layout(self.bounds, stage)
+        if [dimension.axis for dimension in dimensions] == block.dimensions:
+            return
+        names = {axis: f"i{number}" for number, axis in enumerate(block.dimensions)}
+        indices = [
+            names[axis]
+            + (f" // {stride}" if stride > 1 else "")
+            + (f" % {extent}" if stride * extent < shape[axis] else "")
+            for axis, stride, extent in dimensions
+        ]
+
+        def index_map(*old: Any) -> list[Any]:
+            values = dict(zip(block.dimensions, old))
+            digits = [
+                values[d.axis] // d.stride if d.stride > 1 else values[d.axis] for d in dimensions
+            ]
+            return [
+                digit % d.extent if d.stride * d.extent < shape[d.axis] else digit
+                for digit, d in zip(digits, dimensions)
+            ]
+
+        text = f"lambda {', '.join(names.values())}: [{', '.join(indices)}]"
+        self.script.comment(f"The memory order of {stage.name}")
+        self.call(
+            "transform_layout",
+            block.handle,
+            ("write", 0),
+            Code(index_map, text),
+            assume_injective_transform=True,
+        )
+
+    def mark(self, stage: Stage, finish: bool) -> None:
+        """Fuse and annotate a stage's loops."""
+        name = stage.name
+        self.script.comment(f"How the loops of {name} run")
+        for loop in stage.loops:
+            handle = self.loops[name, loop.name] = self._fused(name, loop.parts)
+            if loop.annotation == "vectorize" and finish and self.hardware.kind == "cpu":
+                self._vectorize(stage, loop)
+            elif loop.annotation in ("parallel", "vectorize", "unroll"):
+                self.call(loop.annotation, handle)
+            elif loop.annotation:
+                axis = "vthread.x" if loop.annotation == "vthread" else loop.annotation
+                self.call("bind", handle, axis)
+        if (limit := self.bounds.unroll_limit(stage)) and stage.loops:
+            outermost = self.loops[name, stage.loops[0].name]
+            self.call("annotate", outermost, "pragma_auto_unroll_max_step", limit)
+            self.call("annotate", outermost, "pragma_unroll_explicit", 1)
+        if name in self.nest.precomputed:
+            self.call("annotate", self.blocks[name].handle, PRECOMPUTED, True)
+
+    def start_reduction(self, stage: Stage) -> None:
+        """Set the accumulators to their start once, rather than test for it in the inner loop."""
+        reduction = [loop for loop in stage.loops if loop.reduce]
+        if reduction and not any(loop.annotation.startswith("threadIdx") for loop in reduction):
+            self.script.comment(f"Start the reduction of {stage.name} in loops of its own")
+            first = self.loops[stage.name, reduction[0].name]
+            self.call("decompose_reduction", self.blocks[stage.name].handle, first)
+
+    def _vectorize(self, stage: Stage, loop: Loop) -> None:
+        """LLVM handles one odd or overlong vector badly, and a row of the hardware's own well."""
+        handle, extent = self.loops[stage.name, loop.name], self.bounds.extent(stage.name, loop)
+        lanes = self.hardware.lanes(stage.node.dtype)
+        edge = self._meets_edge(stage, loop)
+        if extent > lanes or (edge and extent > 1):
+            width = min(lanes, extent)
+            outer, handle = self.call("split", handle, [None, width], to=["vectors", "lanes"])
+            self.loops[stage.name, loop.name] = outer
+            if edge or extent % width:  # whole vectors get a loop with no test for the edge
+                self.call("annotate", outer, "pragma_loop_partition_hint", 1)
+            elif extent <= MAX_UNROLLED_VECTORS * lanes:
+                self.call("unroll", outer)
+        self.call("vectorize", handle)
+
+    def _meets_edge(self, stage: Stage, loop: Loop) -> bool:
+        """Whether the loop runs past the end of an axis, where its iterations do something else."""
+        key, strides = (stage.name, loop.parts[-1]), self.bounds.strides[stage.name]
+        return not stage.padded and any(
+            key in strides[axis.name] and self.bounds.reach(stage.name, axis.name) > axis.extent
+            for axis in stage.node.axes
+        )
+
+    def _fused(self, stage: str, parts: tuple[str, ...]) -> Any:
+        loops = [self.loops[stage, part] for part in parts]
+        return loops[0] if len(loops) == 1 else self.call("fuse", *loops, to="_".join(parts))
+
+    def _reorder(self, stage: str, old: list[str], new: list[str]) -> None:
+        if old != new:
+            self.call("reorder", *(self.loops[stage, part] for part in new))

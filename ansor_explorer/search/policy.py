@@ -1,0 +1,87 @@
+"""How to search: one switch for each part of the paper, and for each of our additions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal
+
+from ..errors import Error
+
+Objective = Callable[[Sequence[float]], float]
+"""From the best latency of each task, in the order of `run.tasks`, to what should be minimised."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """`Policy()` is the default policy. `Policy.named("ansor", model=False)` is an ablation."""
+
+    # The paper's parts
+    evolution: bool = True
+    """Breed candidates. Without it, the model only ranks random samples."""
+    crossover: bool = True
+    model: bool = True
+    """Learn a cost model. Without it, and without `guided_start`, scores are random."""
+    limited_space: bool = False
+    """One sketch with fixed compute locations and no unrolling, as a template has."""
+
+    # Our additions
+    register_tile: bool = True
+    """The rule that accumulates a tile in registers, from packed and padded operands."""
+    vector_loops: bool = True
+    """Vector reductions, row-wise fusion, and annotations fitted to the hardware."""
+    constructed: bool = True
+    """Begin with candidates worked out from the vector width, the caches and the cores."""
+    guided_start: bool = True
+    """Rank by an analytic estimate until the learned model does better."""
+    descent: bool = True
+    """Also try the neighbours of the best few programs, one decision at a time."""
+    small_rounds: bool = True
+    """Rounds of 12 trials from a population of 192, not 64 from 2,048."""
+
+    # Several tasks
+    strategy: Literal["gradient", "round_robin"] = "gradient"
+    objective: Objective | None = None
+    """By default, the sum of the tasks' latencies, each as often as its network calls it."""
+
+    def __post_init__(self) -> None:
+        if self.strategy not in ("gradient", "round_robin"):
+            raise Error(f'strategy is "gradient" or "round_robin", not {self.strategy!r}.')
+        if self.objective is not None and not callable(self.objective):
+            raise Error("objective is a function from the tasks' latencies to a number.")
+        for field in fields(self):
+            if field.type == "bool" and not isinstance(value := getattr(self, field.name), bool):
+                raise Error(f"the policy's {field.name} is True or False, not {value!r}.")
+
+    @classmethod
+    def named(cls, name: str | Policy, **changes: Any) -> Policy:
+        """The policy "default", "ansor" or "random", with some fields changed."""
+        policy = _NAMED.get(name) if isinstance(name, str) else name
+        if not isinstance(policy, Policy):
+            raise Error(f'policy is "default", "ansor", "random" or an ax.Policy, not {name!r}.')
+        if unknown := changes.keys() - {field.name for field in fields(cls)}:
+            raise Error(f"a policy has no field {', '.join(sorted(unknown))}.")
+        return replace(policy, **changes)
+
+    def as_dict(self) -> dict[str, Any]:
+        """The fields that a run file can hold: all but the objective."""
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "objective"}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Policy:
+        return cls(**{name: stored[name] for name in cls().as_dict() if name in stored})
+
+
+_ANSOR = Policy(
+    register_tile=False,
+    vector_loops=False,
+    constructed=False,
+    guided_start=False,
+    descent=False,
+    small_rounds=False,
+)
+_NAMED = {
+    "default": Policy(),
+    "ansor": _ANSOR,
+    "random": replace(_ANSOR, evolution=False, crossover=False, model=False),
+}

@@ -1,0 +1,109 @@
+"""The task scheduler (section 6 of the paper): which task gets the next round?"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import floor, log
+
+from ..ir.graph import Graph
+from ..ir.nest import Stage
+from ..space.analysis import reused_inputs
+from .policy import Policy
+from .task import Task
+
+ALPHA, BETA, WINDOW = 0.2, 2, 3
+
+
+@dataclass
+class Progress:
+    task: Task
+    history: list[float | None] = field(default_factory=list)  # its best latency after each round
+    set_aside: str = ""  # why it gets no more rounds
+
+    @property
+    def best_s(self) -> float | None:
+        return self.history[-1] if self.history else None
+
+
+@dataclass(frozen=True)
+class Turn:
+    task: str
+    why: str = ""
+    gradients: dict[str, float] = field(default_factory=dict)
+
+
+class Scheduler:
+    def __init__(self, tasks: Sequence[Task], policy: Policy) -> None:
+        self.policy = policy
+        self.progress = {task.name: Progress(task) for task in tasks}
+        self._groups = {task.name: similarity_tag(task.graph) for task in tasks}
+        self._flops = {task.name: task.graph.flops for task in tasks}
+
+    def next(self) -> Turn | None:
+        """None once every task has been set aside."""
+        live = {name: each for name, each in self.progress.items() if not each.set_aside}
+        if not live:
+            return None
+        neediest = min(live, key=lambda name: len(live[name].history))
+        if len(self.progress) == 1:
+            return Turn(neediest)
+        if not live[neediest].history:
+            return Turn(neediest, "Warm-up: every task gets one round first.")
+        if self.policy.strategy == "round_robin":
+            return Turn(neediest, "Round robin: it has had the fewest rounds.")
+        if failing := [name for name, each in live.items() if each.best_s is None]:
+            return Turn(failing[0], "It has no working program yet.")
+        gradients = {name: self.gradient(name) for name in live}
+        name = min(live, key=lambda name: (gradients[name], len(live[name].history)))
+        gain = "the objective" if self.policy.objective else "the total"
+        amount = (
+            f"{-gradients[name]:.3g}"
+            if self.policy.objective
+            else f"{-gradients[name] * 1e3:.3g} ms"
+        )
+        return Turn(
+            name, f"One more round here should take the most off {gain}: {amount}.", gradients
+        )
+
+    def gradient(self, name: str) -> float:
+        """The expected change in the objective from one more round of this task."""
+        history = self.progress[name].history
+        now = history[-1]
+        assert now is not None
+        then = history[-1 - WINDOW] if len(history) > WINDOW else None
+        backward = (now - then) / WINDOW if then else 0.0
+        hoped = now - now / len(history)
+        if speed := self._peer_speed(name):
+            hoped = min(hoped, BETA * self._flops[name] / speed)
+        return self._slope(name, now) * (ALPHA * backward + (1 - ALPHA) * (hoped - now))
+
+    def _slope(self, name: str, now: float) -> float:
+        if self.policy.objective is None:
+            return self.progress[name].task.weight
+        latencies = {other: each.best_s or 0.0 for other, each in self.progress.items()}
+        step = 0.01 * now
+        lower = latencies | {name: now - step}
+        objective = self.policy.objective
+        return (objective([*latencies.values()]) - objective([*lower.values()])) / step
+
+    def _peer_speed(self, name: str) -> float | None:
+        """The best FLOP/s among similar tasks, unless this one has long failed to approach it."""
+        peers = [
+            each
+            for other, each in self.progress.items()
+            if other != name and self._groups[other] == self._groups[name] and each.best_s
+        ]
+        if not peers or len(self.progress[name].history) > max(len(p.history) for p in peers) + 5:
+            return None
+        return max(self._flops[p.task.name] / (p.best_s or 1) for p in peers)
+
+
+def similarity_tag(graph: Graph) -> tuple[object, ...]:
+    """Tasks are similar if their reductions have the same form and they do about as much work."""
+    forms = [
+        (len(node.axes), len(node.reduce_axes), len(reused_inputs(Stage.naive(node))))
+        for node in graph.nodes
+        if node.reduce_axes
+    ]
+    return *forms, floor(log(graph.flops + 1, 1.618))

@@ -1,0 +1,170 @@
+"""Measuring for the search: trials, the re-timing that decides the best, and the baselines."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+
+from ..journal import events
+from ..journal.events import Event, TrialMeasured
+from ..journal.state import RunState, Track
+from ..space.sketch import Candidate
+from . import history
+from .budget import Budget
+from .measurer import Halt, Measurer
+from .planner import Planner
+from .ranking import Example, Ranker
+
+FINALISTS = 5
+"""How many of a task's fastest programs are timed again at the end."""
+
+
+class Trials:
+    def __init__(
+        self,
+        measurer: Measurer,
+        ranker: Ranker,
+        emit: Callable[[Event], None],
+        budget: Budget,
+        target: str,
+        first: int,
+    ) -> None:
+        self.measurer, self.ranker, self.emit = measurer, ranker, emit
+        self.budget, self.target, self.first = budget, target, first
+        self.count = 0  # in this search
+        self._failures: dict[str, list[TrialMeasured]] = {}
+        self._compared: set[str] = set()
+
+    def resume(self, planner: Planner, past: RunState, track: Track) -> None:
+        """Take over a task's earlier trials, so that none is measured again and all are learned."""
+        known = {
+            t.trial: (t, c) for t in track.trials if (c := history.resumed(planner.space, past, t))
+        }
+        if not known:
+            return
+        examples = self.ranker.examples_of(planner.task.name, [c for _, c in known.values()])
+        for (trial, candidate), example in zip(known.values(), examples):
+            self._record(planner, trial, candidate, example, past.latency_of(trial))
+        if track.best and track.best.trial in planner.latencies:
+            planner.best = track.best.trial
+
+    def measure(
+        self, planner: Planner, candidates: Sequence[Candidate], round_: int, halt: Halt
+    ) -> Iterator[None]:
+        """Measure the candidates in order, pausing before each."""
+        task = planner.task.name
+        explanations = self.ranker.explain(candidates)
+        examples = self.ranker.examples_of(task, candidates)
+        programs = [candidate.steps for candidate in candidates]
+        outcomes = self.measurer.measure(task, programs, planner.best_s, halt)
+        for candidate, steps, why, example in zip(candidates, programs, explanations, examples):
+            yield
+            if (outcome := next(outcomes, None)) is None:
+                return
+            parents, ancestors = history.lineage(candidate)
+            trial = TrialMeasured(
+                trial=self.first + self.count,
+                task=task,
+                target=self.target,
+                round=round_,
+                sketch=candidate.sketch.name,
+                origin=candidate.origin,
+                steps=events.encode_steps(steps),
+                status=outcome.status,
+                elapsed_s=self.budget.elapsed_s,
+                decisions=candidate.decisions,
+                parents=parents,
+                ancestors=ancestors,
+                predicted=candidate.score,
+                contributions=why,
+                error=outcome.error,
+                latency_s=outcome.latency_s if outcome.status == "ok" else None,
+                spread=outcome.spread,
+                disturbed=outcome.disturbed,
+                output_error=outcome.output_error,
+                build_s=outcome.build_s,
+            )
+            self.emit(trial)
+            self.count += 1
+            self._record(planner, trial, candidate, example, trial.latency_s)
+
+    def confirm(self, planner: Planner, candidates: Sequence[Candidate], halt: Halt) -> None:
+        """One lucky timing does not make a best: a challenger has to beat it side by side."""
+        if planner.best is None:
+            return
+        bar, new = 1.01 * planner.latencies[planner.best], {c.trial for c in candidates}
+        rivals = [t for t in planner.fastest(len(planner.latencies))[1:] if t in new][:3]
+        if rivals := [trial for trial in rivals if planner.latencies[trial] < bar]:
+            seconds = min(0.5, max(0.05, 12 * bar * (1 + len(rivals))))
+            self._retime(planner, [planner.best, *rivals], seconds, halt)
+
+    def compare_with_baselines(self, planner: Planner, tasks: int, halt: Halt) -> None:
+        """Once for each task, after its first results."""
+        task, seconds = planner.task.name, self.budget.seconds
+        if task in self._compared or planner.best is None or halt():
+            return
+        if not self._compared and (roofline := self.measurer.roofline(halt)):
+            self.emit(roofline)
+        self._compared.add(task)
+        for baseline in self.measurer.baselines(
+            task, min(1.5, 0.06 * (seconds or 20)) / tasks, halt
+        ):
+            self.emit(baseline)
+
+    def reserve_s(self, planners: Collection[Planner]) -> float:
+        """The time to keep back for `conclude`."""
+        needed = sum(self._final_s(planner) for planner in planners)
+        return min(needed, 0.08 * (self.budget.seconds or 0))
+
+    def conclude(self, planners: Sequence[Planner]) -> None:
+        needed = sum(self._final_s(planner) for planner in planners)
+        share = min(1.0, 0.8 * max(0.0, self.budget.seconds_left) / needed) if needed else 0
+        overdue = -0.03 * (self.budget.seconds or 0)
+        for planner in planners:
+            if planner.best is not None and share:
+                seconds = share * self._final_s(planner)
+                finalists = planner.fastest(FINALISTS)
+                bar = 1.25 * planner.latencies[planner.best]
+                finalists = [trial for trial in finalists if planner.latencies[trial] <= bar]
+                self._retime(planner, finalists, seconds, lambda: self.budget.halted(overdue))
+
+    def failure(self, task: str) -> str:
+        """Why a task has no result: the count of each kind of failure, and the whole first error."""
+        failures = self._failures.get(task, [])
+        kinds = Counter(trial.status.replace("_", " ") for trial in failures)
+        counts = ", ".join(f"{count} × {kind}" for kind, count in kinds.most_common())
+        first = f" The first error was:\n{failures[0].error}" if failures else ""
+        return f"all {len(failures)} trials of {task} failed ({counts}).{first}"
+
+    def _final_s(self, planner: Planner) -> float:
+        return min(2.0, 0.1 + 25 * FINALISTS * planner.best_s) if planner.best_s else 0.0
+
+    def _record(
+        self,
+        planner: Planner,
+        trial: TrialMeasured,
+        candidate: Candidate,
+        example: Example,
+        latency_s: float | None,
+    ) -> None:
+        planner.record(trial.trial, candidate, latency_s)
+        if trial.status != "wrong_answer":  # that says nothing about speed
+            example.latency_s = latency_s
+            self.ranker.examples[trial.trial] = example
+        if latency_s is None and planner.best is None:
+            self._failures.setdefault(trial.task, []).append(trial)
+
+    def _retime(self, planner: Planner, trials: list[int], seconds: float, halt: Halt) -> None:
+        task, programs = planner.task.name, [planner.measured[trial].steps for trial in trials]
+        timings = self.measurer.retime(task, programs, seconds, halt)
+        timed = {trial: timing for trial, timing in zip(trials, timings) if timing is not None}
+        if planner.best not in timed:
+            return
+        planner.latencies.update(timed)
+        planner.best = min(timed, key=timed.__getitem__)
+        for trial, latency_s in timed.items():
+            self.ranker.examples[trial].latency_s = latency_s
+        at = self.budget.elapsed_s
+        self.emit(
+            events.TrialsRetimed(task=task, target=self.target, latencies_s=timed, elapsed_s=at)
+        )

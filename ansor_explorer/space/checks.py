@@ -1,0 +1,47 @@
+"""What makes a sampled program invalid. A reason is short and general: rejections are counted by it."""
+
+from math import prod
+
+from ..ir.bounds import Bounds
+from ..ir.hardware import Hardware
+from ..ir.printing import listing
+from .rule import Rule
+from .sketch import Check
+
+MAX_RECOMPUTATION = 1000
+
+
+def has_one_size(bounds: Bounds, hardware: Hardware) -> str | None:
+    if bounds.ragged:
+        return "an attached stage would change its size from one tile to the next"
+    return None
+
+
+def has_no_nested_parallelism(bounds: Bounds, hardware: Hardware) -> str | None:
+    nest = bounds.nest
+    for stage in nest.stages:
+        if stage.has_loops:
+            loops = [*(loop for _, loop in nest.loops_around(stage.name)), *stage.loops]
+            if sum(loop.annotation == "parallel" for loop in loops) > 1:
+                return "one parallel loop is inside another"
+    return None
+
+
+def recomputes_within_reason(bounds: Bounds, hardware: Hardware) -> str | None:
+    """Such a program could only run into the time limit."""
+    nest = bounds.nest
+    needed = sum(node.size * node.reduce_size for node in nest.graph.nodes)
+    for stage in nest.stages:
+        if stage.site and stage.has_loops:
+            loops = [*nest.loops_around(stage.name), *((stage.name, x) for x in stage.loops)]
+            if prod(bounds.extent(*loop) for loop in loops) > MAX_RECOMPUTATION * needed:
+                return "an attached stage would be recomputed over and over"
+    return None
+
+
+def of_rule(rule: Rule) -> Check:
+    """A user's rule may veto programs."""
+    return lambda bounds, hardware: rule.rejects(listing(bounds.nest, bounds.decisions))
+
+
+COMMON = (has_one_size, has_no_nested_parallelism, recomputes_within_reason)

@@ -1,0 +1,212 @@
+"""The arithmetic of a register tile: which shapes fit the registers, and which blocks the caches.
+
+This is the reasoning of GotoBLAS and BLIS, asked of any reduction. One space axis runs along the
+vector lanes. An operand that depends on it is loaded as vectors; any other is broadcast. A tile of
+`rows × width` results stays in registers, so each loaded value serves several multiply-adds.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+from math import prod
+
+from ..ir.expr import Const, Op, Read, Var, dtype_bytes, variables
+from ..ir.graph import Axis, Node
+from ..ir.hardware import Hardware
+from ..ir.nest import Nest, Stage
+from ..ir.sizes import ceil_div
+from ..ir.spans import affine
+from ..ir.steps import Pack, Pad
+from . import analysis
+from .choices import divisors
+
+PIPELINE = 8
+"""Independent multiply-adds that keep a core busy: two ports, each with a latency of four."""
+
+Tile = tuple[int, ...]
+"""The extent of the tile along each row axis, and then its width along the vector axis."""
+
+
+@dataclass(frozen=True)
+class Operand:
+    tensor: str
+    axes: frozenset[str]
+    vector: bool  # it changes from lane to lane
+    direct: bool  # it can be read where it lies
+    packable: bool
+    constant: bool
+    reused: bool  # a copy of it would be read more than once
+
+
+@dataclass(frozen=True)
+class Microkernel:
+    node: Node
+    hardware: Hardware
+    vector: Axis
+    rows: tuple[Axis, ...]  # at most two
+    operands: tuple[Operand, ...]
+    paddable: bool
+
+    @property
+    def lanes(self) -> int:
+        return self.hardware.lanes(self.node.dtype)
+
+    @property
+    def tiled(self) -> tuple[Axis, ...]:
+        return (*self.rows, self.vector)
+
+    @property
+    def batch(self) -> tuple[Axis, ...]:
+        """The other space axes along which the vector operands change."""
+        shared = [o.axes for o in self.operands if o.vector and o.reused]
+        return tuple(
+            axis
+            for axis in self.node.axes
+            if axis not in self.tiled and shared and all(axis.name in axes for axes in shared)
+        )
+
+    def size(self, tile: Tile, axis: Axis) -> int:
+        return tile[self.tiled.index(axis)] if axis in self.tiled else 1
+
+    def efficiency(self, tile: Tile) -> float:
+        """The share of the core's peak that this tile could reach."""
+        vectors, rows = ceil_div(tile[-1], self.lanes), prod(tile[:-1])
+        sums = rows * vectors
+        loads = sum(
+            prod(n for axis, n in zip(self.rows, tile) if axis.name in operand.axes)
+            * (vectors if operand.vector else 1)
+            for operand in self.operands
+        )
+        useful = prod(a.extent / (ceil_div(a.extent, n) * n) for a, n in zip(self.tiled, tile))
+        useful *= tile[-1] / (vectors * self.lanes)
+        uneven_rows = any(axis.extent % n for axis, n in zip(self.rows, tile))
+        cycles = max(sums, loads, PIPELINE) + 0.06 * loads + 0.2
+        return useful * sums / cycles * (0.96 if uneven_rows else 1)
+
+
+def microkernels(nest: Nest, stage: Stage, hardware: Hardware) -> list[Microkernel]:
+    """Ways to vectorise a reduction: along its last axis, and along another if that may be better."""
+    axes = [axis for axis in reversed(stage.node.axes) if axis.extent > 1]
+    found = [k for axis in axes if (k := _along(nest, stage, axis, hardware)) and tiles(k)]
+    if not found:
+        return []
+    first, *others = found
+
+    def merit(kernel: Microkernel) -> float:
+        sliding = any(o.vector and o.reused and _slides(kernel, o) for o in kernel.operands)
+        single = any(o.vector and not o.reused for o in kernel.operands)
+        return kernel.efficiency(tiles(kernel)[0]) * (0.85 if sliding and not single else 1)
+
+    better = [kernel for kernel in others if merit(kernel) > 1.05 * merit(first)]
+    return [first, *sorted(better, key=merit)[-1:]]
+
+
+@cache
+def tiles(kernel: Microkernel) -> tuple[Tile, ...]:
+    """The tiles that fit the registers and waste little, the most promising first."""
+    lanes, registers, extent = kernel.lanes, kernel.hardware.vector_registers, kernel.vector.extent
+    widths = {lanes * n for n in range(1, min(ceil_div(extent, lanes), registers // 2) + 1)}
+    if not kernel.paddable or not all(o.reused or o.constant for o in kernel.operands if o.vector):
+        exact = {width for width in widths if extent % width == 0}
+        odd = {d for d in divisors(extent) if lanes <= 2 * d <= 8 * lanes}
+        widths = exact or odd or (widths if kernel.paddable else set())
+    heights = [
+        [n for n in range(1, min(axis.extent, registers) + 1) if uneven or axis.extent % n == 0]
+        for axis in kernel.rows
+        for uneven in [kernel.paddable and axis == kernel.rows[-1]]
+    ]
+    fitting = [
+        (*height, width)
+        for *height, width in product(*heights, sorted(widths))
+        for rows, vectors in [(prod(height), ceil_div(width, lanes))]
+        if rows * vectors + min(rows, vectors) + 1 <= registers
+    ]
+    fitting.sort(key=kernel.efficiency, reverse=True)
+    return tuple(t for t in fitting if kernel.efficiency(t) >= 0.7 * kernel.efficiency(fitting[0]))
+
+
+@cache
+def block_sizes(kernel: Microkernel, tile: Tile, axis: Axis) -> tuple[int, ...]:
+    """How many tiles a block may hold along an axis. With padding, the last block may overhang."""
+    count = ceil_div(axis.extent, kernel.size(tile, axis))
+    sizes = set(divisors(count))
+    if kernel.paddable and axis in kernel.tiled and len(sizes) < 6:
+        even = {ceil_div(count, blocks) for blocks in range(1, min(count, 256) + 1)}
+        sizes |= {size for size in even if ceil_div(count, size) * size <= 1.03 * count}
+    return tuple(sorted(sizes))
+
+
+@cache
+def plan_blocks(kernel: Microkernel, tile: Tile, depth: int, buffered: bool) -> dict[str, int]:
+    """Blocks that fit the L2 cache, share the work evenly and copy little.
+
+    `depth` is how much of the reduction is done in one pass, and `buffered` whether a whole block
+    of results is kept between the passes.
+    """
+    hardware, node = kernel.hardware, kernel.node
+    free = [axis for axis in node.axes if axis not in kernel.batch]
+    lead = max((a for a in free if a != kernel.vector), key=lambda a: a.extent > 3, default=None)
+    searched = [axis for axis in free if axis in (lead, kernel.vector)]
+    plan = {axis.name: 1 for axis in node.axes}
+    for axis in free[free.index(lead) :] if lead else ():
+        plan[axis.name] = block_sizes(kernel, tile, axis)[-1]
+    packed_each_time = any(o.vector and o.reused and not o.constant for o in kernel.operands)
+    streamed = any(o.vector and not o.reused for o in kernel.operands)
+
+    def cost(sizes: tuple[int, ...]) -> float:
+        blocks = plan | {axis.name: size for axis, size in zip(searched, sizes)}
+        span = {axis: blocks[axis.name] * kernel.size(tile, axis) for axis in node.axes}
+        tasks = prod(ceil_div(axis.extent, span[axis]) for axis in node.axes)
+        work = ceil_div(tasks, hardware.cores) * prod(span.values())
+        width = span[kernel.vector]
+        height = prod(span.values()) // width
+        held = (0 if streamed else depth * width) + (height * width if buffered else 0)
+        overflow = max(0.0, held * dtype_bytes(node.dtype) / hardware.l2_bytes - 0.45)
+        copying = (16 if packed_each_time else 1) / height + (32 if streamed else 1.5) / width
+        return work * (1 + copying + 0.2 * min(overflow, 4))
+
+    best = min(product(*(block_sizes(kernel, tile, axis) for axis in searched)), key=cost)
+    return plan | {axis.name: size for axis, size in zip(searched, best)}
+
+
+def _along(nest: Nest, stage: Stage, axis: Axis, hardware: Hardware) -> Microkernel | None:
+    node, reused = stage.node, analysis.reused_inputs(stage)
+    operands = []
+    for read in dict.fromkeys(node.reads):
+        vector = _changes_by_lane(read, axis.name, hardware.lanes(node.dtype))
+        operand = Operand(
+            read.tensor,
+            variables(read),
+            vector,
+            direct=not vector or analysis.is_contiguous(nest, read, axis.name),
+            packable=not Pack.obstacle(node, read.tensor),
+            constant=read.tensor in nest.graph.constants,
+            reused=read.tensor in reused,
+        )
+        if not (operand.direct or (operand.packable and (operand.reused or operand.constant))):
+            return None
+        operands.append(operand)
+    others = [other for other in node.axes if other != axis and other.extent > 1]
+    sharing = [a for a in others if any(o.vector and a.name not in o.axes for o in operands)]
+    rows = tuple(sharing[-2:] or others[-1:])
+    return Microkernel(node, hardware, axis, rows, tuple(operands), not Pad.obstacle(node))
+
+
+def _changes_by_lane(read: Read, axis: str, lanes: int) -> bool:
+    """False also if the axis only picks a group of whole vectors, as in a grouped convolution."""
+    for index in read.args:
+        for term, _ in affine(index)[0]:
+            match term:
+                case Op("//", (Var(), Const(int(group)))) if group % lanes == 0:
+                    continue
+            if axis in variables(term):
+                return True
+    return False
+
+
+def _slides(kernel: Microkernel, operand: Operand) -> bool:
+    """Whether the vector axis is added to another in an index, so that loads are not aligned."""
+    indices = [i for read in kernel.node.reads if read.tensor == operand.tensor for i in read.args]
+    return any(kernel.vector.name in variables(i) and len(variables(i)) > 1 for i in indices)

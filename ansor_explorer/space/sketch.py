@@ -1,0 +1,248 @@
+"""A sketch, and the candidates that come of deciding its choices one after another."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import prod
+from random import Random
+from typing import Any
+
+from ..errors import Error, StepError
+from ..ir import printing
+from ..ir.bounds import Bounds
+from ..ir.hardware import Hardware
+from ..ir.nest import Nest, Stage
+from ..ir.sizes import Blank, Value
+from ..ir.steps import Annotate, Fuse, Rfactor, Split, Steps, UnrollLimit, apply, fill, replay
+from .choices import Choice, Context, tile_choice
+from .rule import Draft
+
+Annotation = Callable[[Nest, Stage, Hardware], Choice | Steps]
+"""Looks at one stage, and returns a choice to be made or steps to take (none, to leave it be)."""
+
+Check = Callable[[Bounds, Hardware], str | None]
+"""Says why a program must not be measured, if it must not."""
+
+_LEVELS = re.compile(r"\.\d+")
+
+Todo = tuple[Choice | Annotation | tuple[Annotation, str], ...]
+
+
+class Template:
+    """What the decisions so far have made of a sketch, with tile sizes still blank.
+
+    Templates form a tree that grows as it is walked. Each step is therefore applied once, however
+    many candidates share it, and candidates that differ only in sizes end at the same nest.
+    """
+
+    def __init__(self, nest: Nest, steps: Steps, todo: Todo, hardware: Hardware) -> None:
+        self.choice: Choice | None = None
+        while todo and self.choice is None:
+            item, todo = todo[0], todo[1:]
+            if callable(item):  # an annotation visits the stages from the last to the first
+                todo = (*((item, s.name) for s in reversed(nest.stages) if s.has_loops), *todo)
+                continue
+            found = item if isinstance(item, Choice) else item[0](nest, nest[item[1]], hardware)
+            if isinstance(found, Choice):
+                self.choice = found
+            else:
+                nest, steps = apply(nest, found), steps + found
+        self.nest, self.steps = nest, steps
+        self._todo, self._hardware = todo, hardware
+        self._next: dict[Value | None, Template] = {}
+
+    def after(self, value: Value) -> Template:
+        choice = self.choice
+        assert choice is not None
+        key = value if choice.steps or choice.reshapes else None
+        if key not in self._next:
+            nest, steps = self.nest, self.steps
+            if choice.reshapes:
+                steps = _with_factor(steps, choice.name, value)
+                nest = replay(nest.graph, steps)
+            added = choice.steps(value) if choice.steps else ()
+            self._next[key] = Template(
+                apply(nest, added), steps + added, self._todo, self._hardware
+            )
+        return self._next[key]
+
+    @cached_property
+    def placement(self) -> int:
+        """Equal for templates of one sketch that differ only in how their loops are marked."""
+        marks = Annotate | UnrollLimit | Fuse
+        gpu = self._hardware.kind == "gpu"  # there, marks decide the size of shared buffers
+        return hash(tuple(step for step in self.steps if gpu or not isinstance(step, marks)))
+
+
+@dataclass(eq=False, slots=True)
+class Candidate:
+    """A program of the search: a sketch plus decisions, and where it came from."""
+
+    sketch: Sketch
+    template: Template
+    choices: tuple[Choice, ...]
+    decisions: dict[str, Any]
+    origin: Any = "sampled"
+    parents: tuple[Candidate, ...] = ()
+    score: float | None = None  # what was last predicted for it
+    trial: int | None = None  # once it has been measured
+    key: tuple[Value, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.key = (self.sketch.name, *self.decisions.values())
+
+    @property
+    def nest(self) -> Nest:
+        return self.template.nest
+
+    @property
+    def steps(self) -> Steps:
+        return fill(self.template.steps, self.decisions)
+
+    def __str__(self) -> str:
+        return printing.text(self.nest, self.decisions)
+
+    def options(self) -> dict[str, list[Value]]:
+        return {choice.name: list(choice.options(self.decisions)) for choice in self.choices}
+
+    def changing(self, choice: Choice, value: Value, rng: Random, origin: str) -> Candidate:
+        """This candidate with one decision changed, and the later ones repaired if need be."""
+        decisions = {**self.decisions, choice.name: value}
+        if choice.steps or choice.reshapes or self.sketch.has_dependent_choices:
+            child = self.sketch.decide(decisions, rng)
+            child.origin, child.parents = origin, (self,)
+            return child
+        return Candidate(self.sketch, self.template, self.choices, decisions, origin, (self,))
+
+    def identity(self) -> int:
+        """Equal for candidates that are the same program, whichever tile levels they left at 1."""
+        lines = printing.listing(self.nest, self.decisions)
+        layouts = (stage.laid_out_for for stage in self.nest.stages)
+        return hash((*((x.depth, x.stage, _LEVELS.sub("", x.text)) for x in lines), *layouts))
+
+    def rejection(self) -> str | None:
+        """Why this program is invalid, if it is."""
+        try:
+            bounds = Bounds(self.nest, self.decisions)
+        except StepError as error:
+            return str(error)
+        reasons = (check(bounds, self.sketch.hardware) for check in self.sketch.checks)
+        return next(filter(None, reasons), None)
+
+
+class Sketch:
+    """A leaf of the sketch tree: steps with blanks, and the choices that complete them."""
+
+    def __init__(
+        self, name: str, draft: Draft, annotations: Sequence[Annotation], checks: Sequence[Check]
+    ) -> None:
+        self.name, self.checks = name, checks
+        self.nest, self.steps, self.hardware = draft.nest, draft.steps, draft.hardware
+        self.promise = draft.promise
+        choices = (*_undeclared_tiles(draft), *draft.choices)
+        self.has_dependent_choices = any(callable(choice.values) for choice in choices)
+        self._todo: Todo = (*choices, *annotations)
+
+    @cached_property
+    def _root(self) -> Template:
+        return Template(self.nest, self.steps, self._todo, self.hardware)
+
+    def decide(
+        self, given: Mapping[str, Any], rng: Random, variant: int | None = None
+    ) -> Candidate:
+        """Go through the choices. Those not given are drawn or, with a variant, constructed."""
+        template, choices = self._root, []
+        known: dict[int, Bounds] = {}
+
+        def bounds() -> Bounds:
+            if template.placement not in known:
+                undecided = defaultdict(lambda: 1, context.decided)
+                known[template.placement] = Bounds(template.nest, undecided)
+            return known[template.placement]
+
+        context = Context(rng, {}, bounds, variant or 0)
+        while choice := template.choice:
+            if (value := given.get(choice.name)) is None:
+                constructing = variant is not None and choice.construct
+                value = constructing(context) if constructing else choice.pick(context)
+            elif not choice.allows(value, context.decided):
+                value = choice.nearest(value, context)
+            context.decided[choice.name] = value
+            choices.append(choice)
+            template = template.after(value)
+        return Candidate(self, template, tuple(choices), context.decided)
+
+    def candidate(self, decisions: Mapping[str, Any]) -> Candidate:
+        """The program with these decisions. Missing and illegal ones are repaired."""
+        given = {name: tuple(v) if isinstance(v, list) else v for name, v in decisions.items()}
+        candidate = self.decide(given, Random(0), variant=0)
+        if reason := candidate.rejection():
+            raise StepError(f"these decisions make no valid program: {reason}")
+        return candidate
+
+    def draw(
+        self, rng: Random, rejected: Counter[str], variant: int | None = None
+    ) -> Candidate | None:
+        """One random or constructed program; None, with its reason counted, if it is invalid."""
+        try:
+            candidate = self.decide({}, rng, variant)
+            reason = candidate.rejection()
+        except StepError as error:
+            reason = str(error)
+        if reason:
+            rejected[reason] += 1
+            return None
+        return candidate
+
+    def sample(self, n: int, rng: Random) -> list[Candidate]:
+        """`n` valid programs, drawn independently."""
+        found: list[Candidate] = []
+        rejected: Counter[str] = Counter()
+        while len(found) < n:
+            if candidate := self.draw(rng, rejected):
+                found.append(candidate)
+            elif rejected.total() >= 500 * (len(found) + 1):
+                raise Error(f"sketch {self.name} gives no valid program: {summary(rejected)}")
+        return found
+
+    def size(self, walks: int = 8) -> float:
+        """About how many programs it holds: Knuth's estimate, from a few random walks."""
+        rng, sizes = Random(0), []
+        for _ in range(walks):
+            try:
+                walk = self.decide({}, rng)
+            except StepError:
+                continue
+            sizes.append(prod(float(len(c.options(walk.decisions))) for c in walk.choices))
+        return sum(sizes) / max(1, len(sizes))
+
+
+def summary(rejected: Counter[str]) -> str:
+    return "; ".join(f"{count:,} × {reason}" for reason, count in rejected.most_common())
+
+
+def _undeclared_tiles(draft: Draft) -> Iterator[Choice]:
+    """A choice of tile sizes for each blank that no rule has declared a choice for."""
+    seen = {choice.name for choice in draft.choices}
+    nest = Nest.naive(draft.nest.graph)
+    for step in draft.steps:
+        if isinstance(step, Split) and isinstance(blank := step.lengths[0], Blank):
+            name, stage = blank.terms[0][0], nest[step.stage]
+            if name not in seen:
+                seen.add(name)
+                bounds = Bounds(nest, defaultdict(lambda: 1))
+                extent = bounds.extent(stage.name, stage.loops[stage.position(step.loop)])
+                yield tile_choice(name, stage.name, extent, len(step.lengths) + 1)
+        nest = step.apply(nest)
+
+
+def _with_factor(steps: Steps, decision: str, value: Value) -> Steps:
+    def asks(step: object) -> bool:
+        factor = step.factor if isinstance(step, Rfactor) else None
+        return isinstance(factor, Blank) and factor.terms[0][0] == decision
+
+    return tuple(fill([step], {decision: value})[0] if asks(step) else step for step in steps)
