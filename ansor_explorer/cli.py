@@ -80,7 +80,7 @@ def show(file: str, workload: tuple[str, ...]) -> None:
 @click.argument("out")
 @_workload_option
 def export(file: str, out: str, workload: tuple[str, ...]) -> None:
-    """Write FILE as OUT, whose suffix is .html, .csv, .ansor or .so."""
+    """Write FILE as OUT, whose suffix is .html, .csv, .ansor, .so or none (MetaSchedule)."""
     from . import api
 
     api.load(file, list(workload) or None).export(out)

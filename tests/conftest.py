@@ -1,3 +1,5 @@
+import resource
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -18,3 +20,19 @@ def _own_machine_lock(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ANSOR_EXPLORER_LOCK", str(tmp_path_factory.mktemp("lock") / "machine"))
         yield
+
+
+@pytest.fixture
+def small_disk():
+    """Inside `with small_disk(n)`, the system cuts short any write that takes a file past n bytes."""
+
+    @contextmanager
+    def limited(size):
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    return limited

@@ -1,7 +1,7 @@
 """The clock that a search's budget runs on."""
 
 import threading
-import time
+from time import monotonic
 
 
 class Clock:
@@ -14,16 +14,16 @@ class Clock:
 
     def __call__(self) -> float:
         with self._lock:
-            return self._banked + (0.0 if self._holds else time.monotonic() - self._since)
+            return self._banked + (0.0 if self._holds else monotonic() - self._since)
 
     def hold(self, reason: str) -> None:
         with self._lock:
             if not self._holds:
-                self._banked += time.monotonic() - self._since
+                self._banked += monotonic() - self._since
             self._holds.add(reason)
 
     def release(self, reason: str) -> None:
         with self._lock:
             if self._holds == {reason}:
-                self._since = time.monotonic()
+                self._since = monotonic()
             self._holds.discard(reason)

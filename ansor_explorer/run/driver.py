@@ -20,15 +20,16 @@ from ..ir.sizes import Value
 from ..journal import events as ev
 from ..journal.file import Writer
 from ..journal.state import RunState
+from ..search.budget import Budget
 from .clock import Clock
 from .turns import machine_turn
 
 if TYPE_CHECKING:
-    from ..search.budget import Budget
     from ..search.search import Search
 
 Emit = Callable[[ev.Event], None]
 _Order = Literal["run", "step", "edit", "pause", "stop"]
+_Ending = tuple[ev.State, str]
 _WAITING = "Waiting for another search on this machine."
 
 _active: set[Driver] = set()
@@ -62,8 +63,6 @@ class Driver:
         prepare: Callable[[Emit, Budget], Search],
         rest: Callable[[], None],
     ) -> None:
-        from ..search.budget import Budget
-
         self.path, self.state = writer.path, state
         self.failure: BaseException | None = None
         self.budget = Budget(
@@ -77,7 +76,7 @@ class Driver:
         self._phase: ev.Phase = "derive"  # the one that the user sees as under way, or next
         self._held: list[ev.Event] = []  # from work that was in flight when Pause was pressed
         self._edits = 0  # submitted and not yet measured
-        self._only_edits = False  # it had ended, and was woken just to measure them
+        self._return_to: _Ending | None = None  # if it had ended, and was woken just for those
         self._first_trial = len(state.trials)
 
     def start(self) -> None:
@@ -108,10 +107,10 @@ class Driver:
         """Add to the budget, and go on. Once the search has ended, this is the whole new budget."""
         with self._changed:
             self._changed.wait_for(lambda: self._thread is None or self._order != "stop")
-            ended, budget = self._thread is None or self._only_edits, self.budget
+            ended, budget = self._thread is None or self._return_to is not None, self.budget
             if self._thread is None:
                 self._wake()
-            self._only_edits = False
+            self._return_to = None
             done, now = len(self.state.trials) + len(self._held) - self._first_trial, self._clock()
             if ended or trials or budget.trials is None:
                 budget.trials = trials and trials + (done if ended else budget.trials or done)
@@ -136,7 +135,7 @@ class Driver:
             self._edits += 1
             if self._thread is None:
                 self._wake()
-                self._only_edits = True
+                self._return_to = self.state.state, self.state.message
                 self._give("edit")
             elif self._order == "pause":
                 self._give("edit")
@@ -235,7 +234,7 @@ class Driver:
             failure, stopped = error, False
         with suppress(Exception):
             self._rest()
-        self._end("stopped" if stopped and not self._only_edits else "finished", reason, failure)
+        self._end(self._return_to or ("stopped" if stopped else "finished", reason), failure)
 
     def _drive(self, phases: Generator[ev.Phase, None, str]) -> str:
         upcoming = self._phase
@@ -245,7 +244,7 @@ class Driver:
                 self._clock.release("turn")
                 with self._changed:
                     if self._order == "stop" and not granted:
-                        return "It was stopped."
+                        return "Stopped."
                     if self._order == "pause" or not granted:
                         continue
                     self._announce("running")
@@ -263,7 +262,7 @@ class Driver:
                 if not self._held:  # else the user has yet to see the end of the last phase
                     self._phase = upcoming
                 if stepped or edited:
-                    self._give("stop" if self._only_edits else "pause")
+                    self._give("stop" if self._return_to else "pause")
                 if self._order != "pause":
                     return
                 self._announce("paused")
@@ -280,7 +279,7 @@ class Driver:
 
         return keep_waiting
 
-    def _end(self, state: ev.State, reason: str, failure: BaseException | None) -> None:
+    def _end(self, ending: _Ending, failure: BaseException | None) -> None:
         with self._changed:
             try:
                 self._release_held()
@@ -288,13 +287,13 @@ class Driver:
                 if failure:
                     self._announce("failed", _describe(failure))
                 else:
-                    self._announce(state, reason)
+                    self._announce(*ending)
             finally:
                 self.failure = self.failure or failure
                 if self.failure:
                     self.state.change_state("failed", why=_describe(self.failure))
                 self._writer.close()
-                self._thread, self._edits, self._only_edits = None, 0, False
+                self._thread, self._edits, self._return_to = None, 0, None
                 _active.discard(self)
                 self._changed.notify_all()
 

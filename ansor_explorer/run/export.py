@@ -30,9 +30,21 @@ def _csv(run: Run, path: Path) -> None:
     table = run.trials
     table["parents"] = [" ".join(map(str, parents)) for parents in table["parents"]]
     table["program"] = ["; ".join(map(str, program.steps)) for program in table["program"]]
-    for column in "task", "target", "sketch", "error", "program":
+    for column in "task", "target", "sketch", "error", "replay_error", "program":
         table[column] = [_as_text(cell) for cell in table[column]]
     table.to_csv(path, lineterminator="\r\n")  # which also has a lone carriage return quoted
+
+
+def write_database(run: Run, folder: Path) -> None:
+    """The best program of each task on each target, for stock TVM to apply."""
+    from ..backend.metaschedule import Tuned, export_database
+
+    leads = [track.best for track in list(run._state.tracks.values()) if track.best]
+    programs = [run.program(lead.trial) for lead in leads] or [run.best]  # which says why not
+    export_database(
+        [Tuned(p._nest.graph, p.steps, p._machine, x.latency_s) for p, x in zip(programs, leads)],
+        folder,
+    )
 
 
 def _as_text(cell: str) -> str:

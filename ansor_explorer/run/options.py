@@ -74,8 +74,10 @@ def arrays(name: str, value: Any) -> Mapping[str, Any]:
 
 
 def _rules(name: str, value: Any) -> tuple:
-    if not isinstance(value, list | tuple):
-        raise Error(f"{name} must be a list of derivation rules, not {value!r}.")
+    from ..space.rule import Rule
+
+    if not isinstance(value, list | tuple) or not all(isinstance(rule, Rule) for rule in value):
+        raise Error(f"{name} must be a list of instances of ax.rules.Rule, not {value!r}.")
     return tuple(value)
 
 

@@ -133,7 +133,7 @@ class Program:
         suffix = suffix_of(path, [".so", *_SOURCE_SUFFIXES])
         with replacing(path) as draft:
             if suffix == ".so":
-                from ..backend.build import export_library
+                from ..backend.exporting import export_library
 
                 constants = self._vouched_constants()
                 export_library(self._graph, self.steps, self._here, constants, draft)
@@ -141,10 +141,13 @@ class Program:
                 draft.write_text(self.source(_SOURCE_SUFFIXES[suffix]), encoding="utf-8")
 
     def __str__(self) -> str:
-        if self._state and self._state.tasks[self.task].graph is None:
-            heading = "# Only the steps are known. For the loops: ax.load(path, workload=...)"
-            return "\n".join([heading, *map(str, self.steps)])
-        return printing.text(self._nest)
+        if self._trial and self._trial.replay_error:
+            why = f"It cannot be replayed: {self._trial.replay_error}"
+        elif self._state and self._state.tasks[self.task].graph is None:
+            why = "For its loops, supply the definition: ax.load(path, workload=...)"
+        else:
+            return printing.text(self._nest)
+        return "\n".join([f"# Only its steps are known. {why}", *map(str, self.steps)])
 
     def __repr__(self) -> str:
         if not (self._state and self._trial):
@@ -176,6 +179,10 @@ class Program:
 
     @cached_property
     def _nest(self) -> Nest:
+        if self._state and self._trial:
+            return self._state.nest_of(self._trial)
+        if self._state and self._trial:
+            return self._state.nest_of(self._trial)
         return checked_nest(self._graph, self.steps)
 
     @property

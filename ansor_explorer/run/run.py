@@ -102,10 +102,16 @@ class Run:
         return figure(self._state, kind, task)
 
     def export(self, path: str | os.PathLike[str]) -> None:
-        """Write the run (.ansor), the explorer (.html), the trials (.csv) or the kernel (.so)."""
-        from .export import WRITERS
+        """Write the run (.ansor), the explorer (.html), the trials (.csv) or the kernel (.so).
 
-        suffix, final = suffix_of(path, [*WRITERS, ".so"]), as_path(path)
+        A path with no suffix is a folder, to hold the best programs as a MetaSchedule database.
+        """
+        from .export import WRITERS, write_database
+
+        final = as_path(path)
+        if not final.suffix or final.is_dir():
+            return write_database(self, final)
+        suffix = suffix_of(path, [*WRITERS, ".so"])
         if final == self.path and suffix == ".ansor":
             return  # it is there already
         if final == self.path or is_being_written(final):

@@ -32,6 +32,7 @@ class Setting:
     measure: Measure | None = None
 
     def definition(self, task: str, graph: Graph) -> Definition:
+        from ..backend.arrays import named_arrays
         from ..backend.ranges import check_reads
         from ..workloads.tasks import Definition
 
@@ -43,7 +44,8 @@ class Setting:
                 f"A run file does not hold the values of constants, and {task} needs "
                 f"{', '.join(missing)}. Supply them: ax.load(path, constants={{name: array}})."
             )
-        return Definition(task, graph, constants={n: self.constants[n] for n in graph.constants})
+        fixed = {name: self.constants[name] for name in graph.constants}
+        return Definition(task, graph, constants=named_arrays(graph, fixed, "constants"))
 
     def measured_on(self, search: SearchStarted | None, target: str) -> Machine:
         """The machine as it was in that search, to show the code that ran there."""

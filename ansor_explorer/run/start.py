@@ -59,10 +59,9 @@ def start(workload: Any, options: Options, called: float) -> Run:
         history = tuple(state.events)
         measurer = LocalMeasurer(definitions, machine, measure, seed)
         started = search_started(machine, policy, seed, options, state.elapsed_s)
-        for event in (
-            started,
-            *(task_defined(d) for d in definitions if d.name not in state.tasks),
-        ):
+        opening: list[ev.Event] = [started]
+        opening += [task_defined(each) for each in definitions if each.name not in state.tasks]
+        for event in opening:
             writer.append(event)
             state.apply(event)
     except BaseException:

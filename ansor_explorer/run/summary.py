@@ -10,8 +10,8 @@ from ..views.units import counted, digits, seconds
 def summary(state: RunState) -> str:
     took = f" in {seconds(state.elapsed_s)}" if state.elapsed_s else ""
     lines = [f"{state.state.capitalize()}: {counted(len(state.trials), 'trial')}{took}."]
-    if state.message:
-        lines[0] += f" {state.message}"
+    if state.message.rstrip(".").lower() not in ("", state.state):
+        lines.append(state.message)
     if state.first_trials and state.first_trials[-1]:
         lines.append(f"{counted(state.first_trials[-1], 'trial')} came from earlier searches.")
     lines += state.notes

@@ -28,6 +28,7 @@ def trials_table(state: RunState, setting: Setting) -> pd.DataFrame:
         "search": [max(0, state.search_number(trial)) for trial in trials],
         "disturbed": column("disturbed"),
         "output_error": column("output_error"),
+        "replay_error": column("replay_error"),
         "program": [Program._of_trial(state, trial, setting) for trial in trials],
     }
     table = pd.DataFrame(columns, index=pd.RangeIndex(len(trials), name="trial"))
