@@ -13,7 +13,7 @@ from typing import Any
 
 from ..errors import StepError
 from .expr import Read, Var, dtype_bytes
-from .nest import THREADS, Loop, Nest, Site, Stage
+from .nest import THREADS, Loop, Nest, Site, Stage, Tiling
 from .sizes import Decisions, Size, ceil_div, least, resolve
 from .spans import Key, Span, span_of
 
@@ -21,7 +21,7 @@ from .spans import Key, Span, span_of
 class Bounds:
     def __init__(self, nest: Nest, decisions: Decisions | None = None) -> None:
         self.nest = nest
-        self.decisions = decisions or {}
+        self.decisions = {} if decisions is None else decisions
         self.extents: dict[Key, Size] = {}
         """Of every axis, and of every piece that came of one."""
         self.strides: dict[str, dict[str, dict[Key, Size]]] = {}
@@ -118,9 +118,7 @@ class Bounds:
             owner[axis.name] = axis.name
 
         for tiling in stage.tilings:
-            lengths = [resolve(length, self.decisions) for length in tiling.lengths]
-            rest = ceil_div(prod(self.extents[name, p] for p in tiling.source), prod(lengths))
-            extents = [rest, *lengths] if tiling.remainder_outermost else [*lengths, rest]
+            extents = self._shared_out(stage, tiling)
             self.extents.update(zip(((name, piece) for piece in tiling.pieces), extents))
             moved = [part for part in tiling.source if part in owner]
             for part in moved:
@@ -130,6 +128,22 @@ class Bounds:
                     owner[piece] = owner[moved[-1]]
                     strides[owner[piece]][name, piece] = stride
                     stride = stride * extent
+
+    def _shared_out(self, stage: Stage, tiling: Tiling) -> list[Size]:
+        """The extents of a split's pieces.
+
+        A tile shrinks to what is left of the loop, so the outer levels of an attached stage, which
+        its host has taken over, become 1. GPU threads and padded tiles keep their lengths.
+        """
+        rest = prod(self.extents[stage.name, part] for part in tiling.source)
+        step = -1 if tiling.remainder_outermost else 1
+        extents = []
+        for piece, length in zip(tiling.pieces[::step], tiling.lengths[::step]):
+            size = resolve(length, self.decisions)
+            keeps = self.nest.has_padding or (stage.name, piece) in self.nest.bound_parts
+            extents.append(size if keeps else least(size, rest))
+            rest = ceil_div(rest, size)
+        return [*extents, rest][::step]
 
     def _needed(self, stage: Stage, site: Site) -> list[Span]:
         consumers = self.nest.consumers(stage.name)

@@ -17,7 +17,8 @@ from .sizes import Length
 
 THREADS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 BLOCKS = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
-ANNOTATIONS = ("parallel", "vectorize", "unroll", "vthread", *BLOCKS, *THREADS)
+BINDINGS = (*BLOCKS, *THREADS, "vthread")
+ANNOTATIONS = ("parallel", "vectorize", "unroll", *BINDINGS)
 
 Role = Literal["", "cache_write", "cache_read", "pack", "rfactor"]
 """The step that added a stage; empty for the stages of the definition."""
@@ -175,6 +176,21 @@ class Nest:
             if at_root and sources and sources <= fixed and stage.name not in self.graph.params:
                 fixed.add(stage.name)
         return frozenset(fixed - set(self.graph.constants))
+
+    @cached_property
+    def has_padding(self) -> bool:
+        return any(stage.padded for stage in self.stages)
+
+    @cached_property
+    def bound_parts(self) -> frozenset[tuple[str, str]]:
+        """Each (stage, part) that GPU threads run, whole or in some piece of it."""
+        found = set()
+        for stage in self.stages:
+            bound = {p for loop in stage.loops if loop.annotation in BINDINGS for p in loop.parts}
+            for tiling in reversed(stage.tilings) if bound else ():
+                bound.update(() if bound.isdisjoint(tiling.pieces) else tiling.source)
+            found |= {(stage.name, part) for part in bound}
+        return frozenset(found)
 
     @cached_property
     def _indices(self) -> dict[str, int]:

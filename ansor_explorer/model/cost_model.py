@@ -80,14 +80,14 @@ class CostModel:
         data = _xgboost().DMatrix(features.rows[:, self._columns], nthread=1)
         shares = self._booster.predict(data, pred_contribs=True, approx_contribs=True)
         groups = [*(_GROUPS.index(FEATURES[c].group) for c in self._columns), len(_GROUPS) - 1]
-        totals = np.zeros((len(features), len(_GROUPS)))
-        np.add.at(totals, (features.owner[:, None], groups), shares)
-        return [named_shares(_GROUPS, row) for row in totals]
+        cells = features.owner[:, None] * len(_GROUPS) + groups
+        totals = np.bincount(cells.ravel(), shares.ravel(), len(features) * len(_GROUPS))
+        return [_named(row) for row in totals.reshape(len(features), -1)]
 
 
-def named_shares(names: Sequence[str], shares: np.ndarray) -> dict[str, float]:
+def _named(shares: np.ndarray) -> dict[str, float]:
     """The shares that matter, largest first, and rounded so that they are small to store."""
-    rounded = [(name, round(float(share), 5)) for name, share in zip(names, shares)]
+    rounded = [(name, round(float(share), 5)) for name, share in zip(_GROUPS, shares)]
     return {name: share for name, share in sorted(rounded, key=lambda x: -abs(x[1])) if share}
 
 

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ir.hardware import Hardware
-from .statements import BINDINGS, OPERATIONS
+from ..ir.nest import BINDINGS
+from .statements import OPERATIONS
 from .table import Programs, Table, at, tabulate
 
 
@@ -123,7 +124,7 @@ def _columns(table: Table, hardware: Hardware) -> Iterator[np.ndarray | int]:
     starts_loop[1:] &= table.loop[1:] != table.loop[:-1]
     for mark in _MARKED:
         marked = table.marked(mark)
-        some = marked.any(axis=0)
+        some = np.logical_or.reduce(marked)
         innermost = marked & (table.loop == at(table.loop, marked.argmax(axis=0)))
         yield (marked & starts_loop).sum(axis=0)
         yield from (table.product(marked) * some, table.product(innermost) * some)

@@ -26,12 +26,11 @@ from ..ir.expr import (
     variables,
     walk,
 )
-from ..ir.nest import ANNOTATIONS, BLOCKS, THREADS, Loop, Nest, Stage
+from ..ir.nest import ANNOTATIONS, BINDINGS, THREADS, Loop, Nest, Stage
 from ..ir.sizes import Blank
 from ..ir.spans import Key, affine
 
 MARKS = ("", *ANNOTATIONS)
-BINDINGS = (*BLOCKS, *THREADS, "vthread")
 
 _KINDS = ("mad", "add_sub", "mul", "div_mod", "compare", "math_call", "other_call")
 OPERATIONS = (*(f"{t}_{kind}" for t in ("float", "int") for kind in _KINDS), "bool_op", "select")

@@ -225,7 +225,7 @@ def _simplified(table: Table, rows: int) -> Table:
     """The first rows of the table, with each row's levels of extent 1 moved to the end."""
     live = table.extent[:, :rows] > 1
     levels, width = table.extent.shape
-    position = np.cumsum(live, axis=0) - live
+    position: np.ndarray = np.cumsum(live, axis=0) - live
     source = np.full((live.sum(axis=0).max(initial=0) + 1, rows), levels - 1)
     level, row = np.nonzero(live)
     source[position[level, row], row] = level
