@@ -17,7 +17,7 @@ from ..ir.layout import layout, stored_shape
 from ..ir.nest import Loop, Stage
 from ..ir.steps import Steps, replay
 from .definition import to_prim_func
-from .lower_stages import Block, add_stages
+from .lower_stages import SPARE, Block, add_stages
 from .script import Code, Script
 
 PRECOMPUTED = "meta_schedule.layout_rewrite_preproc"
@@ -99,27 +99,23 @@ class _Lowering:
     def lay_out(self, stage: Stage) -> None:
         block, shape = self.blocks[stage.name], stored_shape(self.bounds, stage)
         dimensions = layout(self.bounds, stage)
-        if [dimension.axis for dimension in dimensions] == block.dimensions:
+        if [dimension.axis for dimension in dimensions] == list(filter(None, block.dimensions)):
             return
-        names = {axis: f"i{number}" for number, axis in enumerate(block.dimensions)}
-        indices = [
-            names[axis]
-            + (f" // {stride}" if stride > 1 else "")
-            + (f" % {extent}" if stride * extent < shape[axis] else "")
+        # Each new index is (old dimension, divisor, modulus); 0 stands for no modulus.
+        digits = [(at, 1, 0) for at, axis in enumerate(block.dimensions) if axis == SPARE] + [
+            (block.dimensions.index(axis), stride, extent * (stride * extent < shape[axis]))
             for axis, stride, extent in dimensions
         ]
 
         def index_map(*old: Any) -> list[Any]:
-            values = dict(zip(block.dimensions, old))
-            digits = [
-                values[d.axis] // d.stride if d.stride > 1 else values[d.axis] for d in dimensions
+            quotients = [
+                old[at] // divisor if divisor > 1 else old[at] for at, divisor, _ in digits
             ]
-            return [
-                digit % d.extent if d.stride * d.extent < shape[d.axis] else digit
-                for digit, d in zip(digits, dimensions)
-            ]
+            return [q % modulus if modulus else q for q, (*_, modulus) in zip(quotients, digits)]
 
-        text = f"lambda {', '.join(names.values())}: [{', '.join(indices)}]"
+        old = ", ".join(f"i{at}" for at in range(len(block.dimensions)))
+        new = (f"i{at}{f' // {d}' * (d > 1)}{f' % {m}' * (m > 0)}" for at, d, m in digits)
+        text = f"lambda {old}: [{', '.join(new)}]"
         self.script.comment(f"The memory order of {stage.name}")
         self.call(
             "transform_layout",

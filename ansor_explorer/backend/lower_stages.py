@@ -13,13 +13,18 @@ from ..ir.nest import Nest, Stage
 from ..ir.steps import CacheRead, CacheWrite, Pack, Rfactor, Steps
 from .script import Script
 
+SPARE = ""
+
 MAX_STACK_BYTES = 64 << 10
 """On a CPU, TVM puts a "local" buffer on the stack, from where LLVM can lift it into registers."""
 
 
 @dataclass
 class Block:
-    """A stage's block, and the orders in which TVM keeps its axes."""
+    """A stage's block, and the orders in which TVM keeps its axes.
+
+    TVM may keep variables of extent 1 that the stage does not have. They are named `SPARE`.
+    """
 
     handle: Any
     variables: list[str]  # its iteration variables; `compute_at` makes its loops in this order
@@ -34,7 +39,17 @@ class Block:
 
     def loops(self, script: Script, attached: bool = False) -> dict[str, Any]:
         axes = self.variables if attached else self.root_loops
-        return dict(zip(axes, script.call("get_loops", self.handle, to=axes))) if axes else {}
+        if not axes:
+            return {}
+        loops = script.call("get_loops", self.handle, to=[axis or "unit" for axis in axes])
+        groups: dict[str, list[Any]] = {}
+        for at, loop in enumerate(loops):  # a spare loop is fused with a real one beside it
+            owner = next(filter(None, [*axes[at:], *reversed(axes)]))
+            groups.setdefault(owner, []).append(loop)
+        return {
+            axis: script.call("fuse", *group, to=axis) if len(group) > 1 else group[0]
+            for axis, group in groups.items()
+        }
 
 
 def add_stages(
@@ -42,6 +57,10 @@ def add_stages(
 ) -> dict[str, Block]:
     stages = _Stages(script, Nest.naive(bounds.nest.graph))
     script.comment("Add, pad and inline stages")
+    if any(isinstance(step, Rfactor) for step in steps):  # it fails beside a block with no loop
+        for block in stages.blocks.values():
+            if not block.variables:
+                script.call("add_unit_loop", block.handle)
     for step in steps:
         if isinstance(step, CacheWrite | CacheRead | Pack | Rfactor):
             stages.add(step)
@@ -88,11 +107,14 @@ class _Stages:
                 copy = self.call("cache_read", handles[0], at, "global", handles, to=added.name)
                 blocks[added.name] = Block.of(copy, added)
             case Pack(name, tensor):
+                at = self._read_index(name, tensor)
+                copy = self._reindex(name, tensor, added.name)
+                known = self._variable_names(blocks[name])
+                region = self.script.schedule.get(blocks[name].handle).reads[at].region
                 own = {axis.name for axis in added.node.axes}
-                axes = [axis for axis in blocks[name].variables if axis in own]
-                blocks[added.name] = Block(
-                    self._reindex(name, tensor, added.name), axes, axes, axes
-                )
+                found = [known[index.min.name] for index in region]
+                axes = [axis if axis in own else SPARE for axis in found]
+                blocks[added.name] = Block(copy, axes, axes, axes)
             case Rfactor():
                 self._rfactor(step, added)
 
@@ -105,8 +127,8 @@ class _Stages:
         passing = {
             read.tensor: self._reindex(stage.name, read.tensor, "plain")
             for read in reads
-            if not all(isinstance(index, Var) for index in read.args)
-            or len(variables(read)) < len(read.args)
+            if self.nest[read.tensor].role != "pack"
+            and len({index for index in read.args if isinstance(index, Var)}) < len(read.args)
         }
         places = {
             read.tensor: self._read_index(stage.name, passing.get(read.tensor, read.tensor))
@@ -129,7 +151,7 @@ class _Stages:
 
     def _rfactor(self, step: Rfactor, partial: Stage) -> None:
         block, final = self.blocks[step.stage], self.nest[step.stage]
-        loops = block.loops(self.script)
+        loops, known = block.loops(self.script), self._variable_names(block)
         source = [loops[axis] for axis in step.axes]
         fused = self.call("fuse", *source, to="fused") if len(source) > 1 else source[0]
         outer, inner = self.call("split", fused, [None, step.factor], to=["outer", "inner"])
@@ -147,7 +169,10 @@ class _Stages:
 
         pieces = [kept, reduced] if step.keep == "outer" else [reduced, kept]
         root_loops = split(block.root_loops, pieces)
-        variables_ = [kept, *split(block.variables, [reduced])]
+        _, *others = (
+            known.get(v.var.name, reduced) for v in self.script.schedule.get(handle).iter_vars
+        )
+        variables_ = [kept, *(SPARE if axis in step.axes else axis for axis in others)]
         self.blocks[partial.name] = Block(handle, variables_, root_loops, [*space, kept])
         self.blocks[final.name] = Block(
             block.handle,
@@ -155,6 +180,11 @@ class _Stages:
             [axis for axis in root_loops if axis in (*space, kept)],
             space,
         )
+
+    def _variable_names(self, block: Block) -> dict[str, str]:
+        """From TVM's name for each iteration variable to ours."""
+        theirs = self.script.schedule.get(block.handle).iter_vars
+        return dict(zip((variable.var.name for variable in theirs), block.variables))
 
     def _reindex(self, reader: str, tensor: str, name: str) -> Any:
         at = self._read_index(reader, tensor)
@@ -164,12 +194,12 @@ class _Stages:
         """The place among a block's reads of a tensor, given by its name or its producer."""
         get = self.script.schedule.get
         producer = self.blocks[tensor].handle if tensor in list(self.blocks) else tensor
-        name = tensor if isinstance(producer, str) else get(producer).writes[0].buffer.name
-        return [read.buffer.name for read in get(self.blocks[reader].handle).reads].index(name)
+        name = tensor if isinstance(producer, str) else get(producer).writes[0].source.name
+        return [read.source.name for read in get(self.blocks[reader].handle).reads].index(name)
 
     def _producer(self, block: Block, read: int, name: str) -> Any:
         get = self.script.schedule.get
-        buffer = get(block.handle).reads[read].buffer
+        buffer = get(block.handle).reads[read].source
         count = len(self.script.schedule.get_producers(block.handle))
         found = self.call("get_producers", block.handle, to=[f"{name}_source"] * count)
-        return next(each for each in found if get(each).writes[0].buffer.same_as(buffer))
+        return next(each for each in found if get(each).writes[0].source.same_as(buffer))

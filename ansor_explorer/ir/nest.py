@@ -122,7 +122,9 @@ class Nest:
 
     def index(self, name: str) -> int:
         if name not in self._indices:
-            raise StepError(f"there is no stage {name}. The stages are: {', '.join(self._indices)}.")
+            raise StepError(
+                f"there is no stage {name}. The stages are: {', '.join(self._indices)}."
+            )
         return self._indices[name]
 
     def with_stage(self, stage: Stage) -> Nest:

@@ -68,6 +68,13 @@ class Pack(BaseStep, frozen=True, tag="pack"):
         return f"pack {self.tensor} for {self.stage}"
 
     @staticmethod
+    def axes(node: Node, read: Read) -> tuple[Axis, ...]:
+        """The axes of the copy: those longer than 1 that the read goes by, in the tensor's order."""
+        real = {axis.name: axis for axis in node.axes + node.reduce_axes if axis.extent > 1}
+        names = (part.name for part in walk(read) if isinstance(part, Var))
+        return tuple(dict.fromkeys(real[name] for name in names if name in real))
+
+    @staticmethod
     def obstacle(node: Node, tensor: str) -> str | None:
         """Why this operand of the node cannot be packed, if it cannot."""
         found = {read for read in node.reads if read.tensor == tensor}
@@ -76,7 +83,7 @@ class Pack(BaseStep, frozen=True, tag="pack"):
         (read,) = found
         if any(reads(index) for each in node.reads for index in each.args):
             return f"{node.name} takes indices from data"
-        if not any(isinstance(part, Var) for part in walk(read)):
+        if not Pack.axes(node, read):
             return "only one element of it is read"
         assert node.body is not None
         for part in walk(node.body):
@@ -89,10 +96,9 @@ class Pack(BaseStep, frozen=True, tag="pack"):
         if reason := self.obstacle(node, self.tensor):
             raise self.refusal(reason)
         read = next(read for read in node.reads if read.tensor == self.tensor)
-        axes = {axis.name: axis for axis in node.axes + node.reduce_axes}
-        used = dict.fromkeys(axes[part.name] for part in walk(read) if isinstance(part, Var))
+        units = {a.name: Const(0) for a in node.axes + node.reduce_axes if a.extent == 1}
         name = nest.unused_name(self.name or f"{self.tensor}.pack")
-        pack = Node(name, read.dtype, tuple(used), read)
+        pack = Node(name, read.dtype, self.axes(node, read), substitute(read, units))
         nest = _redirect(nest, node.name, {read: _element(pack)})
         return nest.inserting(nest.index(node.name), Stage.naive(pack, "pack"))
 
@@ -144,7 +150,9 @@ class Rfactor(BaseStep, frozen=True, tag="rfactor"):
             hints=Hints(),
         )
         final = changed(node, body=_element(partial), reduce_axes=(kept,), hints=Hints())
-        blank = stage.blank_axes + (() if isinstance(self.factor, int) else (outer.name, inner.name))
+        blank = stage.blank_axes + (
+            () if isinstance(self.factor, int) else (outer.name, inner.name)
+        )
         nest = nest.with_stage(replace(Stage.naive(final, stage.role), blank_axes=blank))
         added = replace(Stage.naive(partial, "rfactor"), blank_axes=blank)
         return nest.inserting(nest.index(node.name), added)
@@ -165,7 +173,7 @@ class Pad(BaseStep, frozen=True, tag="pad"):
         """Why the node cannot be padded, if it cannot."""
         assert node.body is not None
         for read in node.reads:
-            if reason := Pack.obstacle(node, read.tensor):
+            if Pack.axes(node, read) and (reason := Pack.obstacle(node, read.tensor)):
                 return f"{read.tensor} cannot be padded: {reason}"
         for part in walk(node.body):
             divides = isinstance(part, Op) and part.op in ("/", "%", "//", "floormod")

@@ -79,8 +79,9 @@ class Search:
                 yield "train"
                 self._train()
             yield from self._run_round(turn)
-        if self.trials.count > done and not self.budget.stopped():
-            yield "measure"
+        if self.trials.count > done:
+            if not self.budget.stopped():
+                yield "measure"
             self.trials.conclude(list(self.planners.values()))
         return self._ending()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
+from time import monotonic
 
 from ..journal import events
 from ..journal.events import Event, TrialMeasured
@@ -15,8 +16,12 @@ from .measurer import Halt, Measurer
 from .planner import Planner
 from .ranking import Example, Ranker
 
+STOP_S = 0.5
 FINALISTS = 5
 """How many of a task's fastest programs are timed again at the end."""
+
+CLEARLY_FASTER = 0.8
+"""A trial that takes under this share of the best time is confirmed at once, not after its round."""
 
 
 class Trials:
@@ -87,6 +92,8 @@ class Trials:
             self.emit(trial)
             self.count += 1
             self._record(planner, trial, candidate, example, trial.latency_s)
+            if trial.latency_s and trial.latency_s < CLEARLY_FASTER * (planner.best_s or 0):
+                self.confirm(planner, [candidate], halt)
 
     def confirm(self, planner: Planner, candidates: Sequence[Candidate], halt: Halt) -> None:
         """One lucky timing does not make a best: a challenger has to beat it side by side."""
@@ -117,16 +124,20 @@ class Trials:
         return min(needed, 0.08 * (self.budget.seconds or 0))
 
     def conclude(self, planners: Sequence[Planner]) -> None:
+        """Time each task's fastest few again, in what time is left; after a stop, in a moment."""
+        left = STOP_S if self.budget.stopped() else max(0.0, self.budget.seconds_left)
+        deadline = (
+            monotonic() + left + (0 if self.budget.stopped() else 0.03 * (self.budget.seconds or 0))
+        )
         needed = sum(self._final_s(planner) for planner in planners)
-        share = min(1.0, 0.8 * max(0.0, self.budget.seconds_left) / needed) if needed else 0
-        overdue = -0.03 * (self.budget.seconds or 0)
         for planner in planners:
-            if planner.best is not None and share:
-                seconds = share * self._final_s(planner)
-                finalists = planner.fastest(FINALISTS)
-                bar = 1.25 * planner.latencies[planner.best]
-                finalists = [trial for trial in finalists if planner.latencies[trial] <= bar]
-                self._retime(planner, finalists, seconds, lambda: self.budget.halted(overdue))
+            if planner.best_s:
+                bar, seconds = (
+                    1.25 * planner.best_s,
+                    self._final_s(planner) * min(1, 0.6 * left / needed),
+                )
+                finalists = [t for t in planner.fastest(FINALISTS) if planner.latencies[t] <= bar]
+                self._retime(planner, finalists, seconds, lambda: monotonic() > deadline)
 
     def failure(self, task: str) -> str:
         """Why a task has no result: the count of each kind of failure, and the whole first error."""

@@ -5,6 +5,7 @@ from math import prod
 from ..ir.bounds import Bounds
 from ..ir.hardware import Hardware
 from ..ir.printing import listing
+from ..ir.spans import Key
 from .rule import Rule
 from .sketch import Check
 
@@ -27,6 +28,26 @@ def has_no_nested_parallelism(bounds: Bounds, hardware: Hardware) -> str | None:
     return None
 
 
+def reduces_whole_tiles(bounds: Bounds, hardware: Hardware) -> str | None:
+    """TVM schedules an attached reduction only if the loops around it tile its result plainly."""
+    for stage in bounds.nest.stages:
+        if stage.site and stage.has_loops and stage.node.reduce_axes:
+            used: set[Key] = set()
+            for axis, strides in bounds.strides[stage.name].items():
+                outer = {
+                    key: (stride, bounds.extents.get(key, 0))
+                    for key, stride in strides.items()
+                    if key[0] != stage.name and stride and bounds.extents.get(key) != 1
+                }
+                tile = bounds.extents[stage.name, axis]
+                for stride, extent in sorted(outer.values()):
+                    tile = stride * extent if stride == tile else 0
+                if not tile or used & outer.keys():
+                    return "an attached reduction would have tiles that overlap or leave gaps"
+                used |= outer.keys()
+    return None
+
+
 def recomputes_within_reason(bounds: Bounds, hardware: Hardware) -> str | None:
     """Such a program could only run into the time limit."""
     nest = bounds.nest
@@ -44,4 +65,4 @@ def of_rule(rule: Rule) -> Check:
     return lambda bounds, hardware: rule.rejects(listing(bounds.nest, bounds.decisions))
 
 
-COMMON = (has_one_size, has_no_nested_parallelism, recomputes_within_reason)
+COMMON = (has_one_size, has_no_nested_parallelism, reduces_whole_tiles, recomputes_within_reason)

@@ -14,7 +14,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..ir.expr import Var, dtype_bytes, walk
+from ..ir.expr import dtype_bytes, variables
 from ..ir.graph import Axis
 from ..ir.nest import Stage
 from ..ir.sizes import Blank
@@ -267,7 +267,7 @@ class _Tiler:
             steps += (Relayout(pack, self.stage),)
         if operand.vector:
             read = next(read for read in kernel.node.reads if read.tensor == operand.tensor)
-            axes = list(dict.fromkeys(part.name for part in walk(read) if isinstance(part, Var)))
+            axes = [axis.name for axis in Pack.axes(kernel.node, read)]
             vector = kernel.vector.name
             steps += (Split(pack, vector, (self._tile_size(kernel.vector),)),)
             if after := axes[axes.index(vector) + 1 :]:
@@ -288,7 +288,8 @@ class _Tiler:
 def _is_plain(kernel: Microkernel, operand: Operand) -> bool:
     """Whether a pack is no larger than its tensor, as im2col is."""
     read = next(read for read in kernel.node.reads if read.tensor == operand.tensor)
-    return len(operand.axes) <= len(read.args)
+    real = {axis.name for axis in Pack.axes(kernel.node, read)}
+    return all(len(real & variables(index)) <= 1 for index in read.args)
 
 
 def _depths(axis: Axis) -> list[int]:

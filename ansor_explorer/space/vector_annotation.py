@@ -16,7 +16,7 @@ from ..ir.hardware import Hardware
 from ..ir.nest import Loop, Nest, Stage
 from ..ir.sizes import ceil_div
 from ..ir.steps import Annotate, ComputeAt, Inline, Reorder, Split, Steps
-from . import annotation
+from . import annotation, checks
 from .annotation import ROOT
 from .choices import Choice, Context
 from .vector_reduction import SHARED_WORK
@@ -149,7 +149,7 @@ def _pays(nest: Nest, step: ComputeAt, hardware: Hardware, context: Context) -> 
     outer = [(root.name, loop) for loop in annotation.fusible_outer_loops(nest, root)]
     threads = count([loop for loop in outer if loop in around])
     return (
-        not bounds.ragged
+        not any(check(bounds, hardware) for check in checks.COMMON)
         and count(list(around)) * own <= 1.35 * stage.node.size * stage.node.reduce_size
         and own >= min(8 * hardware.lanes(stage.node.dtype), stage.node.size)
         and threads >= min(hardware.cores, count(outer))

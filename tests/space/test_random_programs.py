@@ -1,0 +1,64 @@
+"""Whatever the search can reach computes its definition, and is shown as TVM built it."""
+
+from collections import Counter
+from contextlib import suppress
+from random import Random
+
+import pytest
+from random_graphs import (
+    assert_computes_its_definition,
+    assert_shows_what_tvm_built,
+    outputs_of,
+    random_graph,
+)
+
+from ansor_explorer.backend.definition import to_prim_func
+from ansor_explorer.errors import StepError
+from ansor_explorer.ir.hardware import Hardware
+from ansor_explorer.search.policy import Policy
+from ansor_explorer.search.task import space_of
+from ansor_explorer.space.crossover import crossover
+
+MACHINES = (Hardware("cpu", 2), Hardware("cpu", 8, vector_bytes=64, vector_registers=32))
+
+
+def reachable_programs(graph, hardware, policy, rng):
+    """A sampled program, a constructed or second one, a mutant and a child of two of them."""
+    space = space_of(graph, hardware, Policy.named(policy))
+    (sketch,) = rng.choices(space.sketches, [3**s.promise for s in space.sketches])
+    first, mutant = sketch.sample(2, rng)
+    second = sketch.draw(rng, Counter(), variant=rng.randrange(4))
+    child = None
+    with suppress(StepError):
+        child = crossover(first, mutant, rng)
+        for mutate in rng.choices(list(space.recipe.mutations), k=6):
+            mutant = mutate(mutant, rng) or mutant
+    valid = [c for c in (first, second, mutant, child) if c and not c.rejection()]
+    return list({c.key: c for c in valid}.values())
+
+
+def check_graph(seed):
+    graph, rng, hardware = random_graph(seed), Random(seed), MACHINES[seed % 2]
+    expected, count = outputs_of(to_prim_func(graph), graph), 0
+    for policy in ("ansor", "default"):
+        for program in reachable_programs(graph, hardware, policy, rng):
+            try:
+                assert_shows_what_tvm_built(graph, program.steps, hardware)
+                assert_computes_its_definition(graph, program.steps, hardware, expected)
+            except Exception as error:
+                error.add_note(f"seed {seed}, {policy}: {program.decisions}\n{program}")
+                raise
+            count += 1
+    return count
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_programs_of_a_random_graph_are_right_and_shown_as_built(seed):
+    assert check_graph(seed) >= 2
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("first", range(1000, 1400, 100))
+def test_two_thousand_programs_are_right_and_shown_as_built(first):
+    assert sum(check_graph(seed) for seed in range(first, first + 100)) >= 500
