@@ -79,6 +79,8 @@ def checked_nest(graph: Graph, steps: Steps) -> Nest:
     for step in steps:
         if isinstance(step, Split):
             splits[step.stage] += len(step.lengths)
+            if prod(n for n in step.lengths[:MAX_LOOPS] if isinstance(n, int)) > MAX_EXTENT:
+                raise StepError(f"cannot {step}: that is an impossible length.")
         if getattr(step, "scope", "local") not in ("global", "shared", "local"):
             raise StepError(f"cannot {step}: a buffer is global, shared or local.")
     if len(steps) > MAX_STEPS or max(splits.values(), default=0) > MAX_LOOPS:

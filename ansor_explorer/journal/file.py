@@ -8,15 +8,15 @@ import errno
 import fcntl
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from ..errors import FileError
+from ..errors import Error, FileError
 from .events import FORMAT, VERSION, Event, RunCreated, SearchStarted
-from .lines import MAX_FILE_BYTES, damage, is_gzip, read_lines
+from .lines import MAX_FILE_BYTES, MAX_LINE_BYTES, damage, is_cut, is_gzip, read_lines, too_deep
 
 HEADER = RunCreated(format=FORMAT, version=VERSION)
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -56,9 +56,9 @@ class Writer:
         last = os.pread(self._file.fileno(), 1, self.size - 1) if self.size else b"\n"
         self._fresh_line = b"" if last == b"\n" else b"\n"
 
-    def append(self, event: Event) -> None:
-        """Write one event. If that fails, the file is left as it was."""
-        data = self._fresh_line + encode(event)
+    def append(self, event: Event, accept: Callable[[Event], None] = lambda _: None) -> None:
+        """Write one event, then pass it to `accept`. If either fails, the file is as it was."""
+        data = self._fresh_line + _readable_line(event)
         if self.size + len(data) > MAX_FILE_BYTES:
             raise FileError(
                 f"{self.path} has reached the limit of {MAX_FILE_BYTES >> 30} GiB. "
@@ -68,14 +68,13 @@ class Writer:
             written = 0
             while written < len(data):
                 written += self._file.write(data[written:])
-        except OSError as error:
+            accept(event)
+        except (OSError, Error) as error:
             with suppress(OSError):
                 self._file.truncate(self.size)
-            full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
             raise FileError(
-                f"Cannot write {self.path}: {'the disk is full' if full else 'the disk failed'} "
-                f"({error.strerror}). The file is intact, and a search with the same path goes on "
-                "from it."
+                f"Cannot write {self.path}: {_cause(error)}. The file is intact, and a search with "
+                "the same path goes on from it."
             ) from None
         self.size += len(data)
         self._fresh_line = b""
@@ -150,7 +149,7 @@ class Reader:
         """Set an unreadable line aside if it can be one that was cut short, or else refuse it."""
         if self._doubts and not _SEARCH_STARTS.startswith(text[: len(_SEARCH_STARTS)]):
             raise damage(self.path, *self._doubts[0])
-        if isinstance(error, msgspec.ValidationError):
+        if not is_cut(text):
             self._check_header_of(number, text)
             raise damage(self.path, number, f"it is not an event of a run ({error})")
         if ended:
@@ -185,11 +184,30 @@ class Reader:
             return None
 
 
+def _readable_line(event: Event) -> bytes:
+    """One line that no reader accepts, such as one with a NaN, would cost the whole file."""
+    try:
+        line = encode(event)
+        _DECODER.decode(line)
+    except (*UNREADABLE, TypeError, UnicodeEncodeError) as error:
+        raise FileError(f"A {type(event).__name__} event cannot be stored: {error}") from None
+    if len(line) > MAX_LINE_BYTES or too_deep(line):
+        raise FileError(f"A {type(event).__name__} event is over the limits of a run file.")
+    return line
+
+
+def _cause(error: OSError | Error) -> str:
+    if isinstance(error, Error):
+        return str(error).rstrip(".")
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    return f"the disk is full ({error.strerror})" if full else str(error.strerror)
+
+
 def _other_format(name: str, version: object) -> str:
     if name != FORMAT:
         return f"its format is {name!r}, not {FORMAT!r}"
     newer = isinstance(version, int) and version > VERSION
     return (
-        f"the run has format version {version}, and this Ansor Explorer reads version {VERSION}"
+        f"the run has format version {version!r}, and this Ansor Explorer reads version {VERSION}"
         + (". A newer release wrote it: upgrade ansor-explorer" if newer else "")
     )

@@ -1,7 +1,7 @@
 """The lines of a JSON-lines file, as people really have them, within stated limits.
 
-Every reader of ours gets its input here, so gzip, CRLF, byte-order marks, blank lines and `#`
-comments are handled once.
+Every reader of ours gets its input here, so gzip, CRLF, byte-order marks, blank lines and comments
+(`#` or `//`) are handled once.
 """
 
 import codecs
@@ -43,7 +43,7 @@ def read_lines(path: Path, offset: int = 0, number: int = 1) -> Generator[Line, 
                 if offset > MAX_FILE_BYTES or number > MAX_LINES:
                     raise _too_large(path)
                 text = raw.removeprefix(codecs.BOM_UTF8).strip()
-                if text and not text.startswith(b"#"):
+                if text and not text.startswith((b"#", b"//")):
                     if too_deep(text):
                         raise damage(path, number, f"it nests over the limit of {MAX_NESTING} deep")
                     yield Line(number, text, offset, raw.endswith(b"\n"))
@@ -70,9 +70,18 @@ def too_deep(text: bytes) -> bool:
     """Whether JSON text nests deeper than the limit."""
     if text.count(b"[") + text.count(b"{") <= MAX_NESTING:
         return False
+    return bool(_depths(text).max(initial=0) > MAX_NESTING)
+
+
+def is_cut(text: bytes) -> bool:
+    """Whether JSON text stops before its brackets close, or in the zeros that a power cut leaves."""
+    return text.endswith(b"\0") or bool(_depths(text)[-1:].sum() > 0)
+
+
+def _depths(text: bytes) -> np.ndarray:
+    """How many brackets are open after each byte that is outside a string."""
     outside_strings = b"".join(re.sub(rb"\\.", b"", text).split(b'"')[::2])
-    moves = np.frombuffer(outside_strings.translate(_MOVES), np.int8)
-    return bool(moves.cumsum(dtype=np.int32).max(initial=0) > MAX_NESTING)
+    return np.frombuffer(outside_strings.translate(_MOVES), np.int8).cumsum(dtype=np.int32)
 
 
 _MOVES = bytes(1 if byte in b"[{" else 255 if byte in b"]}" else 0 for byte in range(256))

@@ -197,12 +197,11 @@ class Driver:
         if self.failure or (isinstance(event, ev.TaskDefined) and event.task in self.state.tasks):
             return
         try:
-            self._writer.append(event)
+            self._writer.append(event, self.state.apply)
         except FileError as error:
             self.failure, self._order = error, "stop"
             self._changed.notify_all()
             return
-        self.state.apply(event)
         if isinstance(event, ev.TrialMeasured) and event.origin == "edited":
             self._edits -= 1
 

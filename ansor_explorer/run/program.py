@@ -18,7 +18,7 @@ from ..journal.state import RunState
 from ..views import units
 from .files import replacing, suffix_of
 from .setting import Setting
-from .turns import machine_turn
+from .turns import machine_turn, patience
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -116,7 +116,8 @@ class Program:
         from ..backend.kernel import compile_kernel
 
         constants = self._vouched_constants()
-        return compile_kernel(self._graph, self.steps, self._here, constants)
+        with machine_turn(patience(5)):
+            return compile_kernel(self._graph, self.steps, self._here, constants)
 
     def measure(self) -> Timing:
         """Build, check and time it now, in a worker process. The result is in seconds."""
@@ -136,7 +137,8 @@ class Program:
                 from ..backend.exporting import export_library
 
                 constants = self._vouched_constants()
-                export_library(self._graph, self.steps, self._here, constants, draft)
+                with machine_turn(patience(5)):
+                    export_library(self._graph, self.steps, self._here, constants, draft)
             else:
                 draft.write_text(self.source(_SOURCE_SUFFIXES[suffix]), encoding="utf-8")
 

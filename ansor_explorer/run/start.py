@@ -52,6 +52,7 @@ def start(workload: Any, options: Options, called: float) -> Run:
 
     path = options.path or _temporary_path()
     stop_searches(path)
+    existed = options.path is not None and os.path.exists(path)
     writer = Writer(path)
     try:
         state = _earlier_state(writer)
@@ -59,12 +60,13 @@ def start(workload: Any, options: Options, called: float) -> Run:
         history = tuple(state.events)
         measurer = LocalMeasurer(definitions, machine, measure, seed)
         started = search_started(machine, policy, seed, options, state.elapsed_s)
-        opening: list[ev.Event] = [started]
+        opening: list[ev.Event] = [started] if state.events else [HEADER, started]
         opening += [task_defined(each) for each in definitions if each.name not in state.tasks]
         for event in opening:
-            writer.append(event)
-            state.apply(event)
+            writer.append(event, state.apply)
     except BaseException:
+        if not (existed or writer.size):
+            path.unlink(missing_ok=True)
         writer.close()
         raise
 
@@ -126,8 +128,7 @@ def _temporary_path() -> Path:
 def _earlier_state(writer: Writer) -> RunState:
     path = writer.path
     if not writer.size:
-        writer.append(HEADER)
-        return RunState([HEADER])
+        return RunState()
     if format_of(path) != "run":
         raise FileError(
             f"{path} is another tool's log, which is never written to. "

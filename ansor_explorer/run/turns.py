@@ -26,6 +26,12 @@ def machine_turn(keep_waiting: Callable[[], bool] = lambda: True) -> Iterator[bo
         yield granted
 
 
+def patience(seconds: float) -> Callable[[], bool]:
+    """A `keep_waiting` for work that would rather disturb a search than wait long for it."""
+    deadline = time.monotonic() + seconds
+    return lambda: time.monotonic() < deadline
+
+
 @contextmanager
 def _locked(path: str, keep_waiting: Callable[[], bool]) -> Iterator[bool]:
     with ExitStack() as stack:
