@@ -24,7 +24,7 @@ def _own_machine_lock(tmp_path_factory):
 
 @pytest.fixture
 def small_disk():
-    """Inside `with small_disk(n)`, the system cuts short any write that takes a file past n bytes."""
+    """Inside `with small_disk(n)`, the system cuts short any write past a file's nth byte."""
 
     @contextmanager
     def limited(size):

@@ -74,7 +74,7 @@ def too_deep(text: bytes) -> bool:
 
 
 def is_cut(text: bytes) -> bool:
-    """Whether JSON text stops before its brackets close, or in the zeros that a power cut leaves."""
+    """Whether JSON text stops before its brackets close, or in the zeros of a power cut."""
     return text.endswith(b"\0") or bool(_depths(text)[-1:].sum() > 0)
 
 

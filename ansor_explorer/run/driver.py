@@ -44,9 +44,6 @@ def stop_searches(path: Path | None = None) -> None:
         driver.wait(30)
 
 
-atexit.register(stop_searches)
-
-
 class Driver:
     """Every control returns at once; `wait` and `settle` block.
 
@@ -84,6 +81,8 @@ class Driver:
             self.failure = None
             self._thread = threading.Thread(target=self._work, name="ansor-search", daemon=True)
             _active.add(self)
+            atexit.unregister(stop_searches)
+            atexit.register(stop_searches)  # last, so that it runs before the workers are killed
             self._thread.start()
 
     def pause(self) -> None:
