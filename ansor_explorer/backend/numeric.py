@@ -111,7 +111,7 @@ def spread_points(extent: int, count: int) -> Array:
 
 
 def thinned(extents: Mapping[str, int], limit: int) -> dict[str, Array]:
-    """Points on each axis: all of them, or fewer on the longest until the grid is within `limit`."""
+    """Points on each axis: all, or fewer on the longest until the grid is within `limit`."""
     counts = dict(extents)
     while math.prod(counts.values()) > max(1, limit):
         longest = max(counts, key=counts.__getitem__)

@@ -35,6 +35,11 @@ class Reducer(msgspec.Struct, frozen=True):
         return None
 
     @property
+    def is_sum(self) -> bool:
+        start = self.identity
+        return self.operator == "+" and isinstance(start, Const) and start.number == 0
+
+    @property
     def is_splittable(self) -> bool:
         """Whether parts can be reduced on their own: any order will do, and `identity` is neutral."""
         start, operator = self.identity, self.operator

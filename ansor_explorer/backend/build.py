@@ -1,0 +1,116 @@
+"""From a program to machine code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import tvm
+import tvm_ffi
+from tvm import s_tir, tirx
+
+from ..ir.expr import dtype_bytes
+from ..ir.graph import Graph
+from ..ir.hardware import Hardware
+from ..ir.steps import Steps
+from .device import Device, Tensor
+from .target import Machine, tvm_target
+from .vector_math import with_vector_math
+
+MAIN, PREPARE = "main", "prepare"
+_RUNS_ONCE = "meta_schedule.layout_rewrite_preproc"
+
+Lowering = Callable[[Graph, Steps, Hardware], tirx.PrimFunc]
+
+
+class Packed(NamedTuple):
+    """A buffer that is computed from constants alone."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Built:
+    """`main` takes the graph's parameters and then the packed buffers.
+
+    If there are any of those, `prepare` takes the graph's constants and fills them.
+    """
+
+    graph: Graph
+    module: Any
+    packed: tuple[Packed, ...]
+
+    def pack(self, device: Device, constants: Mapping[str, Tensor]) -> list[Tensor]:
+        buffers = [device.allocate(*buffer) for buffer in self.packed]
+        if buffers:
+            sources = [constants[name] for name in self.graph.constants]
+            device.call(device.load(self.module, PREPARE), [*sources, *buffers], ())
+        return buffers
+
+
+def scheduled(graph: Graph, steps: Steps, hardware: Hardware) -> tirx.PrimFunc:
+    from .lower import lower
+
+    return lower(graph, steps, hardware).schedule.mod[MAIN]
+
+
+def build(graph: Graph, function: tirx.PrimFunc, machine: Machine, symbol: str = MAIN) -> Built:
+    """Compile a function of the graph's parameters. `symbol` is its name in the module."""
+    if machine.hardware.kind == "cpu":
+        function = with_vector_math(_with_element_alignment(function))
+    constants = [function.params[graph.params.index(name)] for name in graph.constants]
+    main, prepare, packed = _split(function, constants)
+    functions = {symbol: main} | ({PREPARE: prepare} if packed else {})
+    module = tvm.IRModule(
+        {name: f.with_attr("global_symbol", name) for name, f in functions.items()}
+    )
+    buffers = tuple(Packed(tuple(map(int, b.shape)), str(b.dtype)) for b in packed)
+    return Built(graph, tirx.build(module, tvm_target(machine.config)), buffers)
+
+
+def _with_element_alignment(function: tirx.PrimFunc) -> tirx.PrimFunc:
+    """TVM would assume 64-byte alignment, and crash on the 16 that NumPy gives."""
+    relaxed = {
+        param: tirx.decl_buffer(
+            param.shape, param.dtype, param.name, data_alignment=dtype_bytes(str(param.dtype))
+        )
+        for param in function.params
+    }
+    return tvm_ffi.structural_map(function, (tirx.Var, lambda var: relaxed.get(var, var)))
+
+
+def _split(function: tirx.PrimFunc, constants: Sequence[Any]) -> tuple[Any, Any, list[Any]]:
+    """Move the top-level nests that work on constants alone into a function of their own."""
+    root = function.body.block if isinstance(function.body, s_tir.SBlockRealize) else None
+    if not constants or root is None or not isinstance(root.body, tirx.SeqStmt):
+        return function, None, []
+    once, always, written = [], [], set()
+    for nest in root.body.seq:
+        blocks = _blocks(nest)
+        if any(_RUNS_ONCE in block.annotations for block in blocks):
+            once.append(nest)
+            written |= {region.source for block in blocks for region in block.writes}
+        else:
+            always.append(nest)
+    read = {region.source for nest in always for block in _blocks(nest) for region in block.reads}
+    packed = [buffer for buffer in root.alloc_buffers if buffer in written and buffer in read]
+    if not packed or any(param in written for param in function.params):
+        return function, None, []
+
+    def part(params: Sequence[Any], nests: list[Any], buffers: list[Any]) -> tirx.PrimFunc:
+        body = tirx.SeqStmt(nests) if len(nests) > 1 else nests[0]
+        block = s_tir.SBlock([], [], [], "root", body, None, buffers, None, root.annotations)
+        whole = s_tir.SBlockRealize([], True, block)
+        return s_tir.renew_defs(tirx.PrimFunc([*params, *packed], whole, attrs=function.attrs))
+
+    main = part(function.params, always, [b for b in root.alloc_buffers if b not in written])
+    prepare = part(constants, once, [b for b in root.alloc_buffers if b in written - read])
+    return main, prepare, packed
+
+
+def _blocks(statement: Any) -> list[Any]:
+    found: list[Any] = []
+    tvm_ffi.structural_walk(statement, (s_tir.SBlock, found.append))
+    return found

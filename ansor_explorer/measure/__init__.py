@@ -1,0 +1,1 @@
+"""Building, checking and timing programs in worker processes."""

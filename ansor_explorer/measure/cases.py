@@ -1,0 +1,132 @@
+"""Inputs on which a wrong program shows, with the outputs that they must give.
+
+Small whole numbers keep a sum exact in any order, so one lost term is the only way to miss. Where
+they do not suit the definition (a logarithm, an exponential that overflows), others are tried.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from math import isqrt
+
+import numpy as np
+
+from ..ir.expr import Call, is_float, reads, walk
+from ..ir.graph import Graph, Node
+from . import reference
+from .expected import Expected
+
+Recipe = Callable[[tuple[int, ...]], np.ndarray]
+
+_USELESS = 0.05  # a looseness at which other inputs are worth their time
+_SPIKY_CASES = 8
+
+
+@dataclass(frozen=True)
+class Case:
+    inputs: dict[str, np.ndarray]
+    expected: dict[str, Expected]
+
+    @property
+    def flaws(self) -> tuple[float, float]:
+        outputs = self.expected.values()
+        return max(e.unchecked for e in outputs), max(e.looseness for e in outputs)
+
+
+def make_cases(graph: Graph, given: Mapping[str, np.ndarray], seed: int = 0) -> list[Case]:
+    """The first case is also the one to time. `given` holds the inputs that the user chose."""
+    maker = _Maker(graph, given, seed)
+    chosen = [node for node in map(graph.__getitem__, graph.inputs) if node.name not in given]
+    free = any(is_float(node.dtype) for node in chosen)
+    best, *others = maker.recipes()
+    case = maker.case(best)
+    for recipe in others if free else ():
+        if case.flaws <= (0.0, _USELESS):
+            break
+        case = min(case, maker.case(recipe), key=lambda each: each.flaws)
+
+    # Rounding could hide one term of a sum. With few large terms among small ones it cannot.
+    cheap = reference.cost(graph, maker.grids) * _SPIKY_CASES < reference.BUDGET / 4
+    if not (free and cheap and case.flaws[1] * maker.longest_sum > 0.1):
+        return [case]
+    spiky = [maker.case(maker.spiky) for _ in range(_SPIKY_CASES)]
+    return [case, *(each for each in spiky if each.flaws[0] < 1)]
+
+
+class _Maker:
+    def __init__(self, graph: Graph, given: Mapping[str, np.ndarray], seed: int) -> None:
+        self._graph, self._given = graph, given
+        self._random = np.random.default_rng(abs(seed))
+        self._sums = [node for node in graph.nodes if node.reducer and node.reducer.is_sum]
+        self._limits = _index_sources(graph)
+        self.longest_sum = max((node.reduce_size for node in self._sums), default=1)
+        self.grids = reference.plan(graph)
+
+    def recipes(self) -> list[Recipe]:
+        room = [
+            2 ** (np.finfo(n.dtype).nmant + 1) // n.reduce_size
+            for n in self._sums
+            if is_float(n.dtype)
+        ]
+        # Without a sum, many distinct values are better: a maximum then has few ties.
+        top, unit = (max(1, isqrt(min([16, *room]))), 1.0) if self._sums else (1024, 1 / 256)
+        return [
+            lambda shape: self._whole(shape, top) * np.float32(unit),
+            lambda shape: np.abs(self._whole(shape, top)) * np.float32(unit),
+            lambda shape: self._whole(shape, 4) / np.float32(32),
+            lambda shape: np.abs(self._whole(shape, 15)) / np.float32(16),
+            lambda shape: 1 + self._whole(shape, 4) / np.float32(128),
+        ]
+
+    def spiky(self, shape: tuple[int, ...]) -> np.ndarray:
+        parts = (part for node in self._graph.nodes if node.body for part in walk(node.body))
+        low = -12 if any(isinstance(p, Call) and p.function.startswith("exp") for p in parts) else 0
+        return np.where(self._random.random(shape) < 1 / 8, 1, low)
+
+    def case(self, recipe: Recipe) -> Case:
+        graph = self._graph
+        while True:
+            inputs = {name: self._input(graph[name], recipe) for name in graph.inputs}
+            try:
+                values = reference.outputs(graph, inputs, self.grids)
+            except reference.BadIndex:  # something is added to an index, so leave it more room
+                if all(n == 1 or name in self._given for name, n in self._limits.items()):
+                    raise
+                self._limits = {name: (n + 1) // 2 for name, n in self._limits.items()}
+            else:
+                expected = {n: Expected.of(graph[n], self.grids[n], v) for n, v in values.items()}
+                return Case(inputs, expected)
+
+    def _input(self, node: Node, recipe: Recipe) -> np.ndarray:
+        if node.name in self._given:
+            return self._given[node.name]
+        dtype, random = np.dtype(node.dtype), self._random
+        if dtype.kind == "b":
+            return np.asarray(random.random(node.shape) < 0.5)
+        if node.name in self._limits:
+            limit = min(self._limits[node.name], 2 ** (8 * dtype.itemsize - 1))
+            return np.asarray(random.integers(limit, size=node.shape), dtype)
+        if dtype.kind == "f":
+            return np.asarray(recipe(node.shape), dtype)
+        low, high = max(np.iinfo(dtype).min, -500), min(np.iinfo(dtype).max, 500)
+        values = random.integers(low, high + 1, node.shape)
+        return np.asarray(np.where(values == 0, 1, values), dtype)  # it may be a divisor
+
+    def _whole(self, shape: tuple[int, ...], top: int) -> np.ndarray:
+        """Whole numbers from -top to top, without 0, which would hide the term that it is in."""
+        values = self._random.integers(-top, top, shape, np.int16)
+        return values + (values >= 0)
+
+
+def _index_sources(graph: Graph) -> dict[str, int]:
+    """The inputs that indices are computed from, each with the shortest dimension that it reaches."""
+    limits: dict[str, int] = {}
+    for node in reversed(graph.nodes):
+        reached = [(node.reads, limits[node.name])] if node.name in limits else []
+        for read in node.reads:
+            reached += zip(map(reads, read.args), graph[read.tensor].shape)
+        for sources, extent in reached:
+            for source in sources:
+                limits[source.tensor] = min(extent, limits.get(source.tensor, extent))
+    return {name: limit for name, limit in limits.items() if graph[name].is_input}

@@ -1,0 +1,42 @@
+"""Building and checking one program in the calling process, for tests of the search space."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from time import perf_counter
+
+import numpy as np
+
+from ..backend.build import Lowering, build, scheduled
+from ..backend.device import open_device
+from ..backend.target import Machine, resolve
+from ..ir.graph import Graph
+from ..ir.steps import Steps
+from ..search.measurer import Outcome
+from .cases import make_cases
+from .expected import WrongAnswer
+from .stand import Stand
+
+_usual_cases = lru_cache(maxsize=4)(lambda graph: make_cases(graph, {}))
+
+
+def check(
+    graph: Graph,
+    steps: Steps,
+    machine: Machine | None = None,
+    inputs: Mapping[str, np.ndarray] | None = None,
+    lowering: Lowering = scheduled,
+) -> Outcome:
+    """The status is "ok" or "wrong_answer", and the latency that of one run.
+
+    Nothing is caught: an error in lowering or building is raised, and a crash ends the process.
+    """
+    machine, start = machine or resolve(), perf_counter()
+    built = build(graph, lowering(graph, steps, machine.hardware), machine)
+    build_s = perf_counter() - start
+    cases = make_cases(graph, inputs) if inputs else _usual_cases(graph)
+    stand = Stand(graph, cases, open_device(machine), cold=False)
+    try:
+        latency_s, error = stand.check(built, guard=lambda sample: sample)
+    except WrongAnswer as wrong:
+        return Outcome("wrong_answer", error=str(wrong), build_s=build_s)
+    return Outcome("ok", latency_s, output_error=error, build_s=build_s)

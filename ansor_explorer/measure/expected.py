@@ -1,0 +1,111 @@
+"""What an output must hold, and how far a kernel's answer is from it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..ir.graph import Node
+from .reference import Points
+from .rounding import Value
+
+_MARGIN = 1.25  # the error bounds leave out terms of second order
+
+
+class WrongAnswer(Exception):
+    """Says where an output differs from the definition."""
+
+
+@dataclass(frozen=True)
+class Expected:
+    node: Node
+    points: tuple[np.ndarray, ...] | None  # the positions checked on each axis; None for all
+    value: np.ndarray
+    tolerance: np.ndarray | None  # None if the answer is exact; infinite where anything goes
+    scale: float  # the largest finite magnitude
+
+    @classmethod
+    def of(cls, node: Node, points: Points, reference: Value) -> Expected:
+        value = np.array(reference.value)
+        finite = np.isfinite(value)
+        scale = float(np.max(np.abs(value[finite] * 1.0), initial=0))
+        positions = None if value.shape == node.shape else tuple(points.values())
+        if finite.all() and not np.any(reference.slack):
+            return cls(node, positions, value.astype(node.dtype), None, scale)
+        unknown = np.isnan(value) | np.isnan(reference.slack)
+        return cls(
+            node, positions, value, np.where(unknown, np.inf, _MARGIN * reference.slack), scale
+        )
+
+    @property
+    def unchecked(self) -> float:
+        """The share of elements that say nothing: infinite, NaN or overflowing."""
+        if self.tolerance is None:
+            return 0.0
+        return float(np.mean(np.isinf(self.tolerance) | np.isinf(self.value)))
+
+    @property
+    def looseness(self) -> float:
+        """The typical tolerance, relative to the typical magnitude."""
+        if self.tolerance is None:
+            return 0.0
+        useful = np.isfinite(self.tolerance) & np.isfinite(self.value)
+        size = float(np.abs(self.value[useful] * 1.0).sum())
+        return float(self.tolerance[useful].sum()) / size if size else np.inf
+
+    def spoil(self, output: np.ndarray) -> None:
+        """Fill an output with values that no sum, minimum or maximum would get past."""
+        flat, (high, low) = output.reshape(-1), self._rubbish()
+        if self.node.dtype == "bool" and self.points is None:
+            np.logical_not(self.value, out=output)
+            return
+        if self.node.reducer and self.node.reducer.operator == "min":
+            high, low = low, high
+        flat[:] = high
+        flat[1::16] = low
+
+    def compare(self, output: np.ndarray) -> float:
+        """The largest error relative to the output's scale; raises if it is more than rounding."""
+        got = output if self.points is None else output[np.ix_(*self.points)]
+        with np.errstate(all="ignore"):
+            if self.tolerance is None:
+                right, worst = got == self.value, 0.0
+            else:
+                distance = np.abs(np.subtract(got, self.value, dtype=float))
+                right, worst = distance <= self.tolerance, float(distance.max())
+                if not np.isfinite(worst) or not right.all():
+                    right = right | (got == self.value) | np.isinf(self.tolerance)
+                    worst = float(np.max(distance, where=np.isfinite(distance), initial=0))
+        if not right.all():
+            raise WrongAnswer(self._difference(got, right))
+        if self.points is not None and output.dtype.kind == "f":
+            unwritten = np.count_nonzero(np.abs(output) == self._rubbish()[0])
+            if unwritten:
+                raise WrongAnswer(f"{unwritten:,} elements of {self.node.name} were not written.")
+        return worst / self.scale if self.scale else worst
+
+    def _rubbish(self) -> tuple[np.generic, np.generic]:
+        dtype = np.dtype(self.node.dtype)
+        if dtype.kind == "f":
+            high = dtype.type(0.987 * float(np.finfo(dtype).max))
+            return high, dtype.type(-high.item())
+        high, low = (
+            (1, 0) if dtype.kind == "b" else (np.iinfo(dtype).max - 2, np.iinfo(dtype).min + 3)
+        )
+        return dtype.type(high), dtype.type(low)
+
+    def _difference(self, got: np.ndarray, right: np.ndarray) -> str:
+        at = np.unravel_index(np.argmin(right), np.shape(right))
+        index = at if self.points is None else [axis[n] for axis, n in zip(self.points, at)]
+        allowed = "exactly" if self.tolerance is None else f"± {self.tolerance[at]:.2g}"
+        found = (
+            "was not written"
+            if got[at] in self._rubbish() and got.dtype != bool
+            else f"is {got[at]}"
+        )
+        return (
+            f"{np.size(right) - np.count_nonzero(right):,} of the {np.size(right):,} checked "
+            f"elements of {self.node.name} differ from the definition. {self.node.name}"
+            f"[{', '.join(map(str, index))}] {found}, and should be {self.value[at]} {allowed}."
+        )

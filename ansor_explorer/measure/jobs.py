@@ -1,0 +1,162 @@
+"""What a worker is asked to do. Each job is a method of `Bench`, and returns plain data."""
+
+from __future__ import annotations
+
+import pickle
+import signal
+import traceback
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from ..backend.build import MAIN, Built, Lowering, build, scheduled
+from ..backend.definition import to_prim_func
+from ..backend.device import open_device
+from ..backend.target import Machine
+from ..errors import Error
+from ..ir.graph import Graph
+from ..ir.steps import Steps
+from ..search.measurer import Outcome
+from ..workloads.libraries import Library
+from . import yardsticks
+from .cases import make_cases
+from .expected import WrongAnswer
+from .options import Measure
+from .stand import Stand
+from .timing import SAMPLE_S, Sampler, repeat, time_candidate, typical
+
+_KEPT_PROGRAMS = 64
+_KEPT_BYTES = 256 << 20  # of the tasks' arrays, beyond those of the current one
+
+
+@contextmanager
+def limited(seconds: float) -> Iterator[None]:
+    """Nothing interrupts compiled code, so the alarm ends the whole process."""
+    signal.setitimer(signal.ITIMER_REAL, min(max(seconds, 1e-6), 1e7))
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def explain(error: BaseException) -> str:
+    """Our own errors say it all. Of any other, the traceback is part of the reason."""
+    return str(error) if isinstance(error, Error) else "".join(traceback.format_exception(error))
+
+
+class Bench:
+    """`cases` is always the file that `write_cases` made for the graph."""
+
+    def __init__(self, machine: Machine, options: Measure, lowering: Lowering | None) -> None:
+        self._machine, self._options, self._lowering = machine, options, lowering or scheduled
+        self._device = open_device(machine)
+        self._programs: OrderedDict[tuple[Graph, Steps], Built] = OrderedDict()
+        self._stands: OrderedDict[Path, Stand] = OrderedDict()
+        self._samplers: dict[tuple[Path, Steps], tuple[Sampler, float]] = {}
+
+    def write_cases(
+        self, graph: Graph, cases: Path, given: Mapping[str, np.ndarray], seed: int
+    ) -> None:
+        made = make_cases(graph, given, seed)
+        with cases.open("wb") as file:
+            pickle.dump(made, file, protocol=5)
+
+    def build(self, graph: Graph, steps: Steps) -> Outcome:
+        start = perf_counter()
+        if (graph, steps) not in self._programs:
+            function = None
+            try:
+                with limited(self._options.build_seconds):
+                    function = self._lowering(graph, steps, self._machine.hardware)
+                    built = build(graph, function, self._machine)
+                    self._device.load(built.module, MAIN)  # machine code is made on first use
+            except Exception as error:
+                status = "schedule_error" if function is None else "build_error"
+                return Outcome(status, error=explain(error))  # type: ignore[arg-type]
+            self._programs[graph, steps] = built
+        self._programs.move_to_end((graph, steps))
+        if len(self._programs) > _KEPT_PROGRAMS:
+            self._programs.popitem(last=False)
+        return Outcome("ok", build_s=perf_counter() - start)
+
+    def trial(self, graph: Graph, cases: Path, steps: Steps, best_s: float | None) -> Outcome:
+        """Check and time a program that this worker has built."""
+        stand, built = self._stand(graph, cases), self._programs[graph, steps]
+        self._samplers.clear()
+        try:
+            first_s, output_error = stand.check(built, self._guarded)
+            timing = time_candidate(self._guarded(stand.sampler(built)), first_s, best_s)
+        except WrongAnswer as wrong:
+            return Outcome("wrong_answer", error=str(wrong))
+        except Exception as error:
+            return Outcome("run_error", error=explain(error))
+        return Outcome("ok", *timing, output_error=output_error)
+
+    def sample(self, graph: Graph, cases: Path, steps: Steps) -> float:
+        """One more timing of a program that this worker has built."""
+        if (cases, steps) not in self._samplers:
+            sample = self._guarded(self._stand(graph, cases).sampler(self._programs[graph, steps]))
+            self._samplers[cases, steps] = sample, sample(1)
+        sample, known_s = self._samplers[cases, steps]
+        if known_s > 4 * SAMPLE_S:
+            return sample(1)
+        sample(1)  # wakes the threads, and takes the caches back from the program before
+        latency_s = typical(repeat(sample, 2 * SAMPLE_S, known_s))
+        self._samplers[cases, steps] = sample, latency_s
+        return latency_s
+
+    def library(self, graph: Graph, cases: Path, library: Library, seconds: float) -> float:
+        stand, threads = self._stand(graph, cases), self._machine.hardware.cores
+        with threadpool_limits(threads), np.errstate(all="ignore"):
+            with limited(self._options.build_seconds + self._options.run_seconds):
+                sample = stand.sampler_of(library.prepare(stand.inputs, threads))
+                first_s = sample(1)
+            if first_s > max(seconds, 1.0):
+                return first_s
+            return typical(repeat(self._guarded(sample), seconds, first_s, fewest=2))
+
+    def untuned(self, graph: Graph, cases: Path, seconds: float) -> tuple[float, bool]:
+        """Its latency, and whether that is extrapolated. The alarm rings after `seconds` of a run."""
+        if (
+            sum(map(yardsticks.iterations, graph.nodes))
+            > yardsticks.UNTUNED_ITERATIONS_PER_S * seconds
+        ):
+            with limited(self._options.run_seconds + seconds):
+                return yardsticks.extrapolated_untuned_s(
+                    graph, self._machine, self._device, seconds
+                ), True
+        built = build(graph, to_prim_func(graph), self._machine)
+        sample = self._stand(graph, cases).sampler(built)
+        with limited(seconds):
+            first_s = sample(1)
+        if first_s > seconds / 4:
+            return first_s, False
+        return typical(repeat(sample, min(seconds / 4, 0.03), first_s)), False
+
+    def roofline(self) -> tuple[float, float]:
+        measures = yardsticks.peak_gflops, yardsticks.bandwidth_gbs
+        peak, bandwidth = (measure(self._machine, self._device) for measure in measures)
+        return peak, bandwidth
+
+    def _guarded(self, sample: Sampler) -> Sampler:
+        def guarded(number: int) -> float:
+            with limited(self._options.run_seconds * number):
+                return sample(number)
+
+        return guarded
+
+    def _stand(self, graph: Graph, cases: Path) -> Stand:
+        if cases not in self._stands:
+            self._samplers.clear()
+            while sum(a.nbytes for s in self._stands.values() for a in s.inputs) > _KEPT_BYTES:
+                self._stands.popitem(last=False)
+            with cases.open("rb") as file:
+                made = pickle.load(file)
+            self._stands[cases] = Stand(graph, made, self._device, self._options.cache == "cold")
+        self._stands.move_to_end(cases)
+        return self._stands[cases]

@@ -1,0 +1,276 @@
+"""The search's `Measurer`, on this machine.
+
+Workers build a batch of programs side by side. Then, with every other worker idle, each program is
+checked and timed in the worker that built it, so no machine code is ever linked or copied.
+"""
+
+from __future__ import annotations
+
+import uuid
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+import cloudpickle
+import psutil
+
+from ..backend.device import open_device
+from ..backend.processor import usable_cores
+from ..errors import DefinitionError, Error
+from ..ir.expr import dtype_bytes
+from ..ir.steps import Steps
+from ..journal.events import BaselineMeasured, RooflineMeasured
+from ..search.measurer import Halt, Outcome
+from .options import Measure
+from .pool import Halted, JobFailed, Worker, finished, warm_up
+from .timing import typical
+
+if TYPE_CHECKING:
+    from ..backend.build import Lowering
+    from ..backend.target import Machine
+    from ..workloads.tasks import Definition
+
+_MOST_WORKERS = 8
+_WORKER_BYTES = 400 << 20  # beside its arrays
+_JOBS_PER_WORKER = 400  # then it is replaced, along with whatever LLVM has leaked
+_BATCH_S, _BATCH_SIZE = 1.0, 32  # so that results keep arriving
+
+
+class LocalMeasurer:
+    """`lowering` replaces the way from steps to a function; it is sent to the workers."""
+
+    def __init__(
+        self,
+        definitions: Sequence[Definition],
+        machine: Machine,
+        options: Measure | None = None,
+        seed: int = 0,
+        lowering: Lowering | None = None,
+    ) -> None:
+        warm_up()
+        open_device(machine)  # refuses a target that cannot run here
+        for definition in definitions:
+            _check_library(definition)
+        self._definitions = {definition.name: definition for definition in definitions}
+        self._machine, self._options, self._seed = machine, options or Measure(), seed
+        self._setup = (machine, self._options, lowering)
+        self._size = _worker_count(definitions)
+        self._workers: list[Worker] = []
+        self._cases: dict[str, Path] = {}
+        self._builders: dict[tuple[str, Steps], Worker] = {}  # who has each program at hand
+
+    def measure(
+        self, task: str, programs: Sequence[Steps], best_s: float | None, halt: Halt
+    ) -> Iterator[Outcome]:
+        waiting = deque(programs)
+        with self._haltable():
+            while waiting and not halt():
+                self._cases_of(task, halt)
+                # Until there is a first result, build no more than keeps every worker busy once.
+                for steps, built in self._build_batch(
+                    task, waiting, _BATCH_S if best_s else 0, halt
+                ):
+                    if halt():
+                        return
+                    outcome = self._trial(task, steps, built, best_s, halt)
+                    if outcome.latency_s is not None:
+                        best_s = min(best_s or outcome.latency_s, outcome.latency_s)
+                    yield outcome
+
+    def retime(
+        self, task: str, programs: Sequence[Steps], seconds: float, halt: Halt
+    ) -> list[float | None]:
+        graph, end = self._definitions[task].graph, perf_counter() + seconds
+        samples: dict[Steps, list[float]] = {steps: [] for steps in programs}
+        with self._haltable():
+            cases = self._cases_of(task, halt)
+            # All in one worker, so that they run on the very same memory.
+            holders = [self._builders.get((task, steps)) for steps in programs]
+            worker, built, rounds = max(self._staff(halt), key=holders.count), False, 0
+            while samples and (rounds < 2 or perf_counter() < end):
+                order = list(samples)[:: 1 if rounds % 2 else -1]
+                try:
+                    for steps in order if not built else ():
+                        if (outcome := worker.do(halt, "build", graph, steps)).status != "ok":
+                            raise JobFailed(outcome.error)
+                        self._builders[task, steps] = worker
+                    if not built:
+                        end, built = max(end, perf_counter() + seconds / 2), True
+                    for steps in order:
+                        samples[steps].append(worker.do(halt, "sample", graph, cases, steps))
+                        if halt():
+                            raise Halted
+                    rounds += 1
+                except JobFailed:
+                    del samples[steps]
+                    worker, built = self._staff(halt)[0], False
+            return [typical(samples[steps]) if steps in samples else None for steps in programs]
+        return [None] * len(programs)
+
+    def baselines(self, task: str, seconds: float, halt: Halt) -> list[BaselineMeasured]:
+        definition, found = self._definitions[task], []
+        library, share = definition.library, max(seconds / 2, 0.05)
+
+        def note(kind: Any, name: str, latency_s: float | None, **more: Any) -> None:
+            where = {"task": task, "target": self._machine.label}
+            found.append(
+                BaselineMeasured(kind=kind, name=name, latency_s=latency_s, **where, **more)
+            )
+
+        with self._haltable():
+            where = definition.graph, self._cases_of(task, halt)
+            if library:
+                try:
+                    latency_s = self._alone(halt, "library", *where, library, min(share / 2, 0.25))
+                    note("library", library.name, latency_s)
+                except JobFailed as failure:
+                    note("library", library.name, None, error=self._failed(failure, "run").error)
+            try:
+                latency_s, extrapolated = self._alone(halt, "untuned", *where, share)
+                note("untuned", "untuned (extrapolated)" if extrapolated else "untuned", latency_s)
+            except JobFailed as failure:
+                if failure.timed_out:
+                    note("untuned", "untuned", share, at_least=True)
+                else:
+                    note("untuned", "untuned", None, error=str(failure))
+        return found
+
+    def roofline(self, halt: Halt) -> RooflineMeasured | None:
+        with self._haltable(), suppress(JobFailed):
+            if self._machine.hardware.kind == "cpu":
+                peak, bandwidth = self._alone(halt, "roofline")
+                label = self._machine.label
+                return RooflineMeasured(target=label, peak_gflops=peak, bandwidth_gbs=bandwidth)
+        return None
+
+    def close(self) -> None:
+        """End the workers and delete their data. Another call starts afresh, in milliseconds."""
+        self._dismiss()
+        while self._cases:
+            self._cases.popitem()[1].unlink(missing_ok=True)
+
+    def _build_batch(
+        self, task: str, waiting: deque[Steps], seconds: float, halt: Halt
+    ) -> list[tuple[Steps, Outcome]]:
+        graph, end = self._definitions[task].graph, perf_counter() + seconds
+        for worker in self._workers:
+            if worker.jobs > _JOBS_PER_WORKER:
+                worker.end()
+        self._builders = {key: worker for key, worker in self._builders.items() if worker.alive}
+        batch: list[Steps] = []
+        outcomes: dict[int, Outcome] = {}
+        busy: dict[Worker, int] = {}
+        while True:
+            more = not batch or (perf_counter() < end and len(batch) < _BATCH_SIZE)
+            for worker in self._staff(halt) if more else ():
+                if waiting and worker not in busy:
+                    busy[worker] = len(batch)
+                    batch.append(waiting.popleft())
+                    worker.start("build", graph, batch[-1])
+            if not busy:
+                return [(steps, outcomes[n]) for n, steps in enumerate(batch)]
+            for worker in finished(list(busy), halt):
+                n = busy.pop(worker)
+                outcomes[n] = self._built(task, batch[n], worker, halt)
+
+    def _built(self, task: str, steps: Steps, worker: Worker, halt: Halt) -> Outcome:
+        self._builders[task, steps] = worker
+        try:
+            return worker.result(halt)
+        except JobFailed as failure:
+            return self._failed(failure, "build")
+
+    def _trial(
+        self, task: str, steps: Steps, built: Outcome, best_s: float | None, halt: Halt
+    ) -> Outcome:
+        graph, worker = self._definitions[task].graph, self._builders.get((task, steps))
+        if built.status == "ok" and not (worker and worker.alive):  # lost to another's crash
+            worker = self._staff(halt)[0]
+            worker.start("build", graph, steps)
+            built = self._built(task, steps, worker, halt)
+        if built.status != "ok" or worker is None:
+            return built
+        try:
+            outcome = worker.do(halt, "trial", graph, self._cases_of(task, halt), steps, best_s)
+        except JobFailed as failure:
+            outcome = self._failed(failure, "run")
+        if outcome.status != "ok":
+            worker.end()  # the program may have written anywhere
+        return replace(outcome, build_s=built.build_s)
+
+    def _failed(self, failure: JobFailed, phase: str) -> Outcome:
+        building = phase == "build"
+        if failure.timed_out:
+            limit = getattr(self._options, f"{phase}_seconds")
+            return Outcome(
+                "build_timeout" if building else "run_timeout",
+                error=f"The {phase} took longer than the {phase} limit of {limit:g} s. "
+                f"To raise it, pass measure=ax.Measure({phase}_seconds={max(10 * limit, 1):g}).",
+            )
+        if building:
+            return Outcome("build_error", error=str(failure))
+        return Outcome("crash" if failure.died else "run_error", error=str(failure))
+
+    def _cases_of(self, task: str, halt: Halt) -> Path:
+        if task not in self._cases or not self._cases[task].exists():
+            definition, path = self._definitions[task], warm_up().folder / uuid.uuid4().hex
+            given = {**definition.inputs, **definition.constants}
+            try:
+                self._alone(halt, "write_cases", definition.graph, path, given, self._seed)
+            except JobFailed as failure:
+                raise DefinitionError(f"{task} has no reference answer. {failure}") from None
+            self._cases[task] = path
+        return self._cases[task]
+
+    def _alone(self, halt: Halt, job: str, *args: Any) -> Any:
+        """In a worker of its own, whose end also ends the threads that a library leaves spinning."""
+        worker = Worker(self._setup, halt)
+        try:
+            return worker.do(halt, job, *args)
+        finally:
+            worker.end()
+
+    def _staff(self, halt: Halt) -> list[Worker]:
+        self._workers = [worker for worker in self._workers if worker.alive]
+        while len(self._workers) < self._size:
+            self._workers.append(Worker(self._setup, halt))
+        return self._workers
+
+    def _dismiss(self) -> None:
+        self._builders.clear()
+        while self._workers:
+            self._workers.pop().end()
+
+    @contextmanager
+    def _haltable(self) -> Iterator[None]:
+        """Work that is dropped half done takes its workers with it."""
+        try:
+            yield
+        except GeneratorExit:  # at a yield, where no job is under way
+            raise
+        except BaseException as error:
+            self._dismiss()
+            if not isinstance(error, Halted):
+                raise
+
+
+def _check_library(definition: Definition) -> None:
+    try:
+        cloudpickle.dumps(definition.library)
+    except Exception as error:
+        raise Error(
+            f"`baseline` cannot be sent to a worker process ({error}). Create what cannot be "
+            "pickled, such as a session or a lock, inside the function on its first call."
+        ) from None
+
+
+def _worker_count(definitions: Sequence[Definition]) -> int:
+    """One for each core, as far as memory allows: each holds its own copy of the arrays."""
+    graphs = [definition.graph for definition in definitions]
+    arrays = max(sum(node.size * dtype_bytes(node.dtype) for node in g.nodes) for g in graphs)
+    fit = psutil.virtual_memory().available // (_WORKER_BYTES + 4 * arrays)
+    return max(1, min(usable_cores(), _MOST_WORKERS, fit))

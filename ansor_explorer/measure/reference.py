@@ -1,0 +1,237 @@
+"""The definition evaluated by NumPy in float64, with no compiler between it and the answer.
+
+A stage is evaluated on a grid of its axes, and a sum of products goes to BLAS. Where that would
+still take long, the outputs' grids are thinned out, and each stage computes only what they need.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import reduce
+from math import prod
+
+import numpy as np
+
+from ..backend.numeric import Array, evaluate, literal, mesh, thinned, wide
+from ..errors import DefinitionError
+from ..ir.expr import BRANCHES, Const, Expr, Op, Read, Var, reads, show, variables
+from ..ir.graph import ACCUMULATOR, VALUE, Graph, Node
+from .rounding import Value, apply, sum_of_products
+
+Points = dict[str, np.ndarray]
+"""The positions to evaluate on each of a stage's axes."""
+
+BUDGET = 8e7  # array elements touched: about half a second
+_BLAS_SPEEDUP = 60
+_FEWEST_SAMPLES = 64
+_CHUNK, _LARGEST_GRID = 1 << 22, 1 << 28
+
+
+class BadIndex(DefinitionError):
+    """An index that comes from data lies outside its tensor."""
+
+
+def plan(graph: Graph, budget: float = BUDGET) -> dict[str, Points]:
+    """The grid of each computed stage: all of it, or as much as the budget allows."""
+    nodes = [node for node in graph.nodes if not node.is_input]
+    grids = {node.name: {a.name: np.arange(a.extent) for a in node.axes} for node in nodes}
+    samples = max(graph[name].size for name in graph.outputs)
+    while cost(graph, grids) > budget and samples > _FEWEST_SAMPLES:
+        samples //= 4
+        thinner = _needed(graph, nodes, samples)
+        if cost(graph, thinner) < 0.9 * cost(graph, grids):
+            grids = thinner
+    return grids
+
+
+def cost(graph: Graph, grids: Mapping[str, Points]) -> float:
+    total = 0.0
+    for name, points in grids.items():
+        node = graph[name]
+        lengths = {axis: len(at) for axis, at in _with_reduction(node, points).items()}
+        total += prod(lengths.values()) / _BLAS_SPEEDUP
+        for part in set(_parts(node)):
+            total += _operations(part) * prod(lengths[axis] for axis in variables(part))
+    return total
+
+
+def outputs(
+    graph: Graph, inputs: Mapping[str, np.ndarray], grids: Mapping[str, Points]
+) -> dict[str, Value]:
+    """Each output's values on its grid."""
+    tensors = {name: Value(array) for name, array in inputs.items()}
+    results = {}
+    with np.errstate(all="ignore"):
+        for name, points in grids.items():
+            node = graph[name]
+            results[name] = _chunked(node, points, tensors)
+            tensors[name] = Value(*(_placed(part, node, points) for part in results[name]))
+    return {name: results[name] for name in graph.outputs}
+
+
+def _needed(graph: Graph, nodes: list[Node], samples: int) -> dict[str, Points]:
+    wanted = {node.name: [np.zeros(a.extent, bool) for a in node.axes] for node in graph.nodes}
+    grids: dict[str, Points] = {}
+    for node in reversed(nodes):
+        if node.name in graph.params:
+            chosen = thinned({axis.name: axis.extent for axis in node.axes}, samples)
+            for mask, at in zip(wanted[node.name], chosen.values()):
+                mask[at] = True
+        grids[node.name] = {a.name: np.flatnonzero(m) for a, m in zip(node.axes, wanted[node.name])}
+        points = _with_reduction(node, grids[node.name])
+        for read in (read for read in node.reads if not graph[read.tensor].is_input):
+            for mask, index in zip(wanted[read.tensor], read.args):
+                if reads(index):
+                    mask[:] = True
+                else:
+                    at = evaluate(index, mesh({name: points[name] for name in variables(index)}))
+                    mask[np.clip(at, 0, len(mask) - 1)] = True
+    return dict(reversed(grids.items()))
+
+
+def _with_reduction(node: Node, points: Points) -> Points:
+    return points | {axis.name: np.arange(axis.extent) for axis in node.reduce_axes}
+
+
+def _parts(node: Node) -> list[Expr]:
+    """What is evaluated on a grid: the factors of a sum's term, or else the whole body."""
+
+    def factors(expr: Expr) -> list[Expr]:
+        if isinstance(expr, Op) and expr.op == "*":
+            return [factor for arg in expr.args for factor in factors(arg)]
+        return [expr]
+
+    assert node.body is not None
+    return factors(node.body) if node.reducer and node.reducer.is_sum else [node.body]
+
+
+def _operations(expr: Expr) -> int:
+    if isinstance(expr, Var | Const):
+        return 0
+    return 2 if isinstance(expr, Read) else 2 + sum(map(_operations, expr.args))
+
+
+def _placed(part: Array | None, node: Node, points: Points) -> Array | None:
+    if part is None or part.shape == node.shape:
+        return part
+    whole = np.zeros(node.shape, part.dtype)
+    whole[np.ix_(*points.values())] = part
+    return whole
+
+
+def _chunked(node: Node, points: Points, tensors: Mapping[str, Value]) -> Value:
+    """Evaluate a stage, in halves for as long as its arrays would be too large."""
+    lengths = {axis: len(at) for axis, at in _with_reduction(node, points).items()}
+    size, names = max(
+        (prod(map(lengths.__getitem__, v)), sorted(v)) for v in map(variables, _parts(node))
+    )
+    divisible = [axis for axis in points if axis in names and lengths[axis] > 1]
+    if size > _CHUNK and divisible:
+        axis = divisible[0]
+        halves = [
+            _chunked(node, points | {axis: at}, tensors) for at in np.array_split(points[axis], 2)
+        ]
+        along = list(points).index(axis)
+        value = np.concatenate([half.value for half in halves], along)
+        if all(half.error is None for half in halves):
+            return Value(value)
+        errors = [np.broadcast_to(half.slack, half.value.shape) for half in halves]
+        return Value(value, np.concatenate(errors, along))
+    if size > _LARGEST_GRID:
+        raise DefinitionError(
+            f"One element of {node.name} folds {size:,} terms, which is too many to check. "
+            "Reduce in two stages."
+        )
+    result = _Grid(node, points, tensors).stage()
+    shape = tuple(map(len, points.values()))
+    return Value(*(None if part is None else np.broadcast_to(part, shape) for part in result))
+
+
+class _Grid:
+    """Evaluates a stage's expressions, with one array dimension for each of its axes."""
+
+    def __init__(self, node: Node, points: Points, tensors: Mapping[str, Value]) -> None:
+        self._node, self._tensors = node, tensors
+        self._axes = mesh(_with_reduction(node, points))
+        self._known: dict[Expr, Value] = {}  # reads, which are often repeated
+
+    def stage(self) -> Value:
+        node, reducer = self._node, self._node.reducer
+        parts = [self._value(part, ()) for part in _parts(node)]
+        if reducer is None:
+            return parts[0]
+        kept, lengths = len(node.axes), [axis.extent for axis in node.reduce_axes]
+        if reducer.is_sum:
+            return sum_of_products(parts, kept, lengths, node.dtype)
+
+        (terms,) = parts
+        grid = np.broadcast_shapes(
+            (*[1] * kept, *lengths), np.shape(terms.value), np.shape(terms.slack)
+        )
+        value, error = (
+            None if part is None else np.broadcast_to(part, grid).reshape(*grid[:kept], -1)
+            for part in terms
+        )
+        if reducer.operator in ("min", "max"):  # fold all at once, which leaves one term
+            value = getattr(np, reducer.operator)(value, -1, keepdims=True)
+            error = None if error is None else error.max(-1, keepdims=True)
+        assert value is not None
+        total = self._value(reducer.identity, ())
+        for n in range(value.shape[-1]):
+            term = Value(value[..., n], None if error is None else error[..., n])
+            total = _combined(reducer.combine, {ACCUMULATOR: total, VALUE: term})
+        return total
+
+    def _value(self, expr: Expr, guards: tuple[Array, ...]) -> Value:
+        if isinstance(expr, Var):
+            return Value(self._axes[expr.name].astype(expr.dtype, copy=False))
+        if isinstance(expr, Const):
+            return Value(literal(expr))
+        if expr not in self._known:
+            if isinstance(expr, Read):
+                self._known[expr] = self._read(expr, guards)
+            elif isinstance(expr, Op) and expr.op in BRANCHES:
+                condition = self._value(expr.args[0], guards)
+                then = self._value(expr.args[1], (*guards, condition.value))
+                otherwise = self._value(expr.args[2], (*guards, ~condition.value))
+                return apply(expr, [condition, then, otherwise])
+            else:
+                return apply(expr, [self._value(arg, guards) for arg in expr.args])
+        return self._known[expr]
+
+    def _read(self, read: Read, guards: tuple[Array, ...]) -> Value:
+        value, error = self._tensors[read.tensor]
+        indices = [self._value(index, guards).value for index in read.args]
+        for index, at, extent in zip(read.args, indices, value.shape):
+            if reads(index):
+                outside = reduce(np.logical_and, guards, (at < 0) | (at >= extent))
+                if outside.any():
+                    raise BadIndex(
+                        f"{self._node.name} reads {show(read)} out of range: {show(index)} reaches "
+                        f"{np.broadcast_to(at, outside.shape)[outside][0]}, and only 0 to "
+                        f"{extent - 1} are valid. Give valid data as inputs={{name: array}}."
+                    )
+        names = [index.name for index in read.args if isinstance(index, Var)]
+        whole = len(set(names)) == len(indices) and all(
+            at.size == extent and at.flat[-1] == extent - 1
+            for at, extent in zip(indices, value.shape)
+        )
+
+        def taken(array: Array) -> Array:
+            if not whole:  # what a guard keeps out of range is clipped, and then not used
+                return array[tuple(np.clip(at, 0, n - 1) for at, n in zip(indices, array.shape))]
+            order = [names.index(name) for name in self._axes if name in names]
+            shape = [at.size if name in names else 1 for name, at in self._axes.items()]
+            return np.transpose(array, order).reshape(shape)
+
+        widened = np.asarray(taken(value)).astype(wide(read.dtype), copy=False)
+        return Value(widened, None if error is None else taken(error))
+
+
+def _combined(expr: Expr, pair: Mapping[str, Value]) -> Value:
+    assert not isinstance(expr, Read)
+    if isinstance(expr, Var):
+        return pair[expr.name]
+    if isinstance(expr, Const):
+        return Value(literal(expr))
+    return apply(expr, [_combined(arg, pair) for arg in expr.args])

@@ -1,0 +1,85 @@
+"""Timing anything that can be launched, on a machine that others use too."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from statistics import fmean, median
+from time import perf_counter
+from typing import NamedTuple
+
+Sampler = Callable[[int], float]
+"""Launches this many times, and returns the mean seconds of one."""
+
+SAMPLE_S = 0.001  # shorter launches are timed in batches of about this length
+_CROWDED = 0.2  # of the time, some thread of ours waited for a core
+
+
+class Timing(NamedTuple):
+    latency_s: float
+    spread: float | None = None
+    disturbed: bool = False
+
+
+def typical(samples: Sequence[float]) -> float:
+    """The mean of the faster half: interruptions only ever add time."""
+    return fmean(sorted(samples)[: (len(samples) + 1) // 2])
+
+
+def batch_size(latency_s: float) -> int:
+    return max(1, int(SAMPLE_S / max(latency_s, 1e-7)))
+
+
+def repeat(sample: Sampler, seconds: float, first_s: float, fewest: int = 1) -> list[float]:
+    """Samples for about `seconds`, given a first idea of the latency."""
+    end, samples = perf_counter() + seconds, [sample(batch_size(first_s))]
+    while len(samples) < fewest or perf_counter() + samples[-1] / 2 < end:
+        samples.append(sample(batch_size(min(samples))))
+    return samples
+
+
+def time_candidate(sample: Sampler, first_s: float, best_s: float | None) -> Timing:
+    """Spend time where it matters: one run on a loser, and the most on a rival to the best.
+
+    `first_s` is the checked run, which also paid for cold caches, page faults and waking threads.
+    """
+    if first_s > 1.0 or (best_s is not None and first_s > 4 * best_s + 0.004):
+        return Timing(first_s)
+    watch = _Crowding()
+    samples = repeat(sample, 0.004, first_s)
+    if best_s is not None and min(samples) > 2 * best_s:
+        return _timing(samples, watch.crowded())
+    slow = first_s > 0.1
+    samples += repeat(sample, 0.006, min(samples))
+    if not slow and (best_s is None or min(samples) < 1.2 * best_s):
+        samples += repeat(sample, 0.012, min(samples), fewest=2)
+    if slow or not watch.crowded():
+        return _timing(samples, watch.crowded())
+    watch = _Crowding()
+    again = repeat(sample, 0.012, min(samples), fewest=2)
+    crowded = watch.crowded()
+    return _timing(samples + again if crowded else again, crowded)
+
+
+def _timing(samples: Sequence[float], disturbed: bool) -> Timing:
+    spread = (max(samples) - min(samples)) / median(samples) if len(samples) > 1 else None
+    return Timing(typical(samples), spread, disturbed)
+
+
+class _Crowding:
+    """Linux counts how long each thread was ready to run while another had its core."""
+
+    def __init__(self) -> None:
+        self._start, self._waited = perf_counter(), self._waiting_s()
+
+    def crowded(self) -> bool:
+        return self._waiting_s() - self._waited > _CROWDED * (perf_counter() - self._start)
+
+    @staticmethod
+    def _waiting_s() -> float:
+        with suppress(OSError, ValueError, IndexError):
+            files = [Path("/proc/self/task", t, "schedstat") for t in os.listdir("/proc/self/task")]
+            return sum(int(file.read_bytes().split()[1]) for file in files) / 1e9
+        return 0.0

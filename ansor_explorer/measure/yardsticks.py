@@ -1,0 +1,99 @@
+"""What a tuned program is compared with: the untuned one, and the limits of the machine."""
+
+from functools import partial
+from math import prod
+
+import numpy as np
+import tvm
+from msgspec.structs import replace
+from tvm.script import tirx as T
+
+from ..backend.build import build
+from ..backend.definition import to_prim_func
+from ..backend.device import Device
+from ..backend.kernel import Kernel
+from ..backend.target import Machine, tvm_target
+from ..ir.graph import Axis, Graph, Node
+from .timing import repeat
+
+UNTUNED_ITERATIONS_PER_S = 3e8  # a cautious guess, which decides whether to try a whole run
+
+
+def iterations(node: Node) -> int:
+    return 0 if node.is_input else node.size * node.reduce_size
+
+
+def extrapolated_untuned_s(graph: Graph, machine: Machine, device: Device, seconds: float) -> float:
+    """Time the first rows of each heavy stage and scale up. Light stages count as free."""
+    total = sum(map(iterations, graph.nodes))
+    heavy = [
+        node for node in graph.nodes if iterations(node) >= min(0.05, 1 / len(graph.nodes)) * total
+    ]
+    estimate = 0.0
+    for node in heavy:
+        part = _first_rows(node, int(UNTUNED_ITERATIONS_PER_S * seconds / len(heavy) / 4))
+        names = dict.fromkeys(read.tensor for read in node.reads)
+        sources = [Node(name, graph[name].dtype, graph[name].axes) for name in names]
+        alone = Graph((*sources, part), (*names, part.name), index_dtype=graph.index_dtype)
+        kernel = Kernel(build(alone, to_prim_func(alone), machine), device, {})
+        # Integers may be indices, of which 0 is always valid.
+        arrays = [np.full(n.shape, "float" in n.dtype, n.dtype) for n in sources]
+        launch = partial(kernel, *arrays, out=np.zeros(part.shape, part.dtype))
+        fastest = min(device.time(launch, 1) for _ in range(2))
+        estimate += fastest * iterations(node) / iterations(part)
+    return estimate
+
+
+def _first_rows(node: Node, limit: int) -> Node:
+    """The stage with its outer loops cut short. The tensors that it reads keep their strides."""
+    axes = [*node.axes, *node.reduce_axes]
+    for n, axis in enumerate(axes):
+        inner = prod(each.extent for each in axes[n + 1 :])
+        axes[n] = Axis(axis.name, min(axis.extent, max(1, limit // inner)))
+    return replace(
+        node, axes=tuple(axes[: len(node.axes)]), reduce_axes=tuple(axes[len(node.axes) :])
+    )
+
+
+def peak_gflops(machine: Machine, device: Device) -> float:
+    """Independent chains of multiply-adds, on registers alone."""
+    threads, lanes = machine.hardware.cores, machine.hardware.lanes("float32")
+    chains, length = machine.hardware.vector_registers * 3 // 4, 200_000
+
+    @T.prim_func(s_tir=True)
+    def main(x: T.Buffer((threads, chains, lanes), "float32", align=4)):  # type: ignore[no-untyped-def, valid-type]
+        for t in T.parallel(threads):
+            held = T.alloc_buffer((chains, lanes), "float32", scope="local")
+            for c, lane in T.grid(chains, lanes):
+                held[c, lane] = x[t, c, lane]
+            for _ in range(length):
+                for c in T.unroll(chains):
+                    for lane in T.vectorized(lanes):
+                        held[c, lane] = held[c, lane] * T.float32(0.75) + T.float32(1.5)
+            for c, lane in T.grid(chains, lanes):
+                x[t, c, lane] = held[c, lane]
+
+    array = np.ones((threads, chains, lanes), "float32")
+    return 2 * array.size * length / _fastest_s(main, array, machine, device) / 1e9
+
+
+def bandwidth_gbs(machine: Machine, device: Device) -> float:
+    """Reading and writing back an array well beyond the caches."""
+    row = 4096
+    rows = min(max(4 * machine.hardware.l3_bytes, 64 << 20), 256 << 20) // (4 * row)
+
+    @T.prim_func(s_tir=True)
+    def main(x: T.Buffer((rows, row), "float32", align=4)):  # type: ignore[no-untyped-def, valid-type]
+        for i in T.parallel(rows):
+            for j in range(row):
+                x[i, j] = x[i, j] + T.float32(1)
+
+    array = np.zeros((rows, row), "float32")
+    return 2 * array.nbytes / _fastest_s(main, array, machine, device) / 1e9
+
+
+def _fastest_s(function: object, array: np.ndarray, machine: Machine, device: Device) -> float:
+    module = tvm.tirx.build(function, tvm_target(machine.config))
+    launch = partial(device.load(module, "main"), device.upload(array))
+    device.enter()
+    return min(repeat(partial(device.time, launch), 0.03, device.time(launch, 1), fewest=3))

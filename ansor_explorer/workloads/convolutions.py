@@ -1,0 +1,311 @@
+"""The convolutions of Ansor's paper.
+
+Channels come last and weights are (kernel..., in_channels / groups, out_channels). With
+`layout="nchw"`, channels come first and weights are (out_channels, in_channels / groups, kernel...).
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import DefinitionError
+from .entry import Layout, Tensors, operator, te
+from .libraries import Library, Step, onnx_call
+from .windows import Image, channels_first
+
+_C2D = [
+    (1, 224, 224, 3, 64, 7, 2, 3), (1, 56, 56, 64, 64, 1, 1, 0),
+    (1, 14, 14, 256, 256, 3, 1, 1), (1, 7, 7, 512, 512, 3, 1, 1),
+]  # fmt: skip
+
+
+def _convolve(
+    image: Image,
+    filters: int,
+    kernel: int,
+    stride: int,
+    padding: int,
+    dilation: int = 1,
+    groups: int = 1,
+) -> Tensors:
+    if image.channels % groups or filters % groups:
+        raise DefinitionError(
+            f"{groups} groups must divide both the {image.channels} input channels "
+            f"and the {filters} output channels."
+        )
+    rank, depth, last = len(image.size), image.channels // groups, image.layout == "nhwc"
+    result = image.slid(filters, dilation * (kernel - 1) + 1, stride, padding)
+    x = te.placeholder(image.shape, name="X")
+    taps = (kernel,) * rank
+    w = te.placeholder((*taps, depth, filters) if last else (filters, depth, *taps), name="W")
+    padded = image.padded(x, padding, (padding,) * rank, 0.0)
+    window, rc = image.window_axes(kernel), te.reduce_axis((0, depth), "rc")
+
+    def element(n: Any, at: Sequence[Any], f: Any) -> Any:
+        source = [p * stride + r * dilation for p, r in zip(at, window)]
+        channel = rc if groups == 1 else f // (filters // groups) * depth + rc
+        weight = w[(*window, rc, f)] if last else w[(f, rc, *window)]
+        term = padded[image.ordered(n, source, channel)] * weight
+        return te.sum(term, [*window, rc] if last else [rc, *window])
+
+    return [x, w, result.compute("conv", element)]
+
+
+def _conv_step(rank: int, stride: int, padding: int, dilation: int = 1, groups: int = 1) -> Step:
+    lists = {
+        "strides": [stride] * rank,
+        "pads": [padding] * 2 * rank,
+        "dilations": [dilation] * rank,
+    }
+    return "Conv", "x w", {**lists, "group": groups}
+
+
+def _weights_first(w: np.ndarray, layout: str) -> np.ndarray:
+    return np.moveaxis(w, (-1, -2), (0, 1)) if layout == "nhwc" else w
+
+
+def _onnx_conv(
+    stride: int,
+    padding: int,
+    dilation: int = 1,
+    groups: int = 1,
+    layout: str = "nhwc",
+    **sizes: Any,
+) -> Library | None:
+    rank = 1 if "length" in sizes else 3 if "depth" in sizes else 2
+    return onnx_call(
+        [_conv_step(rank, stride, padding, dilation, groups)],
+        lambda x, w: ({"x": channels_first(x, layout)}, {"w": _weights_first(w, layout)}),
+        layout == "nhwc",
+    )
+
+
+@operator(
+    small=(1, 24, 8, 16, 3, 1, 1),
+    paper=("C1D", [
+        (1, 256, 64, 128, 3, 2, 1), (1, 128, 128, 256, 1, 2, 0),
+        (1, 64, 256, 256, 5, 1, 2), (1, 32, 512, 512, 3, 1, 1),
+    ]),
+    weights=("W",),
+    library=_onnx_conv,
+)  # fmt: skip
+def conv1d(
+    batch: int, length: int, in_channels: int, out_channels: int,
+    kernel: int = 3, stride: int = 1, padding: int = 0,
+) -> Tensors:  # fmt: skip
+    """Convolution along one dimension."""
+    return _convolve(Image(batch, (length,), in_channels), out_channels, kernel, stride, padding)
+
+
+@operator(
+    small=(1, 10, 10, 8, 16, 3, 1, 1),
+    typical=(1, 56, 56, 64, 64, 3, 1, 1),
+    paper=("C2D", _C2D),
+    weights=("W",),
+    library=_onnx_conv,
+)
+def conv2d(
+    batch: int, height: int, width: int, in_channels: int, out_channels: int,
+    kernel: int = 3, stride: int = 1, padding: int = 0, dilation: int = 1, groups: int = 1,
+    layout: Layout = "nhwc",
+) -> Tensors:  # fmt: skip
+    """Convolution of images, with channels last or first."""
+    image = Image(batch, (height, width), in_channels, layout)
+    return _convolve(image, out_channels, kernel, stride, padding, dilation, groups)
+
+
+@operator(
+    small=(1, 4, 6, 6, 4, 8, 3, 1, 1),
+    paper=("C3D", [(1, 16, *shape[1:]) for shape in _C2D]),
+    weights=("W",),
+    library=_onnx_conv,
+)
+def conv3d(
+    batch: int, depth: int, height: int, width: int, in_channels: int, out_channels: int,
+    kernel: int = 3, stride: int = 1, padding: int = 0,
+) -> Tensors:  # fmt: skip
+    """Convolution of volumes with a cubic kernel."""
+    image = Image(batch, (depth, height, width), in_channels)
+    return _convolve(image, out_channels, kernel, stride, padding)
+
+
+# Four groups cannot share the three channels of the paper's first shape, so this is TVM's.
+@operator(
+    small=(1, 10, 10, 8, 16, 3, 1, 1),
+    paper=("GRP", [(1, 56, 56, 64, 128, 3, 2, 1), *_C2D[1:]]),
+    weights=("W",),
+    library=_onnx_conv,
+)
+def group_conv2d(
+    batch: int, height: int, width: int, in_channels: int, out_channels: int,
+    kernel: int = 3, stride: int = 1, padding: int = 0, groups: int = 4,
+) -> Tensors:  # fmt: skip
+    """Convolution whose channels fall into groups that do not mix."""
+    image = Image(batch, (height, width), in_channels)
+    return _convolve(image, out_channels, kernel, stride, padding, groups=groups)
+
+
+@operator(
+    small=(1, 10, 10, 8, 16, 3, 1, 1), paper=("DIL", _C2D), weights=("W",), library=_onnx_conv
+)
+def dilated_conv2d(
+    batch: int, height: int, width: int, in_channels: int, out_channels: int,
+    kernel: int = 3, stride: int = 1, padding: int = 0, dilation: int = 2,
+) -> Tensors:  # fmt: skip
+    """Convolution with gaps between the kernel's taps."""
+    image = Image(batch, (height, width), in_channels)
+    return _convolve(image, out_channels, kernel, stride, padding, dilation)
+
+
+def _onnx_depthwise(channels: int, stride: int, padding: int, **_: Any) -> Library | None:
+    return onnx_call(
+        [_conv_step(2, stride, padding, groups=channels)],
+        lambda x, w: ({"x": channels_first(x, "nhwc")}, {"w": np.moveaxis(w, -1, 0)[:, None]}),
+        channels_last=True,
+    )
+
+
+@operator(
+    small=(1, 12, 12, 16, 3, 1, 1),
+    paper=("DEP", [
+        (1, 112, 112, 32, 3, 1, 1), (1, 112, 112, 64, 3, 2, 1),
+        (1, 14, 14, 512, 3, 2, 1), (1, 7, 7, 1024, 3, 1, 1),
+    ]),
+    weights=("W",),
+    library=_onnx_depthwise,
+)  # fmt: skip
+def depthwise_conv2d(
+    batch: int, height: int, width: int, channels: int,
+    kernel: int = 3, stride: int = 1, padding: int = 0,
+) -> Tensors:  # fmt: skip
+    """Convolution of each channel by itself; W is (kernel, kernel, channels)."""
+    image = Image(batch, (height, width), channels)
+    x = te.placeholder(image.shape, name="X")
+    w = te.placeholder((kernel, kernel, channels), name="W")
+    padded = image.padded(x, padding, (padding, padding), 0.0)
+    rh, rw = image.window_axes(kernel)
+
+    def element(n: Any, at: Sequence[Any], c: Any) -> Any:
+        value = padded[n, at[0] * stride + rh, at[1] * stride + rw, c]
+        return te.sum(value * w[rh, rw, c], [rh, rw])
+
+    return [x, w, image.slid(channels, kernel, stride, padding).compute("conv", element)]
+
+
+def _onnx_transposed(stride: int, padding: int, **_: Any) -> Library | None:
+    return onnx_call(
+        [("ConvTranspose", *_conv_step(2, stride, padding)[1:])],
+        lambda x, w: ({"x": channels_first(x, "nhwc")}, {"w": w.transpose(2, 3, 0, 1)}),
+        channels_last=True,
+    )
+
+
+@operator(
+    small=(1, 4, 4, 8, 8),
+    paper=("T2D", [(1, 4, 4, 512, 256), (1, 8, 8, 256, 128), (1, 16, 16, 128, 64), (1, 32, 32, 64, 3)]),
+    weights=("W",),
+    library=_onnx_transposed,
+)  # fmt: skip
+def transposed_conv2d(
+    batch: int, height: int, width: int, in_channels: int, out_channels: int,
+    kernel: int = 4, stride: int = 2, padding: int = 1,
+) -> Tensors:  # fmt: skip
+    """Transposed convolution, which enlarges an image.
+
+    It is a convolution with the flipped kernel over the input spread out by zeros. The zeros are a
+    condition inside the sum, so unrolling can remove their multiplications.
+    """
+    image = Image(batch, (height, width), in_channels)
+    size = tuple((length - 1) * stride + kernel - 2 * padding for length in image.size)
+    if padding >= kernel or min(size) < 1:
+        raise DefinitionError(f"A padding of {padding} is too much for a kernel of {kernel}.")
+    x = te.placeholder(image.shape, name="X")
+    w = te.placeholder((kernel, kernel, in_channels, out_channels), name="W")
+    border = kernel - 1 - padding  # around the input once it is spread out
+    margin = -(-border // stride)  # the same, in whole input pixels
+    padded = image.padded(x, margin, (margin, margin), 0.0)
+    (rh, rw), rc = image.window_axes(kernel), te.reduce_axis((0, in_channels), "rc")
+
+    def element(n: Any, at: Sequence[Any], f: Any) -> Any:
+        row, column = (p + r + (margin * stride - border) for p, r in zip(at, (rh, rw)))
+        on_pixel = te.all(row % stride == 0, column % stride == 0)
+        value = te.if_then_else(on_pixel, padded[n, row // stride, column // stride, rc], 0.0)
+        return te.sum(value * w[kernel - 1 - rh, kernel - 1 - rw, rc, f], [rh, rw, rc])
+
+    return [x, w, Image(batch, size, out_channels).compute("conv", element)]
+
+
+@operator(
+    small=(1, 4, 4, 4, 8, 3, 1, 1),
+    paper=("CAP", [
+        (1, 16, 16, 32, 32, 3, 2, 1), (1, 8, 8, 32, 32, 3, 1, 1),
+        (1, 16, 16, 8, 16, 3, 2, 1), (1, 8, 8, 16, 16, 3, 1, 1),
+    ]),
+    weights=("W",),
+)  # fmt: skip
+def capsule_conv2d(
+    batch: int, height: int, width: int, in_channels: int, out_channels: int,
+    kernel: int = 3, stride: int = 1, padding: int = 0, capsule: int = 4,
+) -> Tensors:  # fmt: skip
+    """Convolution in which each product is that of two small matrices.
+
+    X is (batch, height, width, capsule, capsule, in_channels), and W is
+    (kernel, kernel, capsule, capsule, in_channels, out_channels).
+    """
+    image, cell = Image(batch, (height, width), in_channels), (capsule, capsule)
+    x = te.placeholder((batch, height, width, *cell, in_channels), name="X")
+    weight = te.placeholder((kernel, kernel, *cell, in_channels, out_channels), name="W")
+
+    def bordered(n: Any, h: Any, w: Any, i: Any, j: Any, c: Any) -> Any:
+        inside = te.all(h >= padding, h < height + padding, w >= padding, w < width + padding)
+        return te.if_then_else(inside, x[n, h - padding, w - padding, i, j, c], 0.0)
+
+    shape = (batch, height + 2 * padding, width + 2 * padding, *cell, in_channels)
+    padded = te.compute(shape, bordered, "pad") if padding else x
+    rh, rw = image.window_axes(kernel)
+    rk, rc = te.reduce_axis((0, capsule), "rk"), te.reduce_axis((0, in_channels), "rc")
+
+    def element(n: Any, h: Any, w: Any, i: Any, j: Any, c: Any) -> Any:
+        value = padded[n, h * stride + rh, w * stride + rw, i, rk, rc]
+        return te.sum(value * weight[rh, rw, rk, j, rc, c], [rh, rw, rk, rc])
+
+    size = image.slid(out_channels, kernel, stride, padding).size
+    return [x, weight, te.compute((batch, *size, *cell, out_channels), element, "conv")]
+
+
+def _onnx_conv_layer(stride: int, padding: int, layout: str, **_: Any) -> Library | None:
+    def arrange(x: Any, w: Any, bias: Any, scale: Any, offset: Any) -> Any:
+        folded = _weights_first(w, layout) * scale[:, None, None, None]
+        return {"x": channels_first(x, layout)}, {"w": folded, "b": bias * scale + offset}
+
+    steps = [("Conv", "x w b", _conv_step(2, stride, padding)[2]), ("Relu", "_", {})]
+    return onnx_call(steps, arrange, layout == "nhwc")
+
+
+@operator(
+    small=(1, 10, 10, 8, 16, 3, 1, 1),
+    paper=("ConvLayer", [
+        _C2D[0], (1, 56, 56, 64, 64, 3, 2, 1), (1, 28, 28, 128, 256, 1, 2, 0), _C2D[3],
+    ]),
+    weights=("W", "bias", "scale", "offset"),
+    library=_onnx_conv_layer,
+)  # fmt: skip
+def conv_layer(
+    batch: int, height: int, width: int, in_channels: int, out_channels: int,
+    kernel: int = 3, stride: int = 1, padding: int = 0, layout: Layout = "nhwc",
+) -> Tensors:  # fmt: skip
+    """Convolution, bias, batch norm as a scale and an offset, and ReLU."""
+    image = Image(batch, (height, width), in_channels, layout)
+    x, w, conv = _convolve(image, out_channels, kernel, stride, padding)
+    result = image.slid(out_channels, kernel, stride, padding)
+    names = ("bias", "scale", "offset")
+    bias, scale, offset = (te.placeholder((out_channels,), name=name) for name in names)
+
+    def then(source: Any, name: str, change: Any) -> Any:
+        return result.compute(name, lambda n, at, c: change(source[result.ordered(n, at, c)], c))
+
+    y = then(conv, "biased", lambda value, c: value + bias[c])
+    y = then(y, "scaled", lambda value, c: value * scale[c])
+    y = then(y, "shifted", lambda value, c: value + offset[c])
+    return [x, w, bias, scale, offset, then(y, "relu", lambda value, c: te.max(value, 0.0))]

@@ -1,0 +1,130 @@
+"""Workloads that reduce along rows and then use the result: norms, softmax and attention."""
+
+from typing import Any
+
+import numpy as np
+
+from .entry import Float, Tensors, operator, te
+from .libraries import Library, Step, numpy_call, onnx_call
+
+_EPSILON = 1e-5
+
+
+def _softmax(x: Any, names: str) -> Any:
+    """Over the last axis, in Ansor's four stages. `names` has a letter for each axis."""
+    *rows, length = x.shape
+    k, k2 = te.reduce_axis((0, length), "k"), te.reduce_axis((0, length), "k")
+    row, every = {"varargs_names": list(names[:-1])}, {"varargs_names": list(names)}
+    peak = te.compute(rows, lambda *i: te.max(x[(*i, k)], k), "max", **row)
+    exp = te.compute(x.shape, lambda *i: te.exp(x[i] - peak[i[:-1]]), "exp", **every)
+    total = te.compute(rows, lambda *i: te.sum(exp[(*i, k2)], k2), "sum", **row)
+    return te.compute(x.shape, lambda *i: exp[i] / total[i[:-1]], "softmax", **every)
+
+
+def _numpy_norm(**_: Any) -> Library:
+    def call(a: np.ndarray, out: Any) -> np.ndarray:
+        rows = a.reshape(len(a), -1)
+        return np.sqrt(np.vecdot(rows, rows), out=out)
+
+    return numpy_call(call)
+
+
+@operator(
+    small=(1, 48, 64),
+    paper=("NRM", [(1, size, size) for size in (256, 512, 1024, 4096)]),
+    library=_numpy_norm,
+)
+def norm(batch: int, m: int, n: int) -> Tensors:
+    """The root of the sum of squares of each (m, n) matrix."""
+    a = te.placeholder((batch, m, n), name="A")
+    i, j = te.reduce_axis((0, m), "i"), te.reduce_axis((0, n), "j")
+    total = te.compute((batch,), lambda b: te.sum(a[b, i, j] * a[b, i, j], [i, j]), "squares")
+    return [a, te.compute((batch,), lambda b: te.sqrt(total[b]), "norm")]
+
+
+def _onnx_softmax(**_: Any) -> Library | None:
+    return onnx_call([("Softmax", "x", {})], lambda x: ({"x": x}, {}))
+
+
+@operator(small=(12, 64), typical=(1024, 1024), library=_onnx_softmax)
+def softmax(rows: int, columns: int, dtype: Float = "float32") -> Tensors:
+    """Softmax of each row."""
+    x = te.placeholder((rows, columns), dtype, "X")
+    return [x, _softmax(x, "ij")]
+
+
+def _onnx_layer_norm(**_: Any) -> Library | None:
+    steps = [("LayerNormalization", "x g b", {"epsilon": _EPSILON})]
+    return onnx_call(steps, lambda x, g, b: ({"x": x}, {"g": g, "b": b}))
+
+
+@operator(small=(12, 64), typical=(512, 768), weights=("gamma", "beta"), library=_onnx_layer_norm)
+def layer_norm(rows: int, columns: int, dtype: Float = "float32") -> Tensors:
+    """Each row brought to mean 0 and variance 1, then scaled by gamma and shifted by beta."""
+    x = te.placeholder((rows, columns), dtype, "X")
+    gamma, beta = (te.placeholder((columns,), dtype, name) for name in ("gamma", "beta"))
+    k, k2 = te.reduce_axis((0, columns), "k"), te.reduce_axis((0, columns), "k")
+    share, epsilon = te.const(1 / columns, dtype), te.const(_EPSILON, dtype)
+    total = te.compute((rows,), lambda i: te.sum(x[i, k], k), "sum")
+
+    def centred(i: Any, j: Any) -> Any:
+        return x[i, j] - total[i] * share
+
+    squares = te.compute((rows,), lambda i: te.sum(centred(i, k2) * centred(i, k2), k2), "squares")
+    scale = te.compute((rows,), lambda i: te.rsqrt(squares[i] * share + epsilon), "scale")
+    y = te.compute(x.shape, lambda i, j: centred(i, j) * scale[i] * gamma[j] + beta[j], "norm")
+    return [x, gamma, beta, y]
+
+
+def _onnx_attention(head_size: int, **_: Any) -> Library | None:
+    steps: list[Step] = [
+        ("Transpose", "k", {"perm": [0, 1, 3, 2]}),
+        ("MatMul", "q _", {}),
+        ("Mul", "_ s", {}),
+        ("Softmax", "_", {}),
+        ("MatMul", "_ v", {}),
+    ]
+    scale = {"s": np.array(head_size**-0.5, "float32")}
+    return onnx_call(steps, lambda q, k, v: ({"q": q, "k": k, "v": v}, scale))
+
+
+@operator(small=(1, 2, 16, 16), typical=(1, 12, 128, 64), library=_onnx_attention)
+def attention(batch: int, heads: int, sequence: int, head_size: int) -> Tensors:
+    """Scaled dot-product attention; Q, K and V are (batch, heads, sequence, head_size)."""
+    shape, square = (batch, heads, sequence, head_size), (batch, heads, sequence, sequence)
+    q, k, v = (te.placeholder(shape, name=name) for name in "QKV")
+    r, s = te.reduce_axis((0, head_size), "d"), te.reduce_axis((0, sequence), "j")
+    scores = te.compute(
+        square, lambda b, h, i, j: te.sum(q[b, h, i, r] * k[b, h, j, r], r), "scores"
+    )
+    scaled = te.compute(square, lambda b, h, i, j: scores[b, h, i, j] * head_size**-0.5, "scaled")
+    p = _softmax(scaled, "bhij")
+    y = te.compute(shape, lambda b, h, i, d: te.sum(p[b, h, i, s] * v[b, h, s, d], s), "attention")
+    return [q, k, v, y]
+
+
+def _onnx_scores(**_: Any) -> Library | None:
+    steps: list[Step] = [
+        ("Transpose", "q", {"perm": [0, 2, 1, 3]}),
+        ("Transpose", "k", {"perm": [0, 2, 3, 1]}),
+        ("MatMul", "t1 _", {}),
+        ("Softmax", "_", {}),
+    ]
+    return onnx_call(steps, lambda q, k: ({"q": q, "k": k}, {}))
+
+
+@operator(
+    small=(1, 16, 2, 16),
+    paper=("TBS", [(1, 128, 12, 64), (1, 128, 16, 64), (1, 64, 12, 128), (1, 128, 12, 128)]),
+    library=_onnx_scores,
+)
+def transpose_matmul_softmax(batch: int, sequence: int, heads: int, head_size: int) -> Tensors:
+    """Attention's weights from Q and K, which are (batch, sequence, heads, head_size)."""
+    q, k = (te.placeholder((batch, sequence, heads, head_size), name=name) for name in "QK")
+    qt = te.compute((batch, heads, sequence, head_size), lambda b, h, i, d: q[b, i, h, d], "Qt")
+    kt = te.compute((batch, heads, head_size, sequence), lambda b, h, d, j: k[b, j, h, d], "Kt")
+    r, square = te.reduce_axis((0, head_size), "d"), (batch, heads, sequence, sequence)
+    scores = te.compute(
+        square, lambda b, h, i, j: te.sum(qt[b, h, i, r] * kt[b, h, r, j], r), "scores"
+    )
+    return [q, k, _softmax(scores, "bhij")]

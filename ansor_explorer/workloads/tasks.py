@@ -1,0 +1,114 @@
+"""Any workload as a list of named tasks."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from ..backend.arrays import named_arrays
+from ..backend.names import identifier
+from ..errors import DefinitionError
+from ..ir.graph import Graph
+from .catalogue import parse
+from .entry import Entry
+from .libraries import Library, user_call
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """A task with all that measuring it takes."""
+
+    name: str
+    graph: Graph
+    weight: int = 1  # how often the workload holds it
+    constants: Mapping[str, np.ndarray] = field(default_factory=dict)  # made up where missing
+    inputs: Mapping[str, np.ndarray] = field(default_factory=dict)  # real data to measure with
+    library: Library | None = None
+
+
+def define(
+    workload: Any,
+    constants: Mapping[str, Any] | None = None,
+    inputs: Mapping[str, Any] | None = None,
+    baseline: Callable[..., Any] | None = None,
+) -> list[Definition]:
+    """The tasks of a workload. An array goes to every task that has an input of its name.
+
+    Anything with a method `_definitions()`, as a network has, lists its own tasks.
+    """
+    tasks: dict[str, Definition] = {}
+    for task in _tasks(workload):
+        same = tasks.get(task.name)
+        tasks[task.name] = replace(same, weight=same.weight + task.weight) if same else task
+    found = list(tasks.values())
+
+    known = list(dict.fromkeys(name for task in found for name in task.graph.inputs))
+    for option, arrays in (("constants", constants), ("inputs", inputs)):
+        if arrays is not None and not isinstance(arrays, Mapping):
+            raise DefinitionError(f"`{option}` is a dict from an input's name to its array.")
+        for name in arrays or {}:
+            if identifier(str(name)) not in known:
+                raise DefinitionError(
+                    f"`{option}` names {name}, which is not an input. "
+                    f"The inputs are: {', '.join(known)}."
+                )
+    found = [_with_data(task, constants or {}, inputs or {}) for task in found]
+    return found if baseline is None else [_with_baseline(found, baseline)]
+
+
+def task_name(graph: Graph) -> str:
+    """The busiest stage's name and a hash, so that two definitions never share their records."""
+    busiest = max(graph.nodes, key=lambda node: (not node.is_input, node.size * node.reduce_size))
+    plain = msgspec.structs.replace(graph, constants=())
+    return f"{busiest.name}-{hashlib.sha256(msgspec.json.encode(plain)).hexdigest()[:8]}"
+
+
+def _tasks(workload: Any) -> list[Definition]:
+    if isinstance(workload, str):
+        workload = parse(workload)
+    if hasattr(type(workload), "_definitions"):
+        return list(workload._definitions())
+    if isinstance(workload, list | tuple) and not workload:
+        raise DefinitionError("The workload is an empty list.")
+
+    import tvm
+
+    from ..backend.importing import to_graph
+
+    if isinstance(workload, Entry):
+        graph = to_graph(workload.tensors())
+        return [Definition(workload.text, graph, library=workload._library())]
+    if isinstance(workload, list | tuple) and not any(
+        isinstance(item, tvm.te.Tensor | tvm.tirx.Var) for item in workload
+    ):
+        return [task for item in workload for task in _tasks(item)]
+    graph = to_graph(workload)
+    return [Definition(task_name(graph), graph)]
+
+
+def _with_data(
+    task: Definition, constants: Mapping[str, Any], inputs: Mapping[str, Any]
+) -> Definition:
+    fixed = {**task.constants, **named_arrays(task.graph, constants, "constants")}
+    names = tuple(name for name in task.graph.inputs if name in (*fixed, *task.graph.constants))
+    return replace(
+        task,
+        graph=msgspec.structs.replace(task.graph, constants=names),
+        constants=fixed,
+        inputs={**task.inputs, **named_arrays(task.graph, inputs, "inputs")},
+    )
+
+
+def _with_baseline(tasks: list[Definition], baseline: Callable[..., Any]) -> Definition:
+    if not callable(baseline):
+        raise DefinitionError(f"`baseline` is a function of the inputs, not {baseline!r}.")
+    if len(tasks) != 1:
+        raise DefinitionError(f"`baseline` races one task, and this workload has {len(tasks)}.")
+    graph = tasks[0].graph
+    varying = [n for n, name in enumerate(graph.inputs) if name not in graph.constants]
+    return replace(tasks[0], library=user_call(baseline, varying))
