@@ -1,4 +1,4 @@
-"""One line of an Ansor log, v0.2 to v0.6. Stages and loops are positions at the time of the step."""
+"""One line of an Ansor log, v0.2 to v0.6. Stages and loops are positions when the step runs."""
 
 from typing import Annotated
 

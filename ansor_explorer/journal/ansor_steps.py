@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from functools import reduce
+from itertools import pairwise
 from operator import mul
 
 import msgspec
@@ -181,7 +182,7 @@ class _Translator:
         return names[position]
 
     def _fused(self, stage: str, positions: tuple[int, ...]) -> tuple[str, ...]:
-        if any(b != a + 1 for a, b in zip(positions, positions[1:])):
+        if any(b != a + 1 for a, b in pairwise(positions)):
             raise StepError("only consecutive loops can be fused.")
         return tuple(self._loop(stage, position) for position in positions)
 
@@ -235,7 +236,7 @@ class _Translator:
 
 
 def _sketch_length(steps: Sequence[ours.Step]) -> int:
-    """How many steps the derivation took. Annotation, which follows, never tiles or adds a stage."""
+    """How many steps the derivation took. Annotation adds no tiles or stages."""
     structural = ours.Reorder, ours.Rfactor, ours.CacheRead, ours.CacheWrite
     length, tiled = 0, set()
     for number, step in enumerate(steps):

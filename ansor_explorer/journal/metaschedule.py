@@ -45,7 +45,7 @@ _TENSORS = msgspec.json.Decoder(list[tuple[str, str, tuple[int, ...]]] | None)
 
 
 def read(path: Path, definitions: Mapping[str, Graph]) -> tuple[list[ev.Event], list[str]]:
-    """The database, given as its folder or either of its files, as events and the reader's notes."""
+    """The database, given as its folder or either of its files, as events and notes."""
     path = _records_file(path)
     notes: list[str] = []
     records: list[Record] = []

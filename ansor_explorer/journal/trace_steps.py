@@ -1,4 +1,4 @@
-"""MetaSchedule's CPU traces, translated to our steps by following their handles through our nest."""
+"""MetaSchedule's CPU traces, translated to our steps by following their handles through a nest."""
 
 from __future__ import annotations
 

@@ -34,7 +34,7 @@ class Trace:
 
     @property
     def sketch_length(self) -> int:
-        """The instructions up to the first that places a stage at random or finishes the program."""
+        """How many instructions come before stages are placed at random and loops are marked."""
         ends = ("SampleComputeLocation", "EnterPostproc")
         found = (at for at, each in enumerate(self.instructions) if each.kind in ends)
         return next(found, len(self.instructions))
