@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from .errors import Error
 
 if _TYPE_CHECKING:
-    from . import workloads
+    from . import rules, steps, workloads
     from .api import explore, load, sketches, tune
     from .jupyter.widget import Explorer
     from .measure.options import Measure
@@ -33,7 +33,9 @@ __all__ = [
     "Sketch",
     "explore",
     "load",
+    "rules",
     "sketches",
+    "steps",
     "tune",
     "workloads",
 ]
@@ -50,8 +52,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name == "workloads":
-        return _import_module(".workloads", __name__)
+    if name in ("rules", "steps", "workloads"):
+        return _import_module(f".{name}", __name__)
     if name in _HOMES:
         return getattr(_import_module(_HOMES[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

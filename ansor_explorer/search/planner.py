@@ -97,7 +97,8 @@ class Planner:
         if len(plan.picked) == size or not sketches:
             return plan
         wanted = 4 * size if self.ranker.kind == "none" else self.sizes.samples
-        weights = [6.0**sketch.promise for sketch in sketches]
+        favour = 6.0 if self.policy.constructed else 1.0  # the paper draws sketches evenly
+        weights = [favour**sketch.promise for sketch in sketches]
         distinct: dict[object, Candidate] = {}
         for attempt, sketch in enumerate(self.rng.choices(sketches, weights, k=20 * wanted)):
             if attempt >= wanted and (len(distinct) >= size or attempt >= 2048) or halt():

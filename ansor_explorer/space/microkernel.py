@@ -82,7 +82,9 @@ class Microkernel:
         useful = prod(a.extent / (ceil_div(a.extent, n) * n) for a, n in zip(self.tiled, tile))
         useful *= tile[-1] / (vectors * self.lanes)
         uneven_rows = any(axis.extent % n for axis, n in zip(self.rows, tile))
-        cycles = max(sums, loads, PIPELINE) + 0.06 * loads + 0.2
+        # Panels come from the L2 cache, which gives about one vector for every three operations.
+        panels = vectors * sum(operand.vector and operand.reused for operand in self.operands)
+        cycles = max(sums, loads, 3 * panels, PIPELINE) + 0.06 * loads + 0.1 * panels + 0.2
         return useful * sums / cycles * (0.96 if uneven_rows else 1)
 
 
@@ -121,7 +123,7 @@ def tiles(kernel: Microkernel) -> tuple[Tile, ...]:
         (*height, width)
         for *height, width in product(*heights, sorted(widths))
         for rows, vectors in [(prod(height), ceil_div(width, lanes))]
-        if rows * vectors + min(rows, vectors) + 1 <= registers
+        if rows * vectors + (vectors if rows > 1 else 1) + 1 <= registers
     ]
     fitting.sort(key=kernel.efficiency, reverse=True)
     return tuple(t for t in fitting if kernel.efficiency(t) >= 0.7 * kernel.efficiency(fitting[0]))

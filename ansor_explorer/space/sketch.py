@@ -142,8 +142,9 @@ class Sketch:
     ) -> None:
         self.name, self.checks = name, checks
         self.nest, self.steps, self.hardware = draft.nest, draft.steps, draft.hardware
-        self.promise = draft.promise
-        choices = (*_undeclared_tiles(draft), *draft.choices)
+        tiles = tuple(_undeclared_tiles(draft))
+        self.promise = draft.promise - 0.5 * bool(tiles)  # free tile sizes cannot be constructed
+        choices = (*tiles, *draft.choices)
         self.has_dependent_choices = any(callable(choice.values) for choice in choices)
         self._todo: Todo = (*choices, *annotations)
 

@@ -145,12 +145,14 @@ def _pays(nest: Nest, step: ComputeAt, hardware: Hardware, context: Context) -> 
         return prod(bounds.extent(*loop) for loop in loops)
 
     own = count([(stage.name, loop) for loop in stage.loops])
+    host = nest[step.host].node
+    inside = max(own, host.size * host.reduce_size // count(list(around)))
     root = nest[around[0][0]]
     outer = [(root.name, loop) for loop in annotation.fusible_outer_loops(nest, root)]
     threads = count([loop for loop in outer if loop in around])
     return (
         not any(check(bounds, hardware) for check in checks.COMMON)
         and count(list(around)) * own <= 1.35 * stage.node.size * stage.node.reduce_size
-        and own >= min(8 * hardware.lanes(stage.node.dtype), stage.node.size)
+        and inside >= 8 * hardware.lanes(stage.node.dtype)
         and threads >= min(hardware.cores, count(outer))
     )
