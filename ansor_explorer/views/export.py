@@ -63,7 +63,7 @@ def page(scene: Scene) -> str:
         still.change_state("stopped", why="This page was saved while the search went on.")
     else:
         still.change_state(scene.state.state, why=scene.state.message)
-    scene = Scene(still, with_tvm=scene.with_tvm, rivals=scene.rivals)
+    scene = Scene(still, scene.path, with_tvm=scene.with_tvm, rivals=scene.rivals)
     replies = {
         " ".join([name, *(str(args[key]) for key in sorted(args))]): answer(scene, name, args)
         for name, args in _questions(scene)

@@ -2,7 +2,7 @@
 
 import { render } from 'preact';
 import { StartForm } from './panels/form';
-import { Header, Problem } from './panels/header';
+import { Header, Headline, Problem } from './panels/header';
 import { LatencyPanel } from './panels/latency';
 import { ModelPanel } from './panels/model';
 import { ProgramsPanel } from './panels/programs';
@@ -22,7 +22,8 @@ export interface Options {
 
 function Explorer({ run }: { run: Run }) {
   const store = useStore();
-  const sketches = store.task.value?.sketches.length;
+  const task = store.task.value;
+  const sketches = task?.sketches.length;
   const tree = useAnswer('tree', sketches ? { task: store.taskIndex.value } : null, sketches);
   const searched = run.state !== 'sketches';
   const layout = [
@@ -35,6 +36,7 @@ function Explorer({ run }: { run: Run }) {
       <Header run={run} />
       <Problem />
       {run.tasks.length > 1 && <TasksPanel run={run} />}
+      {searched && task && <Headline task={task} named={run.tasks.length > 1} />}
       <div class={layout.join(' ')}>
         <TreePanel tree={tree} />
         {searched && (

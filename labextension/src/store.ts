@@ -134,10 +134,16 @@ export class Store {
       if (update.since > held.length) return void this.refresh(); // a message was missed
       const added = rows(update.trials).slice(held.length - update.since);
       if (added.length) this.trials.value = held.concat(added);
+      if (!known || replaced) this.taskIndex.value = costliest(update.run.tasks);
       const picked = this.trial(this.picked.peek());
       if (picked) this.taskIndex.value = picked.task;
     });
   }
+}
+
+function costliest(tasks: Task[]): number {
+  const costs = tasks.map((task) => task.weight * (task.bests.at(-1)?.seconds ?? 0));
+  return Math.max(0, costs.indexOf(Math.max(...costs)));
 }
 
 function rows(columns: Update['trials']): Trial[] {

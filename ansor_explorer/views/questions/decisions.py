@@ -48,7 +48,7 @@ def _choices(trial: TrialMeasured) -> dict[str, int | str]:
         elif len(value) == 1:
             choices[name] = value[0]
         else:
-            choices |= {f"{name}.{level}": size for level, size in enumerate(value, 1)}
+            choices |= {f"{name}.{level}": size for level, size in enumerate(value)}
     return choices
 
 

@@ -68,7 +68,7 @@ def _knobs(candidate: Candidate) -> Iterator[Json]:
             yield {
                 "id": f"{level} {name}",
                 "group": name,
-                "name": name if len(now) == 1 else f"{name}, level {level + 1}",
+                "name": name if len(now) == 1 else f"{name}, level {level}",
                 "value": str(value),
                 "options": [str(each) for each in sorted(values, key=_numbers_first)],
             }

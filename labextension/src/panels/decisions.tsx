@@ -10,7 +10,7 @@ import type { Range } from '../ui/chart';
 import { SketchChip } from '../ui/panel';
 import { blankCanvas, useSize } from '../ui/size';
 
-const [TOP, BOTTOM, LEFT, RIGHT, NARROWEST] = [44, 10, 26, 62, 40];
+const [TOP, BOTTOM, LEFT, RIGHT, NARROWEST] = [38, 10, 28, 42, 46];
 const colourOf = scaleLinear([0, 0.5, 1], ['#5b6ee1', '#2fb5a0', '#f0a000']);
 
 export function DecisionsView() {
@@ -90,6 +90,7 @@ function Coordinates({ axes, rows }: Decisions) {
 
   const width = Math.max(room, 2 * LEFT + RIGHT + axes.length * NARROWEST);
   const x = scaleLinear([0, axes.length], [2 * LEFT, width - RIGHT]);
+  const letters = Math.floor((x(2) - x(0)) / 6.4);
   const y = scaleLinear([0, 1], [height - BOTTOM, TOP]);
   const path = (levels: number[]) =>
     `M${levels.map((level, axis) => `${x(axis)} ${y(level)}`).join('L')}`;
@@ -115,10 +116,10 @@ function Coordinates({ axes, rows }: Decisions) {
           const brush = brushes[axis];
           return (
             <g key={name} class="ax-level" transform={`translate(${x(axis)} 0)`}>
-              <path class="ax-axis" d={`M0 ${y(0)}V${y(1)}`} />
-              <text transform={`translate(-4 ${TOP - 9}) rotate(-22)`}>
+              <path class="ax-axis" d={`M0 ${y(0)}V${axis % 2 ? 17 : 31}`} />
+              <text y={axis % 2 ? 13 : 27} text-anchor="middle" class="ax-name">
                 <title>{name}</title>
-                {name.length > 15 ? `${name.slice(0, 14)}…` : name}
+                {name.length > letters ? `…${name.slice(1 - letters)}` : name}
               </text>
               {ticks.map(
                 (tick, index) =>

@@ -46,7 +46,6 @@ export function Header({ run }: { run: Run }) {
           <div class="ax-spent" style={{ width: percent(Math.min(spent, 1)) }} />
         )}
       </header>
-      {task && run.state !== 'sketches' && <Headline task={task} />}
       {run.message && run.state !== 'finished' && (
         <p class={run.state === 'failed' ? 'ax-note ax-problem' : 'ax-note'}>{run.message}</p>
       )}
@@ -123,13 +122,15 @@ function Controls() {
   );
 }
 
-function Headline({ task }: { task: Task }) {
+export function Headline({ task, named }: { task: Task; named: boolean }) {
   const store = useStore();
+  const name = named && <h3 title={task.name}>{task.name}</h3>;
   const best = store.best.value;
   if (!best) {
     const tried = store.shown.value.length;
     return (
-      <div class="ax-headline ax-faint">
+      <div class="ax-headline">
+        {name}
         {tried
           ? `No program has worked yet: ${count(tried, 'trial')} failed.`
           : 'Nothing has been measured yet.'}
@@ -139,6 +140,7 @@ function Headline({ task }: { task: Task }) {
   const gflops = task.flops ? task.flops / best.seconds / 1e9 : null;
   return (
     <div class="ax-headline">
+      {name}
       <span class="ax-lead">
         <b>{seconds(best.seconds)}</b> best, <TrialLink number={best.trial} />
       </span>

@@ -76,8 +76,11 @@ function HistoryView() {
     ...rivalSteps.map((step) => step[1]),
   ];
   const latencies = [...timed.map((trial) => trial.latency), ...levels];
-  const start = byTrial && !rivals.length ? all[0].number - 1 : 0;
+
   const end = extent([along(all[all.length - 1]), ...rivalSteps.map((step) => step[0])])[1];
+  // A task whose turn came late starts at its first trial.
+  const first = rivals.length || along(all[0]) < end / 2 ? 0 : along(all[0]);
+  const slack = (end - first || 1) * 0.02;
   const live = run.state === 'running' || run.state === 'paused';
   const planned = (live && (byTrial ? run.budget.trials : run.budget.seconds)) || 0;
 
@@ -92,12 +95,12 @@ function HistoryView() {
       <Scatter
         x={{
           label: byTrial ? 'trial number' : 'search time (s)',
-          domain: [start, Math.max(end + (end - start) * 0.02, Math.min(planned, end * 4))],
+          domain: [first - slack, Math.max(end + slack, Math.min(planned, end * 4))],
           whole: byTrial,
           format: byTrial ? whole : digits,
         }}
         y={{
-          label: 'latency (log scale)',
+          label: 'latency',
           log: true,
           format: seconds,
           domain: padded(latencies.length ? extent(latencies) : [1e-3, 1], true),

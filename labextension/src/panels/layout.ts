@@ -19,7 +19,7 @@ export interface Layout {
   height: number;
 }
 
-export const ROOT_X = 22;
+export const ROOT_X = 28;
 const NARROWEST_EDGE = 78;
 const WIDEST_EDGE = 190;
 const INDENT = 14;

@@ -171,7 +171,7 @@ function Failures() {
               <details key={status + reason} open={groups.length === 1}>
                 <summary>
                   <b class="ax-bad">{words(status)}</b> · {count(trials.length, 'trial')}{' '}
-                  <span class="ax-faint">{reason}</span>
+                  <span class="ax-faint ax-reason">{reason}</span>
                 </summary>
                 <p class="ax-links">
                   {trials.slice(0, LINKS_SHOWN).map((number) => (

@@ -11,7 +11,7 @@ import { useSize } from '../ui/size';
 import { type Layout, layOut, type Placed } from './layout';
 
 const BINS = 10;
-const LEAF_WIDTH = 160;
+const LEAF_WIDTH = 164;
 
 export function TreePanel({ tree }: { tree: Answer<Tree> }) {
   const store = useStore();
@@ -160,9 +160,9 @@ function Node(props: { node: Placed; layout: Layout; leafWidth: number; tally?: 
   const name = node.sketch === null ? node.rule : store.sketch(node.sketch).name;
   const choose = () => store.pickBranch({ node: node.id, name, sketches: new Set(node.sketches) });
   const row = { top: `${node.y - layout.rowHeight / 2}px`, height: `${layout.rowHeight}px` };
-  const from = node.parent === null ? -8 : layout.nodes[node.parent].x;
+  const from = node.parent === null ? -3 : layout.nodes[node.parent].x;
   const span = layout.sideways
-    ? { left: `${from + 7}px`, width: `${node.x - from + (node.parent === null ? 10 : 0)}px` }
+    ? { left: `${from + 7}px`, width: `${node.x - from + (node.parent === null ? 22 : 0)}px` }
     : { left: `${node.x - 8}px`, right: `${node.sketch === null ? 4 : leafWidth + 4}px` };
   const resting = store.sketch(node.sketch ?? -1).off;
   const detail = [node.stage, node.label].filter(Boolean).join(' · ');

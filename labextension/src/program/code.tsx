@@ -10,7 +10,7 @@ export function CodeView({ trial, program }: Subject) {
   const [copied, setCopied] = useState<unknown>(null);
   const source = program.sources.find(({ name }) => name === wanted) ?? program.sources.at(0);
   const answer = useAnswer('code', source ? { trial: trial.number, kind: source.kind } : null);
-  if (!source) return <Empty>{program.missing}</Empty>;
+  if (!source) return <Empty>The file does not say which machine this program is for.</Empty>;
   const code = answer.stale ? undefined : answer.value;
   const copy = async () => {
     await navigator.clipboard.writeText(code?.tokens.map(([, text]) => text).join('') ?? '');

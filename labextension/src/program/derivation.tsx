@@ -5,7 +5,7 @@ import type { Derivation, Tree } from '../protocol';
 import { useStore } from '../store';
 import { Answered, useAnswer } from '../ui/answer';
 import { GraphView } from '../ui/graph';
-import { Nest } from '../ui/nest';
+import { Nest, StepList } from '../ui/nest';
 import { Button, Panel, SketchChip } from '../ui/panel';
 
 export function DerivationPanel({ tree, node }: { tree: Tree; node: number }) {
@@ -50,9 +50,7 @@ export function DerivationPanel({ tree, node }: { tree: Tree; node: number }) {
                 </p>
                 {sample.error && <p class="ax-padded ax-bad">{sample.error}</p>}
                 <Nest lines={sample.value ?? derivation.lines} />
-                {!derivation.lines.length && (
-                  <pre class="ax-padded">{derivation.steps.join('\n')}</pre>
-                )}
+                {!derivation.lines.length && <StepList steps={derivation.steps} />}
               </div>
             </div>
           </div>

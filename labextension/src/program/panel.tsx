@@ -27,7 +27,7 @@ export function ProgramPanel({ tree }: { tree: Answer<Tree> }) {
   const node = store.showsBranch.value ? store.branch.value?.node : trial ? undefined : 0;
   if (node !== undefined && !tree.stale && tree.value?.nodes[node])
     return <DerivationPanel key={node} tree={tree.value} node={node} />;
-  if (trial) return <TrialPanel trial={trial} hasGraph={tree.value?.graph.length !== 0} />;
+  if (trial) return <TrialPanel trial={trial} />;
   return (
     <Panel name="Program" area="program">
       <Empty>The best program so far appears here. Click any point or row to see another.</Empty>
@@ -35,19 +35,20 @@ export function ProgramPanel({ tree }: { tree: Answer<Tree> }) {
   );
 }
 
-function TrialPanel({ trial, hasGraph }: { trial: Trial; hasGraph: boolean }) {
+function TrialPanel({ trial }: { trial: Trial }) {
   const store = useStore();
   const { pinned, picked } = store;
   const answer = useAnswer('program', { trial: trial.number }, store.run.value?.state);
+  const hasNest = !answer.value?.missing;
   const differs = pinned.value !== null && pinned.value !== trial.number;
   const { tabs, View, choose } = useTabs<Subject>({
-    Loops: hasGraph && LoopsView,
+    Loops: hasNest && LoopsView,
     Steps: StepsView,
-    Tiles: hasGraph && TilesView,
-    Why: hasGraph && WhyView,
-    Lineage: hasGraph && LineageView,
-    Code: hasGraph && CodeView,
-    Edit: hasGraph && store.can('edit') && EditView,
+    Tiles: hasNest && TilesView,
+    Why: hasNest && WhyView,
+    Lineage: hasNest && LineageView,
+    Code: hasNest && CodeView,
+    Edit: hasNest && store.can('edit') && EditView,
     Diff: differs && DiffView,
   });
   useEffect(() => {
@@ -108,7 +109,6 @@ function TrialPanel({ trial, hasGraph }: { trial: Trial; hasGraph: boolean }) {
 }
 
 function LoopsView({ program }: Subject) {
-  if (program.missing) return <Empty>{program.missing}</Empty>;
   return (
     <div class="ax-scroll">
       <Nest lines={program.lines} />

@@ -2,7 +2,7 @@
 
 import { useState } from 'preact/hooks';
 import { Answered, useAnswer } from '../ui/answer';
-import { diffLines, Nest } from '../ui/nest';
+import { diffLines, Nest, StepList } from '../ui/nest';
 import type { Subject } from './panel';
 
 export function StepsView({ trial, program }: Subject) {
@@ -12,15 +12,9 @@ export function StepsView({ trial, program }: Subject) {
       {(frames) => {
         if (program.missing)
           return (
-            <div class="ax-scroll ax-padded">
-              <ol class="ax-steps">
-                {frames.map(({ step }, index) => (
-                  <li key={index}>
-                    <code>{step}</code>
-                  </li>
-                ))}
-              </ol>
-              <p class="ax-faint">{program.missing}</p>
+            <div class="ax-scroll">
+              <p class="ax-padded ax-faint">{program.missing}</p>
+              <StepList steps={frames.map(({ step }) => step)} />
             </div>
           );
         const index = Math.min(wanted, frames.length - 1);

@@ -26,7 +26,7 @@ export interface Plot {
   bottom: number;
 }
 
-const MARGIN = { left: 58, right: 14, top: 10, bottom: 34 };
+const MARGIN = { left: 64, right: 14, top: 10, bottom: 34 };
 const SMALLEST_ZOOM = 12;
 
 /** A range a little wider than the data, so that no point sits on the frame. */

@@ -27,6 +27,19 @@ export function Footprint(props: { bytes: number; fits?: string }) {
   );
 }
 
+/** Steps as text, for programs whose nest is not known. */
+export function StepList({ steps }: { steps: string[] }) {
+  return (
+    <ol class="ax-steps">
+      {steps.map((step, index) => (
+        <li key={index}>
+          <code>{step}</code>
+        </li>
+      ))}
+    </ol>
+  );
+}
+
 export function Nest({ lines }: { lines: Marked[] }) {
   return (
     <div class="ax-nest">

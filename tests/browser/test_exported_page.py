@@ -1,0 +1,88 @@
+"""The exported page, opened from disk with the network switched off."""
+
+import pytest
+from playwright.sync_api import expect
+from screen import button, open_tab, points, region
+from views import small_run
+
+import ansor_explorer as ax
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("page")
+    ax.load(small_run.write(folder / "small.ansor")).export(folder / "small.html")
+    return folder / "small.html"
+
+
+@pytest.fixture
+def app(page, exported):
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
+    page.context.set_offline(True)
+    page.goto(exported.as_uri())
+    yield page
+    assert [url for url in requested if not url.startswith(("file:", "blob:", "data:"))] == []
+
+
+def test_replay_shows_the_run_as_it_was_and_plays_to_the_end(app):
+    heading = region(app, "Program").get_by_role("heading")
+    expect(heading).to_have_text("#4 S1 2 ms")
+    app.get_by_label("Replay position").fill("250")
+    expect(points(app)).to_have_count(2)
+    expect(heading).to_have_text("#1 S1 4 ms")
+    app.get_by_label("Replay speed").select_option("30")
+    button(app, "Replay").click()
+    expect(points(app)).to_have_count(6)
+
+
+def test_a_node_of_the_tree_filters_the_table_and_gives_its_reason(app):
+    region(app, "Sketch tree").get_by_role("button", name="cache write").click()
+    expect(region(app, "Trials").locator("[data-trial]")).to_have_count(2)
+    expect(region(app, "Program")).to_contain_text("has no consumer to fuse its tiles into")
+
+
+def test_the_keyboard_walks_the_table_and_a_pinned_program_is_diffed(app):
+    program = region(app, "Program")
+    button(program, "Pin").click()
+    app.get_by_role("grid").focus()
+    for _ in range(2):
+        app.keyboard.press("ArrowDown")
+    expect(program.get_by_role("heading")).to_have_text("#1 S1 4 ms")
+    expect(program).to_contain_text("2× slower than #4")
+    expect(program.locator("[data-change=added] code")).to_have_text(
+        ["for k.0 in 8", "for k.1 in 8"]
+    )
+
+
+def test_brushing_a_decision_keeps_only_the_trials_that_made_it(app):
+    open_tab(app, "Trials", "Decisions")
+    axis = app.locator('[data-axis="C.k.1"]').bounding_box()
+    middle = axis["x"] + axis["width"] / 2
+    app.mouse.move(middle, axis["y"] + 1)
+    app.mouse.down()
+    app.mouse.move(middle, axis["y"] + axis["height"] / 2)
+    app.mouse.up()
+    kept = points(app).and_(app.locator('[opacity="0.85"]'))
+    expect(kept).to_have_count(2)
+    assert [point.get_attribute("data-trial") for point in kept.all()] == ["1", "4"]
+
+
+def test_the_screen_says_how_good_the_model_and_the_best_program_are(app):
+    expect(region(app, "Cost model")).to_contain_text("orders 87% of pairs right")
+    expect(open_tab(app, "Measured latency", "Roofline")).to_contain_text("26% of its roof")
+    why = open_tab(app, "Program", "Why")
+    expect(why).to_contain_text("4× faster than #0")
+    expect(why).to_contain_text("cache misses−0.250")
+
+
+def test_markup_stays_text_and_what_a_page_cannot_do_is_not_offered(app):
+    expect(app.get_by_role("heading", level=2)).to_have_text(small_run.TASK)
+    expect(open_tab(app, "Cost model", "Funnel")).to_contain_text(f"7× {small_run.MARKUP}")
+    failures = open_tab(app, "Trials", "Failures")
+    expect(failures.locator("pre")).to_contain_text(small_run.MARKUP)
+    expect(failures.locator("pre")).to_contain_text("the end")
+    expect(app.locator("img")).to_have_count(0)
+    expect(app.get_by_role("tab", name="Edit")).to_have_count(0)
+    expect(button(app, "Pause")).to_have_count(0)
+    expect(app.get_by_text("read-only")).to_be_visible()
