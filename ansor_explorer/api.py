@@ -13,6 +13,7 @@ from .errors import Error
 from .journal.events import SketchesDerived
 from .journal.source import Source
 from .journal.state import RunState
+from .measure import pool
 from .run.files import as_path
 from .run.options import Options
 from .run.run import Run
@@ -71,14 +72,15 @@ def explore(workload: Any = None, **options: Any) -> Explorer:
     With no workload, the explorer begins with a form to pick one.
     """
     called, checked = time.monotonic(), Options.checked(options)
-    run = None if workload is None else start(workload, checked, called)
-
+    pool.warm_up()  # also behind the form, so that the workers are ready when it is filled in
     from .jupyter.widget import open_explorer
 
     def start_picked(picked: Any, **changes: Any) -> Run:
-        return start(picked, Options.checked(options | changes), time.monotonic())
+        return start(picked, Options.checked(options | changes), time.monotonic(), at_once=True)
 
-    return open_explorer(run) if run else open_explorer(None, start=start_picked, defaults=options)
+    if workload is None:
+        return open_explorer(None, start=start_picked, defaults=options)
+    return open_explorer(start(workload, checked, called, at_once=True))
 
 
 def load(

@@ -22,6 +22,7 @@ from ..journal.file import Writer
 from ..journal.state import RunState
 from ..search.budget import Budget
 from .clock import Clock
+from .options import Options
 from .turns import machine_turn
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ class Driver:
         self,
         writer: Writer,
         state: RunState,
-        started: ev.SearchStarted,
+        options: Options,
         clock: Clock,
         prepare: Callable[[Emit, Budget], Search],
         rest: Callable[[], None],
@@ -63,7 +64,7 @@ class Driver:
         self.path, self.state = writer.path, state
         self.failure: BaseException | None = None
         self.budget = Budget(
-            started.trials, started.seconds, clock, lambda: self._order == "stop", started.elapsed_s
+            options.trials, options.seconds, clock, lambda: self._order == "stop", state.elapsed_s
         )
         self._writer, self._clock, self._prepare, self._rest = writer, clock, prepare, rest
         self._changed = threading.Condition()  # guards all that follows, the writer and the state

@@ -22,7 +22,7 @@ _PLAIN_TARGET_KEYS = frozenset({
 })  # fmt: skip
 
 
-@dataclass(frozen=True)
+@dataclass
 class Setting:
     """The things that a run file does not hold. A loaded run has only what `ax.load` was given."""
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-import random
+import secrets
+import sys
 import tempfile
 import time
 import warnings
@@ -18,6 +19,8 @@ from ..journal.checks import check_graph
 from ..journal.file import HEADER, Writer
 from ..journal.source import Source, format_of
 from ..journal.state import RunState
+from ..measure import pool
+from ..search.policy import Policy
 from .clock import Clock
 from .driver import Driver, Emit, stop_searches
 from .files import as_path
@@ -27,28 +30,24 @@ from .setting import Setting
 
 if TYPE_CHECKING:
     from ..backend.target import Machine
+    from ..measure.local import LocalMeasurer
     from ..search.budget import Budget
-    from ..search.policy import Policy
     from ..search.search import Search
     from ..workloads.tasks import Definition
 
+_LOADING = ev.StateChanged(state="running", phase="derive", message="Loading TVM.", elapsed_s=0)
 
-def start(workload: Any, options: Options, called: float) -> Run:
-    """Check all that can be checked, then search in the background. `called` starts the clock."""
-    from ..measure import pool
 
+def start(workload: Any, options: Options, called: float, at_once: bool = False) -> Run:
+    """Check all that can be checked, then search in the background. `called` starts the clock.
+
+    With `at_once`, importing TVM is left to the background too, if no check is waiting for it.
+    """
     pool.warm_up()  # the workers import TVM while this process does
-
-    from ..backend.target import resolve
-    from ..measure.local import LocalMeasurer
-    from ..measure.options import Measure
-    from ..search.policy import Policy
-
-    policy, measure = Policy.named(options.policy), options.measure or Measure()
-    definitions = checked_definitions(workload, options)
-    machine = resolve(options.target, options.threads)
-    warm_start = _events_of(options.warm_start, definitions)
-    seed = random.SystemRandom().randrange(1 << 31) if options.seed is None else options.seed
+    launch = _Launch(workload, options)
+    deferred = at_once and "tvm" not in sys.modules and _is_plain(workload, options)
+    if not deferred:
+        launch.define()
 
     path = options.path or _temporary_path()
     stop_searches(path)
@@ -56,13 +55,8 @@ def start(workload: Any, options: Options, called: float) -> Run:
     writer = Writer(path)
     try:
         state = _earlier_state(writer)
-        definitions = _named_as_before(definitions, state, path)
-        history = tuple(state.events)
-        measurer = LocalMeasurer(definitions, machine, measure, seed)
-        started = search_started(machine, policy, seed, options, state.elapsed_s)
-        opening: list[ev.Event] = [started] if state.events else [HEADER, started]
-        opening += [task_defined(each) for each in definitions if each.name not in state.tasks]
-        for event in opening:
+        opening: list[ev.Event] = [] if state.events else [HEADER]
+        for event in [*opening, *([_LOADING] if deferred else launch.open(state, path))]:
             writer.append(event, state.apply)
     except BaseException:
         if not (existed or writer.size):
@@ -71,18 +65,75 @@ def start(workload: Any, options: Options, called: float) -> Run:
         raise
 
     def prepare(emit: Emit, budget: Budget) -> Search:
+        if deferred:
+            launch.define()
+            for event in launch.open(RunState(), path):
+                emit(event)
+        return launch.search(emit, budget)
+
+    driver = Driver(writer, state, options, Clock(called), prepare, launch.rest)
+    driver.start()
+    return Run(driver, launch.setting)
+
+
+class _Launch:
+    """The parts of a search, put together in three stages: `define`, `open`, `search`."""
+
+    def __init__(self, workload: Any, options: Options) -> None:
+        self.workload, self.options, self.policy = workload, options, Policy.named(options.policy)
+        self.seed = secrets.randbits(31) if options.seed is None else options.seed
+        self.setting = Setting(measure=options.measure)
+        self.measurer: LocalMeasurer | None = None
+
+    def define(self) -> None:
+        from ..backend.target import resolve
+
+        self.definitions = checked_definitions(self.workload, self.options)
+        self.machine = resolve(self.options.target, self.options.threads)
+        self.warm_start = _events_of(self.options.warm_start, self.definitions)
+
+    def open(self, earlier: RunState, path: Path) -> list[ev.Event]:
+        """The events with which this search begins in its file."""
+        from ..measure.local import LocalMeasurer
+
+        self.definitions = definitions = _named_as_before(self.definitions, earlier, path)
+        self.history = tuple(earlier.events)
+        self.measurer = LocalMeasurer(definitions, self.machine, self.options.measure, self.seed)
+        self.setting.definitions = {each.name: each for each in definitions}
+        self.setting.machine = self.machine
+        return [
+            search_started(self.machine, self.policy, self.seed, self.options, earlier.elapsed_s),
+            *(task_defined(each) for each in definitions if each.name not in earlier.tasks),
+        ]
+
+    def search(self, emit: Emit, budget: Budget) -> Search:
         from ..search.search import Search
         from ..search.task import Task
 
-        tasks = [Task(each.name, each.graph, each.weight) for each in definitions]
+        assert self.measurer
+        tasks = [Task(each.name, each.graph, each.weight) for each in self.definitions]
         return Search(
-            tasks, machine.hardware, machine.label, policy, measurer, emit, budget, seed=seed,
-            rules=options.rules, history=history, warm_start=warm_start,
+            tasks, self.machine.hardware, self.machine.label, self.policy, self.measurer, emit,
+            budget, self.seed, self.options.rules, self.history, self.warm_start,
         )  # fmt: skip
 
-    driver = Driver(writer, state, started, Clock(called), prepare, measurer.close)
-    driver.start()
-    return Run(driver, Setting({d.name: d for d in definitions}, machine=machine, measure=measure))
+    def rest(self) -> None:
+        if self.measurer:
+            self.measurer.close()
+
+
+def _is_plain(workload: Any, options: Options) -> bool:
+    """Whether it is an entry of the catalogue, for this CPU, on a new file and with no data."""
+    from ..workloads.catalogue import parse
+    from ..workloads.entry import Entry
+
+    extras = options.constants, options.inputs, options.baseline, options.warm_start
+    return (
+        isinstance(parse(workload) if isinstance(workload, str) else workload, Entry)
+        and options.target in ("cpu", "llvm")
+        and all(extra is None for extra in extras)
+        and not (options.path and os.path.exists(options.path))
+    )
 
 
 def checked_definitions(workload: Any, options: Options) -> list[Definition]:
