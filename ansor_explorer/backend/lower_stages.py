@@ -15,9 +15,6 @@ from .script import Script
 
 SPARE = ""
 
-MAX_STACK_BYTES = 64 << 10
-"""On a CPU, TVM puts a "local" buffer on the stack, from where LLVM can lift it into registers."""
-
 
 @dataclass
 class Block:
@@ -71,16 +68,12 @@ def add_stages(
     for stage in reversed(final):
         if stage.inlined:
             script.call("compute_inline", stages.blocks.pop(stage.name).handle)
-    for stage in final:
-        if stage.has_loops and (scope := _scope(bounds, stage, hardware)) != "global":
+    # On a CPU all stay "global": only those does TVM put on the stack, if they are small.
+    for stage in final if hardware.kind == "gpu" else ():
+        scope = "local" if stage.site and stage.scope == "global" else stage.scope
+        if stage.has_loops and scope != "global":
             script.call("set_scope", stages.blocks[stage.name].handle, 0, scope)
     return stages.blocks
-
-
-def _scope(bounds: Bounds, stage: Stage, hardware: Hardware) -> str:
-    if hardware.kind == "gpu":
-        return "local" if stage.site and stage.scope == "global" else stage.scope
-    return "local" if stage.site and bounds.buffer_bytes(stage) <= MAX_STACK_BYTES else "global"
 
 
 class _Stages:

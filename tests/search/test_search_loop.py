@@ -1,0 +1,140 @@
+"""The search against replayed measurements: a program's latency is a function of its nest."""
+
+import zlib
+from collections import Counter
+
+import msgspec
+import pytest
+
+import ansor_explorer as ax
+from ansor_explorer.ir.hardware import Hardware
+from ansor_explorer.ir.steps import replay
+from ansor_explorer.journal import events
+from ansor_explorer.journal.state import RunState
+from ansor_explorer.model.estimate import estimate
+from ansor_explorer.search.budget import Budget
+from ansor_explorer.search.measurer import Outcome
+from ansor_explorer.search.search import Search
+from ansor_explorer.search.task import Task
+from ansor_explorer.workloads.tasks import define
+
+HARDWARE = Hardware("cpu", 2)
+
+
+class Replayed:
+    def __init__(self, graph):
+        self.graph = graph
+
+    def latency(self, steps):
+        noise = 1 + zlib.crc32(repr(steps).encode()) / 2**35
+        return float(estimate([(replay(self.graph, steps), {})], HARDWARE)[0]) * noise
+
+    def measure(self, task, programs, best_s, halt):
+        return (Outcome("ok", self.latency(steps)) for steps in programs)
+
+    def retime(self, task, programs, seconds, halt):
+        return [self.latency(steps) for steps in programs]
+
+    def baselines(self, task, seconds, halt):
+        return []
+
+    def roofline(self, halt):
+        return None
+
+
+def search(
+    policy, trials, seed=0, workload="conv2d:1,14,14,32,32,3,1,1", measurer=Replayed, **more
+):
+    (task,), state = define(workload), RunState()
+    budget, tasks = Budget(trials, None, lambda: 0.0), [Task(task.name, task.graph)]
+    policy = ax.Policy.named(policy)
+    list(
+        Search(
+            tasks, HARDWARE, "cpu", policy, measurer(task.graph), state.apply, budget, seed, **more
+        ).phases()
+    )
+    return state
+
+
+@pytest.fixture(scope="module")
+def paper():
+    return search("ansor", 192)
+
+
+@pytest.fixture(scope="module")
+def default():
+    return search("default", 60)
+
+
+def test_the_same_seed_and_measurements_give_the_same_search(paper, default):
+    assert msgspec.json.encode(search("ansor", 192).events) == msgspec.json.encode(paper.events)
+    assert msgspec.json.encode(search("default", 60).events) == msgspec.json.encode(default.events)
+    other = search("ansor", 8, seed=1)
+    assert [t.decisions for t in other.trials] != [t.decisions for t in paper.trials[:8]]
+
+
+def test_the_papers_policy_samples_until_the_model_has_over_100_trials(paper):
+    unguided, guided = paper.trials[:128], paper.trials[128:]
+    assert {(trial.origin, trial.predicted) for trial in unguided} == {("sampled", None)}
+    assert all(trial.predicted is not None for trial in guided)
+    assert Counter(trial.origin for trial in guided)["mutated"] > 32
+    assert min(t.latency_s for t in guided) < min(t.latency_s for t in unguided)
+
+
+def test_the_default_policy_constructs_first_and_predicts_from_the_start(default):
+    assert default.trials[0].origin == "constructed"
+    assert {"descent", "mutated"} <= {trial.origin for trial in default.trials}
+    assert all(trial.predicted is not None for trial in default.trials)
+
+
+@pytest.mark.parametrize("name", ["paper", "default"])
+def test_trials_are_distinct_and_their_predictions_are_explained(name, request):
+    trials = request.getfixturevalue(name).trials
+    assert len({bytes(trial.steps) for trial in trials}) == len(trials)
+    for trial in (trial for trial in trials if trial.predicted is not None):
+        assert sum(trial.contributions.values()) == pytest.approx(trial.predicted, abs=0.01)
+
+
+def test_a_trials_ancestors_lead_from_its_measured_parent(default):
+    children = [trial for trial in default.trials if trial.parents]
+    assert children and all(max(trial.parents) < trial.trial for trial in children)
+    for trial in (t for t in children if t.origin == "descent"):
+        parent = default.trials[trial.parents[0]]
+        assert parent.sketch == trial.sketch and parent.decisions != trial.decisions
+
+
+def test_each_switch_removes_its_part():
+    def origins(trials, **changes):
+        return {trial.origin for trial in search(ax.Policy(**changes), trials).trials}
+
+    assert "constructed" not in origins(12, constructed=False)
+    assert "descent" not in origins(24, descent=False)
+    assert origins(24, descent=False, evolution=False) == {"constructed", "sampled"}
+    assert search(ax.Policy(guided_start=False), 6).trials[0].predicted is None
+    assert not search(ax.Policy(model=False), 36).trainings
+    trees = search(ax.Policy(register_tile=False, vector_loops=False), 1).tracks.values()
+    assert {node.rule for track in trees for node in track.tree} == {
+        "", "cache write", "tile", "tile and fuse", "skip",
+    }  # fmt: skip
+
+
+def test_a_lucky_first_timing_does_not_stay_the_best():
+    class Lucky(Replayed):
+        def measure(self, task, programs, best_s, halt):
+            for number, steps in enumerate(programs):
+                yield Outcome("ok", 1e-9 if number == 5 else self.latency(steps))
+
+        def latency(self, steps):
+            self.order = [*dict.fromkeys([*getattr(self, "order", []), steps])]
+            return 1e-3 * len(self.order[: self.order.index(steps) + 1])
+
+    state = search("random", 8, measurer=Lucky)
+    (track,) = state.tracks.values()
+    assert state.trials[5].latency_s == 1e-9
+    assert track.best.trial == 0
+
+
+def test_a_warm_start_refits_the_best_programs_to_another_shape(default):
+    state = search("default", 6, workload="conv2d:1,28,28,32,64,3,1,1", warm_start=default.events)
+    assert state.trials[0].origin == "warm_start"
+    assert isinstance(state.events[0], events.TaskDefined)
