@@ -14,9 +14,10 @@ from ..ir.bounds import Bounds
 from ..ir.graph import Graph
 from ..ir.hardware import Hardware
 from ..ir.layout import layout, stored_shape
-from ..ir.nest import Loop, Stage
+from ..ir.nest import BINDINGS, Loop, Stage
 from ..ir.steps import Steps, replay
 from .definition import to_prim_func
+from .edges import PARTITION, has_guarded_lanes, peeled_loops
 from .lower_stages import SPARE, Block, add_stages
 from .script import Code, Script
 
@@ -56,6 +57,9 @@ def lower(graph: Graph, steps: Steps, hardware: Hardware, finish: bool = True) -
         lowering.lay_out(stage)
     for stage in stages:
         lowering.mark(stage, finish)
+    script.comment("Peel off the tiles that overhang")
+    for owner, loop in peeled_loops(bounds) if finish and hardware.kind == "cpu" else ():
+        script.call("annotate", lowering.loops[owner, loop.name], PARTITION, 1)
     for stage in stages if finish else ():
         lowering.start_reduction(stage)
     return Lowered(script, lowering.blocks)
@@ -68,10 +72,16 @@ class _Lowering:
         self.call, self.script = script.call, script
         self.bounds, self.nest, self.hardware, self.blocks = bounds, bounds.nest, hardware, blocks
         self.loops: dict[tuple[str, str], Any] = {}  # by (stage, part), or (stage, fused loop)
+        self._bound: set[tuple[str, Loop]] = set()
 
     def place(self, stage: Stage) -> None:
         """Move a stage to its site, and split and order its loops."""
         name, block = stage.name, self.blocks[stage.name]
+        if stage.scope == "shared":  # TVM sizes its buffer for the threads that it finds bound
+            self.script.comment(f"The threads that share {name}")
+            for owner, loop in self.nest.loops_around(name):
+                if loop.annotation in BINDINGS:
+                    self._bind(owner, loop)
         self.script.comment(f"The loops of {name}")
         if stage.site:
             host = self.loops[stage.site.stage, stage.site.part]
@@ -130,14 +140,14 @@ class _Lowering:
         name = stage.name
         self.script.comment(f"How the loops of {name} run")
         for loop in stage.loops:
+            if loop.annotation in BINDINGS:
+                self._bind(name, loop)
+                continue
             handle = self.loops[name, loop.name] = self._fused(name, loop.parts)
             if loop.annotation == "vectorize" and finish and self.hardware.kind == "cpu":
                 self._vectorize(stage, loop)
-            elif loop.annotation in ("parallel", "vectorize", "unroll"):
-                self.call(loop.annotation, handle)
             elif loop.annotation:
-                axis = "vthread.x" if loop.annotation == "vthread" else loop.annotation
-                self.call("bind", handle, axis)
+                self.call(loop.annotation, handle)
         if (limit := self.bounds.unroll_limit(stage)) and stage.loops:
             outermost = self.loops[name, stage.loops[0].name]
             self.call("annotate", outermost, "pragma_auto_unroll_max_step", limit)
@@ -153,28 +163,28 @@ class _Lowering:
             first = self.loops[stage.name, reduction[0].name]
             self.call("decompose_reduction", self.blocks[stage.name].handle, first)
 
+    def _bind(self, stage: str, loop: Loop) -> None:
+        """Fuse a loop and give it to the GPU's blocks or threads, unless that has been done."""
+        if (stage, loop) not in self._bound:
+            self._bound.add((stage, loop))
+            handle = self._fused(stage, loop.parts)
+            self.loops[stage, loop.name] = self.loops[stage, loop.parts[-1]] = handle
+            self.call("bind", handle, loop.annotation.replace("vthread", "vthread.x"))
+
     def _vectorize(self, stage: Stage, loop: Loop) -> None:
         """LLVM handles one odd or overlong vector badly, and a row of the hardware's own well."""
         handle, extent = self.loops[stage.name, loop.name], self.bounds.extent(stage.name, loop)
         lanes = self.hardware.lanes(stage.node.dtype)
-        edge = self._meets_edge(stage, loop)
+        edge = has_guarded_lanes(self.bounds, stage, loop)
         if extent > lanes or (edge and extent > 1):
             width = min(lanes, extent)
             outer, handle = self.call("split", handle, [None, width], to=["vectors", "lanes"])
             self.loops[stage.name, loop.name] = outer
             if edge or extent % width:  # whole vectors get a loop with no test for the edge
-                self.call("annotate", outer, "pragma_loop_partition_hint", 1)
+                self.call("annotate", outer, PARTITION, 1)
             elif extent <= MAX_UNROLLED_VECTORS * lanes:
                 self.call("unroll", outer)
         self.call("vectorize", handle)
-
-    def _meets_edge(self, stage: Stage, loop: Loop) -> bool:
-        """Whether the loop runs past the end of an axis, where its iterations do something else."""
-        key, strides = (stage.name, loop.parts[-1]), self.bounds.strides[stage.name]
-        return not stage.padded and any(
-            key in strides[axis.name] and self.bounds.reach(stage.name, axis.name) > axis.extent
-            for axis in stage.node.axes
-        )
 
     def _fused(self, stage: str, parts: tuple[str, ...]) -> Any:
         loops = [self.loops[stage, part] for part in parts]

@@ -52,10 +52,11 @@ class Bounds:
         """How many indices of an axis all the loops go through, overhanging ones included."""
         return self.spans(stage, fixed=())[axis].high + 1
 
-    def is_padded(self, stage: Stage) -> bool:
-        """Whether the stage's buffer grows to whole tiles: it is padded, or packed for one."""
-        readers = self.nest.consumers(stage.name) if stage.role == "pack" else ()
-        return stage.padded or any(self.nest[reader].padded for reader in readers)
+    def padded_axes(self, stage: Stage) -> tuple[str, ...]:
+        """Along these the stage's buffer grows to whole tiles. A pack grows with its reader."""
+        if stage.role != "pack":
+            return stage.padded
+        return tuple(a for name in self.nest.consumers(stage.name) for a in self.nest[name].padded)
 
     def fixed_at(self, site: Site, shared: bool = False) -> set[Key]:
         """The parts that stand still inside a site. Shared memory serves all threads at once."""
@@ -104,9 +105,11 @@ class Bounds:
         whole = [Span({}, 0, axis.extent - 1) for axis in node.axes + node.reduce_axes]
         if stage.site:
             whole[: len(node.axes)] = self._needed(stage, stage.site)
-        elif self.is_padded(stage) and stage.role == "pack":
-            (reader,) = self.nest.consumers(name)
-            whole = [Span({}, 0, self.reach(reader, axis.name) - 1) for axis in node.axes]
+        elif stage.role == "pack":
+            (reader,), padded = self.nest.consumers(name), self.padded_axes(stage)
+            for at, axis in enumerate(node.axes):
+                if axis.name in padded:
+                    whole[at] = Span({}, 0, self.reach(reader, axis.name) - 1)
 
         strides = self.strides[name] = {}
         owner: dict[str, str] = {}
@@ -155,9 +158,11 @@ class Bounds:
                     f"but {consumer} reads it outside that loop."
                 )
         region = self.region(stage.name, consumers, self.fixed_at(site, stage.scope == "shared"))
-        if self.is_padded(stage):
-            return region
-        return [span.clipped(extent) for span, extent in zip(region, stage.node.shape)]
+        padded = self.padded_axes(stage)
+        return [
+            span if axis.name in padded else span.clipped(axis.extent)
+            for span, axis in zip(region, stage.node.axes)
+        ]
 
     def _unfuse(self, stage: Stage, spans: dict[str, Span], fixed: Container[Key]) -> None:
         """A split of fused axes wraps around: carry what overflows one axis into the next."""

@@ -16,9 +16,9 @@ class Dimension(NamedTuple):
 
 def stored_shape(bounds: Bounds, stage: Stage) -> dict[str, int]:
     """The extent of each axis of a stage's whole buffer, padding included."""
-    padded = bounds.is_padded(stage)
+    padded = bounds.padded_axes(stage)
     return {
-        axis.name: max(axis.extent, bounds.reach(stage.name, axis.name) if padded else 0)
+        axis.name: max(axis.extent, bounds.reach(stage.name, axis.name) if axis.name in padded else 0)
         for axis in stage.node.axes
     }
 

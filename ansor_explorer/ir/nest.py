@@ -65,7 +65,7 @@ class Stage:
     role: Role = ""
     scope: str = "global"  # where its buffer lives: "global", "local" or "shared"
     unroll_limit: Length | None = None  # Ansor's auto_unroll_max_step
-    padded: bool = False  # whether tiles that overhang its tensor are computed whole
+    padded: tuple[str, ...] = ()  # the axes along which overhanging tiles are computed whole
     laid_out_for: str | None = None  # the stage whose loop order is its buffer's memory order
     blank_axes: tuple[str, ...] = ()  # in a sketch: axes whose extent awaits a decision
 

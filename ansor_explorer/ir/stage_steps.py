@@ -63,6 +63,7 @@ class Pack(BaseStep, frozen=True, tag="pack"):
 
     tensor: str
     name: str = ""  # of the copy, if not the tensor's with ".pack"
+    scope: str = "global"
 
     def __str__(self) -> str:
         return f"pack {self.tensor} for {self.stage}"
@@ -100,7 +101,7 @@ class Pack(BaseStep, frozen=True, tag="pack"):
         name = nest.unused_name(self.name or f"{self.tensor}.pack")
         pack = Node(name, read.dtype, self.axes(node, read), substitute(read, units))
         nest = _redirect(nest, node.name, {read: _element(pack)})
-        return nest.inserting(nest.index(node.name), Stage.naive(pack, "pack"))
+        return nest.inserting(nest.index(node.name), Stage.naive(pack, "pack", self.scope))
 
 
 class Rfactor(BaseStep, frozen=True, tag="rfactor"):
@@ -165,8 +166,10 @@ class Pad(BaseStep, frozen=True, tag="pad"):
     padded, so no zero ever enters a result that is kept, whatever the reducer.
     """
 
+    axes: tuple[str, ...] = ()  # all the space axes, if none is named
+
     def __str__(self) -> str:
-        return f"pad {self.stage} to whole tiles"
+        return f"pad {', '.join(self.axes) or 'all axes'} of {self.stage} to whole tiles"
 
     @staticmethod
     def obstacle(node: Node) -> str | None:
@@ -187,7 +190,10 @@ class Pad(BaseStep, frozen=True, tag="pad"):
             raise self.refusal("an output has no room for padding; add a write cache first")
         if reason := self.obstacle(stage.node):
             raise self.refusal(reason)
-        return nest.with_stage(replace(stage, padded=True))
+        space = tuple(axis.name for axis in stage.node.axes)
+        if not set(self.axes) <= set(space):
+            raise self.refusal(f"its space axes are {', '.join(space)}")
+        return nest.with_stage(replace(stage, padded=self.axes or space))
 
 
 class Relayout(BaseStep, frozen=True, tag="relayout"):

@@ -12,7 +12,7 @@ from functools import cache
 from itertools import product
 from math import prod
 
-from ..ir.expr import Const, Op, Read, Var, dtype_bytes, variables
+from ..ir.expr import Const, Op, Read, Var, dtype_bytes, variables, walk
 from ..ir.graph import Axis, Node
 from ..ir.hardware import Hardware
 from ..ir.nest import Nest, Stage
@@ -47,7 +47,8 @@ class Microkernel:
     vector: Axis
     rows: tuple[Axis, ...]  # at most two
     operands: tuple[Operand, ...]
-    paddable: bool
+    padded: bool  # whether the last tile along the vector axis is filled up with zeros
+    phases: tuple[tuple[str, int], ...]  # axes in a condition such as `(y + r) % 2 == 0`
 
     @property
     def lanes(self) -> int:
@@ -70,22 +71,40 @@ class Microkernel:
     def size(self, tile: Tile, axis: Axis) -> int:
         return tile[self.tiled.index(axis)] if axis in self.tiled else 1
 
+    def period(self, axis: Axis) -> int:
+        """Only every so many rows share their terms, so those make a tile together."""
+        return dict(self.phases).get(axis.name, 1)
+
     def efficiency(self, tile: Tile) -> float:
-        """The share of the core's peak that this tile could reach."""
-        vectors, rows = ceil_div(tile[-1], self.lanes), prod(tile[:-1])
-        sums = rows * vectors
+        """The share of the core's peak that this tile could reach, with the smaller last ones."""
+        shapes = []  # for each axis: (extent of a tile, how many such)
+        for axis, size in zip(self.tiled, tile):
+            whole, rest = divmod(
+                ceil_div(axis.extent, self.period(axis)), size // self.period(axis)
+            )
+            last = size if self.padded and axis == self.vector else rest
+            shapes.append([(size // self.period(axis), whole), *[(last, 1)] * (rest > 0)])
+        cycles = sum(
+            prod(count for _, count in shape) * self._cycles([size for size, _ in shape])
+            for shape in product(*shapes)
+        )
+        useful = prod(axis.extent / self.period(axis) for axis in self.tiled) / self.lanes
+        uneven = sum(len(shape) > 1 for shape in shapes)
+        return useful / cycles * 0.995**uneven
+
+    def _cycles(self, tile: list[int]) -> float:
+        """For one step of the reduction, in the time of one multiply-add."""
+        whole, odd = divmod(tile[-1], self.lanes)
+        vectors = whole + (odd if tile[-1] < self.vector.extent else odd.bit_count())
         loads = sum(
             prod(n for axis, n in zip(self.rows, tile) if axis.name in operand.axes)
             * (vectors if operand.vector else 1)
             for operand in self.operands
         )
-        useful = prod(a.extent / (ceil_div(a.extent, n) * n) for a, n in zip(self.tiled, tile))
-        useful *= tile[-1] / (vectors * self.lanes)
-        uneven_rows = any(axis.extent % n for axis, n in zip(self.rows, tile))
         # Panels come from the L2 cache, which gives about one vector for every three operations.
         panels = vectors * sum(operand.vector and operand.reused for operand in self.operands)
-        cycles = max(sums, loads, 3 * panels, PIPELINE) + 0.06 * loads + 0.1 * panels + 0.2
-        return useful * sums / cycles * (0.96 if uneven_rows else 1)
+        busy = max(prod(tile[:-1]) * vectors, loads, 3 * panels, PIPELINE)
+        return busy + 0.06 * loads + 0.1 * panels + 0.2
 
 
 def microkernels(nest: Nest, stage: Stage, hardware: Hardware) -> list[Microkernel]:
@@ -110,19 +129,24 @@ def tiles(kernel: Microkernel) -> tuple[Tile, ...]:
     """The tiles that fit the registers and waste little, the most promising first."""
     lanes, registers, extent = kernel.lanes, kernel.hardware.vector_registers, kernel.vector.extent
     widths = {lanes * n for n in range(1, min(ceil_div(extent, lanes), registers // 2) + 1)}
-    if not kernel.paddable or not all(o.reused or o.constant for o in kernel.operands if o.vector):
-        exact = {width for width in widths if extent % width == 0}
-        odd = {d for d in divisors(extent) if lanes <= 2 * d <= 8 * lanes}
-        widths = exact or odd or (widths if kernel.paddable else set())
+    if not kernel.padded:
+        widths = {w for w in widths if w <= extent} | {
+            d for d in divisors(extent) if 2 <= d < lanes
+        }
     heights = [
-        [n for n in range(1, min(axis.extent, registers) + 1) if uneven or axis.extent % n == 0]
+        [
+            n
+            for n in range(step, min(axis.extent, registers * step) + 1, step)
+            if last or axis.extent % n == 0
+        ]
         for axis in kernel.rows
-        for uneven in [kernel.paddable and axis == kernel.rows[-1]]
+        for step, last in [(kernel.period(axis), axis == kernel.rows[-1])]
     ]
+    phases = prod(map(kernel.period, kernel.rows))
     fitting = [
         (*height, width)
         for *height, width in product(*heights, sorted(widths))
-        for rows, vectors in [(prod(height), ceil_div(width, lanes))]
+        for rows, vectors in [(prod(height) // phases, ceil_div(width, lanes))]
         if rows * vectors + (vectors if rows > 1 else 1) + 1 <= registers
     ]
     fitting.sort(key=kernel.efficiency, reverse=True)
@@ -131,10 +155,10 @@ def tiles(kernel: Microkernel) -> tuple[Tile, ...]:
 
 @cache
 def block_sizes(kernel: Microkernel, tile: Tile, axis: Axis) -> tuple[int, ...]:
-    """How many tiles a block may hold along an axis. With padding, the last block may overhang."""
+    """How many tiles a block may hold along an axis. The last block may be a little short."""
     count = ceil_div(axis.extent, kernel.size(tile, axis))
     sizes = set(divisors(count))
-    if kernel.paddable and axis in kernel.tiled and len(sizes) < 6:
+    if axis in kernel.tiled and len(sizes) < 6:
         even = {ceil_div(count, blocks) for blocks in range(1, min(count, 256) + 1)}
         sizes |= {size for size in even if ceil_div(count, size) * size <= 1.03 * count}
     return tuple(sorted(sizes))
@@ -193,7 +217,29 @@ def _along(nest: Nest, stage: Stage, axis: Axis, hardware: Hardware) -> Microker
     others = [other for other in node.axes if other != axis and other.extent > 1]
     sharing = [a for a in others if any(o.vector and a.name not in o.axes for o in operands)]
     rows = tuple(sharing[-2:] or others[-1:])
-    return Microkernel(node, hardware, axis, rows, tuple(operands), not Pad.obstacle(node))
+    copied = all(o.reused or o.constant for o in operands if axis.name in o.axes)
+    grouped = any(axis.name in o.axes and not o.vector for o in operands)
+    padded = copied and not grouped and not Pad.obstacle(node)
+    phases = _phases(node)
+    if not all(a in rows and a.extent % phases[a.name] == 0 for a in node.axes if a.name in phases):
+        phases = {}
+    return Microkernel(node, hardware, axis, rows, tuple(operands), padded, tuple(phases.items()))
+
+
+def _phases(node: Node) -> dict[str, int]:
+    """The period of each axis in the node's conditions, if unrolling them all makes little code.
+
+    A transposed convolution has such conditions. Unrolled, they leave only the terms that count.
+    """
+    assert node.body is not None
+    periods = {}
+    for part in walk(node.body):
+        match part:
+            case Op("==", (Op("floormod", (index, Const(int(period)))), _)) if period > 1:
+                periods |= dict.fromkeys(sorted(variables(index)), period)
+    copies = prod(periods.get(axis.name, 1) for axis in node.axes)
+    copies *= prod(axis.extent for axis in node.reduce_axes if axis.name in periods)
+    return periods if copies <= 256 and node.reduce_axes[-1].name not in periods else {}
 
 
 def _changes_by_lane(read: Read, axis: str, lanes: int) -> bool:

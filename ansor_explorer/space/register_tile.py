@@ -87,8 +87,8 @@ class _Tiler:
         draft = draft.choosing(*self._size_choices()).then(
             *self._outer_loops(), *self._inner_loops()
         )
-        if kernel.paddable:
-            draft = draft.then(Pad(self.stage))
+        if kernel.padded:
+            draft = draft.then(Pad(self.stage, (kernel.vector.name,)))
         if self.blocked or kernel.vector != [a for a in kernel.node.axes if a.extent > 1][-1]:
             draft = draft.then(Relayout(self.stage, self.stage))
         for operand in kernel.operands:
@@ -116,7 +116,7 @@ class _Tiler:
                 "tile",
                 options,
                 draw=lambda c: options[int(len(options) * c.rng.random() ** 2)],
-                construct=lambda c: options[c.variant // 2 % len(options)],
+                construct=lambda c: options[c.variant % len(options)],
             )
         ]
         if self.blocked:
@@ -165,7 +165,7 @@ class _Tiler:
     def _unroll_options(self, decided: dict[str, Any]) -> list[int]:
         last = self.kernel.node.reduce_axes[-1]
         extent = decided[self._decision("depth")] if last == self.blocked else last.extent
-        return [n for n in divisors(extent) if n <= 8]
+        return [n for n in divisors(extent) if n <= (1 if self.kernel.phases else 8)]
 
     # Loops
 
@@ -211,24 +211,32 @@ class _Tiler:
             passes, reduction[reduction.index(name)] = [f"{name}.0"], f"{name}.1"
         last = reduction.pop()
         steps += (Split(stage, last, (Blank.of(self._decision("unroll")),)),)
-        unrolled = [f"{last}.1", *(f"{axis.name}.1" for axis in kernel.rows)]
+        rows, phases = [f"{axis.name}.1" for axis in kernel.rows], []
+        for at, axis in enumerate(kernel.rows):
+            if kernel.period(axis) > 1:
+                steps += (Split(stage, rows[at], (kernel.period(axis),)),)
+                rows[at], phases = f"{rows[at]}.0", [*phases, f"{rows[at]}.1"]
+        unrolled = [
+            *phases,
+            *(x for x in reduction if x in dict(kernel.phases)),
+            f"{last}.1",
+            *rows,
+        ]
         lanes = f"{kernel.vector.name}.1"
+        inner = (*reduction, f"{last}.0", f"{last}.1", *rows, lanes)
         return (
             *steps,
-            Reorder(stage, (*passes, *tiles_, *reduction, f"{last}.0", *unrolled, lanes)),
+            Reorder(stage, (*passes, *tiles_, *phases, *inner)),
             *(Annotate(stage, loop, "unroll") for loop in unrolled),
             Annotate(stage, lanes, "vectorize"),
         )
 
     # Packing
 
-    def _overhangs(self, operand: Operand, decided: dict[str, Any]) -> bool:
-        tile = decided[self._decision("registers")]
-        return any(
-            axis.extent % (size * decided[self._decision(f"{axis.name}.tiles")])
-            for axis, size in zip(self.kernel.tiled, tile)
-            if axis.name in operand.axes and (axis == self.kernel.vector or not operand.vector)
-        )
+    def _needs_zeros(self, operand: Operand, decided: dict[str, Any]) -> bool:
+        axis, width = self.kernel.vector, decided[self._decision("registers")][-1]
+        block = width * decided[self._decision(f"{axis.name}.tiles")]
+        return self.kernel.padded and operand.vector and axis.extent % block > 0
 
     def _packing(self, operand: Operand, draft: Draft) -> Choice:
         """Whether to copy an operand, and where."""
@@ -239,21 +247,16 @@ class _Tiler:
         shared = operand.reused and self._others()
 
         def options(decided: dict[str, Any]) -> list[str]:
-            overhangs = self._overhangs(operand, decided)
+            must = not operand.direct or self._needs_zeros(operand, decided)
             copies = [WHOLE] if operand.constant else []
-            if not operand.constant and (shared or overhangs or not operand.direct):
+            if not operand.constant and (shared or must):
                 copies = [PER_BLOCK, WHOLE] if operand.vector else [PER_TILE, WHOLE]
-            must = not operand.direct or (operand.vector and overhangs)
             return copies if must else [*copies, IN_PLACE]
 
         def construct(context: Context) -> str:
             legal = options(context.decided)
-            if operand.constant:
-                return WHOLE
-            wanted = operand.vector or self._overhangs(operand, context.decided)
-            if context.variant % 2 and wanted:
-                return legal[-1]
-            return legal[0] if wanted and _is_plain(kernel, operand) else legal[-1]
+            wanted = operand.vector and _is_plain(kernel, operand) and context.variant % 4 != 3
+            return legal[0] if operand.constant or wanted else legal[-1]
 
         def steps(where: str) -> Steps:
             return () if where == IN_PLACE else self._pack(operand, pack, where)

@@ -84,7 +84,7 @@ def _in_lanes(draft: Draft, stage: Stage, length: str | None) -> Draft:
     def construct(context: Context) -> int:
         ideal = lanes * (1 if rows else 4 if axis.extent >= 64 * lanes or length else 2)
         best = sorted(widths(context.decided), key=lambda n: max(n / ideal, ideal / n))
-        return best[context.variant // 2 % len(best)]
+        return best[context.variant % min(3, len(best))]
 
     draft = draft.choosing(Choice(name, node.name, "tile", widths, None, None, construct, True))
     draft = draft.then(Rfactor(node.name, (axis.name,), Blank.of(name), "inner"))

@@ -1,0 +1,50 @@
+"""Where tiles run past the end of a tensor, and which loops to peel so that the others need no test.
+
+TVM guards every statement of a tile that may overhang, and a guard inside a vector makes it scalar.
+Asked to partition a loop, it runs the iterations that cannot overhang in a copy with no guards.
+"""
+
+from ..ir.bounds import Bounds
+from ..ir.expr import Op, variables, walk
+from ..ir.nest import Loop, Stage
+
+PARTITION = "pragma_loop_partition_hint"
+
+
+def overhanging_axes(bounds: Bounds, stage: Stage) -> list[str]:
+    """The axes along which some iterations of the stage must be skipped, or must read zeros."""
+    return [
+        axis.name
+        for axis in stage.node.axes + stage.node.reduce_axes
+        if axis.name not in stage.padded and bounds.reach(stage.name, axis.name) > axis.extent
+    ]
+
+
+def tile_loop(bounds: Bounds, stage: Stage, axis: str) -> tuple[str, Loop] | None:
+    """The innermost plain loop that goes from one tile to the next along an axis."""
+    strides = bounds.strides[stage.name][axis]
+    loops = [*bounds.nest.loops_around(stage.name), *((stage.name, loop) for loop in stage.loops)]
+    for owner, loop in reversed(loops):
+        plain = len(loop.parts) == 1 and not loop.annotation and bounds.extent(owner, loop) > 1
+        if plain and strides.get((owner, loop.name), 0) > 1:
+            return owner, loop
+    return None
+
+
+def peeled_loops(bounds: Bounds) -> list[tuple[str, Loop]]:
+    stages = [stage for stage in bounds.nest.stages if stage.has_loops]
+    found = (tile_loop(bounds, s, axis) for s in stages for axis in overhanging_axes(bounds, s))
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def has_guarded_lanes(bounds: Bounds, stage: Stage, loop: Loop) -> bool:
+    """Whether a vectorised loop meets an edge, or a border, that no loop around it peels off."""
+    strides = bounds.strides[stage.name]
+    axes = {axis for axis in strides if (stage.name, loop.parts[-1]) in strides[axis]}
+    for axis in axes.intersection(overhanging_axes(bounds, stage)):
+        # Accumulators must stay unrolled to stay in registers; a copy can afford both.
+        if not (stage.node.reduce_axes and tile_loop(bounds, stage, axis)):
+            return True
+    branches = (part for part in walk(bounds.nest.body(stage.name)) if isinstance(part, Op))
+    borders = [part.args[0] for part in branches if part.op == "if_then_else"]
+    return not stage.node.reduce_axes and any(axes & variables(border) for border in borders)
