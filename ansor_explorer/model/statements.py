@@ -7,7 +7,7 @@ a few `Geometry` groups, each studied once, and a nest adds only its marks.
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -113,10 +113,9 @@ def _study(keyed: _Keyed) -> tuple[Geometry, np.ndarray]:
     return geometry, np.array(marks, np.int16).reshape(-1, 2)
 
 
-def _outline(s: Stage) -> tuple[object, ...]:
-    bound = tuple(loop for loop in s.loops if loop.annotation in BINDINGS)
-    storage = s.role, s.scope, s.padded, s.laid_out_for
-    return s.node, s.inlined, s.tilings, s.site, s.parts, s.unroll_limit, bound, storage
+def _outline(stage: Stage) -> tuple[Stage, tuple[str, ...]]:
+    bound = tuple(loop for loop in stage.loops if loop.annotation in BINDINGS)
+    return replace(stage, loops=bound), stage.parts
 
 
 def _loops(nest: Nest, name: str) -> list[tuple[str, Loop]]:
