@@ -14,6 +14,7 @@ from ..ir.expr import dtype_bytes
 from ..ir.graph import Graph
 from ..ir.hardware import Hardware
 from ..ir.steps import Steps
+from . import gpu_code
 from .device import Device, Tensor
 from .target import Machine, tvm_target
 from .vector_math import with_vector_math
@@ -56,18 +57,43 @@ def scheduled(graph: Graph, steps: Steps, hardware: Hardware) -> tirx.PrimFunc:
     return lower(graph, steps, hardware).schedule.mod[MAIN]
 
 
-def build(graph: Graph, function: tirx.PrimFunc, machine: Machine, symbol: str = MAIN) -> Built:
-    """Compile a function of the graph's parameters. `symbol` is its name in the module."""
+def build(
+    graph: Graph, function: tirx.PrimFunc, machine: Machine, export_as: str | None = None
+) -> Built:
+    """Compile a function of the graph's parameters.
+
+    Only a function that is exported under a name checks its arguments. Our own callers do that
+    themselves, and TVM's checks are a fifth of the time that a small program takes to compile.
+    """
+    main, prepare, packed = split_functions(graph, function, machine)
+    functions = {export_as or MAIN: main} | ({PREPARE: prepare} if packed else {})
+    module = tvm.IRModule(
+        {name: f.with_attr("global_symbol", name) for name, f in functions.items()}
+    )
+    with tvm.transform.PassContext(config={"tirx.disable_assert": export_as is None}):
+        return Built(graph, _compiled(module, machine), packed)
+
+
+def split_functions(
+    graph: Graph, function: tirx.PrimFunc, machine: Machine
+) -> tuple[tirx.PrimFunc, tirx.PrimFunc, tuple[Packed, ...]]:
+    """`main` and `prepare` as `Built` describes them, ready to compile, and the packed buffers."""
     if machine.hardware.kind == "cpu":
         function = with_vector_math(_with_element_alignment(function))
     constants = [function.params[graph.params.index(name)] for name in graph.constants]
     main, prepare, packed = _split(function, constants)
-    functions = {symbol: main} | ({PREPARE: prepare} if packed else {})
-    module = tvm.IRModule(
-        {name: f.with_attr("global_symbol", name) for name, f in functions.items()}
-    )
-    buffers = tuple(Packed(tuple(map(int, b.shape)), str(b.dtype)) for b in packed)
-    return Built(graph, tirx.build(module, tvm_target(machine.config)), buffers)
+    return main, prepare, tuple(Packed(tuple(map(int, b.shape)), str(b.dtype)) for b in packed)
+
+
+def _compiled(module: tvm.IRModule, machine: Machine) -> Any:
+    """What the machine's `Device.load` takes."""
+    config = machine.config
+    if config["kind"] == "opencl":
+        return gpu_code.generate(module, config)
+    if config["kind"] == "cuda":
+        with gpu_code.compiled_for(config["arch"]):
+            return tirx.build(module, tvm_target(config))
+    return tirx.build(module, tvm_target(config))
 
 
 def _with_element_alignment(function: tirx.PrimFunc) -> tirx.PrimFunc:

@@ -1,4 +1,4 @@
-"""Where kernels run. Everything that differs between a CPU and an accelerator is behind `Device`."""
+"""Where kernels run. All that differs between a CPU and an accelerator is behind `Device`."""
 
 from __future__ import annotations
 
@@ -19,6 +19,12 @@ from .processor import allowed_cpus
 from .target import Machine, foreign_parts
 
 Tensor = Any  # memory on the device, which a loaded function takes
+
+WITHOUT_A_DEVICE = (
+    "Without one, ax.sketches(workload, target=...) still gives sketches, sampled programs and "
+    'their CUDA and OpenCL source, and target="cpu" searches. `ansor-explorer doctor` lists what '
+    "works here."
+)
 
 
 class Device(ABC):
@@ -127,8 +133,14 @@ class Cpu(Device):
 def open_device(machine: Machine) -> Device:
     """The device that runs this machine's code here, or an error that says why there is none."""
     kind = machine.config["kind"]
-    if kind != "llvm":
-        raise Error(f"There is no {kind} device to run on here. Sketches and source need none.")
+    if kind == "cuda":
+        from .cuda import Cuda
+
+        return Cuda(machine.hardware, machine.config["arch"])
+    if kind == "opencl":
+        from .opencl import OpenCl
+
+        return OpenCl(machine.hardware)
     if missing := foreign_parts(machine.config):
         raise Error(
             f"Code for {machine.hardware.name or machine.label} cannot run on this machine, which "

@@ -17,12 +17,13 @@ from ..ir.graph import Graph
 from ..ir.steps import Steps
 from .arrays import placed
 from .build import MAIN, PREPARE, Built, build, scheduled
+from .c_header import TYPE_CODES
 from .device import open_device
 from .kernel import constant_values
-from .target import Machine
+from .target import Machine, packing_machine
 
 _INNER = "main_with_constants"
-_TYPE_CODES = {"i": "kDLInt", "u": "kDLUInt", "f": "kDLFloat", "b": "kDLBool"}
+
 
 
 def export_library(
@@ -31,28 +32,43 @@ def export_library(
     machine: Machine,
     constants: Mapping[str, Any] | None,
     path: str | os.PathLike[str],
+    compiler: str | None = None,
 ) -> None:
     """Its function `main` takes the graph's parameters, less the constants, which it holds."""
+    if machine.config["kind"] == "opencl":
+        raise Error("TVM's runtime cannot launch OpenCL. Export the kernels' source, as a .cl file.")
     values = constant_values(graph, constants)
-    if not any(map(shutil.which, (os.environ.get("CXX", "c++"), "g++", "gcc", "clang++", "clang"))):
-        raise Error("Writing a shared library needs a C++ compiler, and there is none on the PATH.")
     if graph.constants and machine.hardware.kind != "cpu":
         raise Error("Only a CPU library can hold constants. Tune without `constants` to export.")
     function = scheduled(graph, steps, machine.hardware)
     built = build(graph, function, machine, _INNER if graph.constants else MAIN)
+    if not graph.constants:
+        return write_library(built.module, machine, path, compiler)
     with tempfile.TemporaryDirectory() as folder:
-        library, extra = Path(folder, "kernel.so"), {}
-        if graph.constants:
-            wrapper = _write_wrapper(built, _held(built, machine, values), Path(folder))
-            headers = (
-                tvm_ffi.libinfo.find_include_path(),
-                tvm_ffi.libinfo.find_dlpack_include_path(),
-            )
-            extra = {"addons": [str(wrapper)], "options": [f"-I{place}" for place in headers]}
+        packer = packing_machine(machine)
+        packing = built if packer is machine else build(graph, function, packer)
+        wrapper = _write_wrapper(built, _held(packing, packer, values), Path(folder))
+        headers = tvm_ffi.libinfo.find_include_path(), tvm_ffi.libinfo.find_dlpack_include_path()
+        options = [f"-I{place}" for place in headers]
+        write_library(built.module, machine, path, compiler, addons=[str(wrapper)], options=options)
+
+
+def write_library(
+    module: Any, machine: Machine, path: str | os.PathLike[str], compiler: str | None, **extra: Any
+) -> None:
+    """Link a built module. `compiler` is a cross compiler, for another kind of processor."""
+    usual = os.environ.get("CXX", "c++"), "g++", "gcc", "clang++", "clang"
+    if not any(map(shutil.which, [compiler] if compiler else usual)):
+        wanted = compiler or "a C++ compiler"
+        raise Error(f"Writing a shared library needs {wanted}, and there is none on the PATH.")
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "kernel.so")
         try:
-            built.module.export_library(str(library), **extra)
+            module.export_library(str(library), cc=compiler, **extra)
         except RuntimeError as error:
-            raise Error(f"The library could not be linked: {error}") from None
+            hint = " Name a cross compiler: ax.Measure(compiler=...)."
+            hint *= packing_machine(machine) is not machine and not compiler
+            raise Error(f"The library could not be linked.{hint}\n{error}") from None
         try:
             # Under a new name first: a process that has the old library loaded keeps its copy.
             os.replace(shutil.copy(library, f"{os.fspath(path)}.part"), path)
@@ -79,12 +95,13 @@ def _write_wrapper(built: Built, held: list[Any], folder: Path) -> Path:
             given += 1
             continue
         array.tofile(file := folder / f"{n}.bin")
-        dtype = f"{{{_TYPE_CODES[array.dtype.kind]}, {8 * array.itemsize}, 1}}"
+        dtype = f"{{{TYPE_CODES[array.dtype.kind]}, {8 * array.itemsize}, 1}}"
         data += [
             f'asm(".data\\n.balign 64\\nheld{n}:\\n.incbin \\"{file}\\"\\n.text");',
             f'extern char data{n}[] asm("held{n}") __attribute__((visibility("hidden")));',
             f"static int64_t shape{n}[] = {{{', '.join(map(str, (*array.shape, 0)))}}};",
-            f"static DLTensor tensor{n} = {{data{n}, {{kDLCPU, 0}}, {array.ndim}, {dtype}, shape{n}}};",
+            f"static DLTensor tensor{n} = {{data{n}, {{kDLCPU, 0}},",
+            f"{array.ndim}, {dtype}, shape{n}}};",
         ]
         calls.append(f"all[{n}].type_index = kTVMFFIDLTensorPtr; all[{n}].v_ptr = &tensor{n};")
     signature = "(void* self, const TVMFFIAny* args, int32_t count, TVMFFIAny* result)"

@@ -28,7 +28,7 @@ class Kernel:
         fixed = {name: device.upload(constants[name]) for name in graph.constants}
         self._graph, self._device, self._module = graph, device, built.module
         self._function = device.load(built.module, MAIN)
-        self._template = [*map(fixed.get, graph.params), *built.pack(device, fixed)]
+        self._template: list[Any] = [*map(fixed.get, graph.params), *built.pack(device, fixed)]
         slots = [
             (position, graph[name].shape, np.dtype(graph[name].dtype), graph[name])
             for position, name in enumerate(graph.params)
@@ -110,7 +110,12 @@ def compile_kernel(
     graph: Graph, steps: Steps, machine: Machine, constants: Mapping[str, Any] | None = None
 ) -> Kernel:
     device, values = open_device(machine), constant_values(graph, constants)
-    return Kernel(build(graph, scheduled(graph, steps, machine.hardware), machine), device, values)
+    built = build(graph, scheduled(graph, steps, machine.hardware), machine)
+    if machine.config["kind"] == "cuda":
+        from .cuda_kernel import CudaKernel
+
+        return CudaKernel(built, device, values)
+    return Kernel(built, device, values)
 
 
 def constant_values(graph: Graph, constants: Mapping[str, Any] | None) -> dict[str, np.ndarray]:

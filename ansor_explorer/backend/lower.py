@@ -83,10 +83,7 @@ class _Lowering:
                 if loop.annotation in BINDINGS:
                     self._bind(owner, loop)
         self.script.comment(f"The loops of {name}")
-        if stage.site:
-            host = self.loops[stage.site.stage, stage.site.part]
-            self.call("compute_at", block.handle, host, preserve_unit_loops=True, index=-2)
-        current = block.loops(self.script, attached=stage.site is not None)
+        current = self._attach(stage) if stage.site else block.loops(self.script)
         self.loops.update(((name, axis), loop) for axis, loop in current.items())
         order = list(current)
 
@@ -162,6 +159,25 @@ class _Lowering:
             self.script.comment(f"Start the reduction of {stage.name} in loops of its own")
             first = self.loops[stage.name, reduction[0].name]
             self.call("decompose_reduction", self.blocks[stage.name].handle, first)
+
+    def _attach(self, stage: Stage) -> dict[str, Any]:
+        """Move a stage into its host, and return its loops by axis."""
+        block, around = self.blocks[stage.name], self.nest.loops_around(stage.name)
+        if any(each.overhangs for each in self.nest.stages):  # merging needs all in one row loop
+            around = self.bounds.moving_loops_around(stage.name)
+        if not around:
+            return block.loops(self.script)
+        parts = [(owner, part) for owner, loop in around for part in loop.parts]
+        host = self.loops[parts[-1]]
+        if not stage.overhangs:
+            self.call("compute_at", block.handle, host, preserve_unit_loops=True, index=-2)
+            return block.loops(self.script, attached=True)
+        # `compute_at` would drop the guard on the last step; merging the row loops keeps it.
+        self.call("merge", list(block.loops(self.script).values())[len(parts) - 1], host)
+        merged = block.loops(self.script)
+        self.loops.update(zip(parts, merged.values()))
+        rows, first = block.root_loops[: len(parts)], merged[block.root_loops[len(parts)]]
+        return merged | {axis: self.call("add_unit_loop", first, to=axis) for axis in rows}
 
     def _bind(self, stage: str, loop: Loop) -> None:
         """Fuse a loop and give it to the GPU's blocks or threads, unless that has been done."""

@@ -25,7 +25,7 @@ class HotLoop(NamedTuple):
 
 def source(graph: Graph, steps: Steps, machine: Machine, kind: str) -> str:
     on_cpu = machine.hardware.kind == "cpu"
-    kinds = ("python", "tir", *(_COMPILED if on_cpu else [machine.config["kind"]]))
+    kinds = ("python", "tir", *(_COMPILED if on_cpu else ("cuda", "opencl")))
     if kind not in kinds:
         raise Error(
             f"A {machine.label} program has no {kind!r} source. It has: {', '.join(kinds)}."
@@ -39,8 +39,11 @@ def source(graph: Graph, steps: Steps, machine: Machine, kind: str) -> str:
     function = scheduled(graph, steps, machine.hardware)
     if kind == "tir":
         return function.script()
-    module = build(graph, function, machine).module
-    return module.inspect_source(_COMPILED[kind]) if on_cpu else module.imports[0].inspect_source()
+    if not on_cpu:
+        from .gpu_code import source_of
+
+        return source_of(function, machine, kind)
+    return build(graph, function, machine).module.inspect_source(_COMPILED[kind])
 
 
 def hot_loop(assembly: str) -> HotLoop | None:

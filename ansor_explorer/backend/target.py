@@ -18,12 +18,6 @@ FFI_VERSION = "0.1.14.post1"
 _MAX_THREADS = 4096
 _TRIPLE = re.compile(r"(x86_64|i[36]86|aarch64|arm(64|v[678][al]?)?|riscv(32|64))(-|$)")
 
-_CUDA = Hardware(
-    "gpu", cores=80, vector_bytes=16, warp_size=32, max_threads_per_block=1024, max_vthreads=8,
-    shared_bytes_per_block=48 << 10, local_bytes_per_block=2**31 - 1,
-)  # fmt: skip
-"""Ansor's parameters for a GPU, which every CUDA device meets."""
-
 
 class Machine(NamedTuple):
     label: str  # under which its trials are listed
@@ -70,6 +64,11 @@ def foreign_parts(config: Mapping[str, Any]) -> list[str]:
     return sorted(name for name in _features(config) if _host_features().get(name) is False)
 
 
+def packing_machine(machine: Machine) -> Machine:
+    """Who packs the constants: the machine itself, or this one if it cannot run that one's code."""
+    return resolve() if machine.hardware.kind == "cpu" and foreign_parts(machine.config) else machine
+
+
 def _config(target: Any) -> dict[str, Any]:
     import tvm
 
@@ -83,7 +82,10 @@ def _config(target: Any) -> dict[str, Any]:
         except ValueError as error:
             raise Error(f"The target {target} is not valid JSON: {error}") from None
     if isinstance(target, Mapping) and "kind" in target:
-        return _plain(tvm_target(target))
+        config = _plain(tvm_target(target))
+        if config["kind"] in ("cuda", "opencl"):  # the device knows better than TVM's defaults
+            return {key: value for key, value in config.items() if key in target}
+        return config
     raise Error(
         f'The target {target!r} is not known. Use "cpu", "cuda", "opencl", a TVM Target, or its '
         'dict, such as {"kind": "llvm", "mcpu": "skylake-avx512", "num-cores": 4}.'
@@ -97,7 +99,7 @@ def _plain(target: Any) -> dict[str, Any]:
 
 
 def _check_threads(count: Any, name: str) -> None:
-    if isinstance(count, bool) or not isinstance(count, Integral) or not 1 <= count <= _MAX_THREADS:
+    if isinstance(count, bool) or not isinstance(count, Integral) or not 1 <= int(count) <= _MAX_THREADS:
         raise Error(f"{name} must be a whole number from 1 to {_MAX_THREADS}, not {count!r}.")
 
 
@@ -138,16 +140,9 @@ def _cpu(config: dict[str, Any], threads: int | None) -> Machine:
 
 
 def _gpu(config: dict[str, Any]) -> Machine:
-    from msgspec.structs import replace
+    from .gpu_target import describe
 
-    attributes = tvm_target(config).attrs
-    limits = {
-        "max_threads_per_block": "max_num_threads",
-        "shared_bytes_per_block": "max_shared_memory_per_block",
-    }
-    stated = {field: int(attributes[key]) for field, key in limits.items() if key in attributes}
-    hardware = replace(_CUDA, name=config.get("arch", config["kind"]), **stated)
-    return Machine(config["kind"], config, hardware)
+    return Machine(config["kind"], *describe(config))
 
 
 def _architecture(config: Mapping[str, Any]) -> str:

@@ -11,8 +11,8 @@ from msgspec.structs import replace as changed
 from .expr import Const, Expr, Op, Read, Var, is_float, reads, rewrite, substitute, walk
 from .graph import Axis, Hints, Node
 from .loop_steps import BaseStep
-from .nest import Nest, Stage
-from .sizes import Length
+from .nest import Nest, Site, Stage
+from .sizes import Length, ceil_div
 
 
 class CacheWrite(BaseStep, frozen=True, tag="cache_write"):
@@ -108,7 +108,8 @@ class Rfactor(BaseStep, frozen=True, tag="rfactor"):
     """Reduce in two passes, so that part of a reduction can run in parallel or in vectors.
 
     The reduction `axes` are fused and split by `factor`. The piece to `keep` becomes the last
-    space axis of a new stage `C.rf`, and `C` reduces what that leaves.
+    space axis of a new stage `C.rf`, and `C` reduces what that leaves. To keep the inner piece of
+    a stage's only reduction axis, `factor` need not divide it; `C.rf` is then done row by row.
     """
 
     axes: tuple[str, ...]
@@ -133,21 +134,28 @@ class Rfactor(BaseStep, frozen=True, tag="rfactor"):
         fused = node.reduce_axes[first:end]
         total = prod(axis.extent for axis in fused)
         factor = self.factor if isinstance(self.factor, int) else 1
-        if factor < 1 or total % factor:
+        may_overhang = self.keep == "inner" and len(names) == 1 and 0 < factor < total
+        if stage.overhangs:
+            raise self.refusal("it is an uneven part of a reduction already")
+        if factor < 1 or (total % factor and not may_overhang):
             raise self.refusal(f"{total} is not a multiple of {factor}")
 
         stem = "_".join(self.axes)
         while any(axis.name in (f"{stem}_o", f"{stem}_i") for axis in node.axes + node.reduce_axes):
             stem += "_"
-        outer, inner = Axis(f"{stem}_o", total // factor), Axis(f"{stem}_i", factor)
+        outer, inner = Axis(f"{stem}_o", ceil_div(total, factor)), Axis(f"{stem}_i", factor)
         kept, reduced = (outer, inner) if self.keep == "outer" else (inner, outer)
         index = _int("+", _int("*", Var(outer.name), Const(factor)), Var(inner.name))
+        body = substitute(node.body, _unfused(index, fused))
+        if total % factor:
+            inside = Op("<", (index, Const(total)), "bool")
+            body = Op("if_then_else", (inside, body, node.reducer.identity), node.dtype)
         partial = changed(
             node,
             name=nest.unused_name(f"{node.name}.rf"),
             axes=(*node.axes, kept),
             reduce_axes=(*node.reduce_axes[:first], reduced, *node.reduce_axes[end:]),
-            body=substitute(node.body, _unfused(index, fused)),
+            body=body,
             hints=Hints(),
         )
         final = changed(node, body=_element(partial), reduce_axes=(kept,), hints=Hints())
@@ -155,7 +163,9 @@ class Rfactor(BaseStep, frozen=True, tag="rfactor"):
             () if isinstance(self.factor, int) else (outer.name, inner.name)
         )
         nest = nest.with_stage(replace(Stage.naive(final, stage.role), blank_axes=blank))
-        added = replace(Stage.naive(partial, "rfactor"), blank_axes=blank)
+        added = replace(Stage.naive(partial, "rfactor"), blank_axes=blank, overhangs=total % factor > 0)
+        if added.overhangs and node.axes:
+            added = replace(added, site=Site(node.name, node.axes[-1].name))
         return nest.inserting(nest.index(node.name), added)
 
 

@@ -17,11 +17,13 @@ from threadpoolctl import threadpool_limits
 from ..backend.build import MAIN, Built, Lowering, build, scheduled
 from ..backend.definition import to_prim_func
 from ..backend.device import open_device
+from ..backend.processor import usable_cores
 from ..backend.target import Machine
 from ..errors import Error
 from ..ir.graph import Graph
 from ..ir.steps import Steps
 from ..search.measurer import Outcome
+from ..space.gpu_annotation import untuned_steps
 from ..workloads.libraries import Library
 from . import yardsticks
 from .cases import make_cases
@@ -31,6 +33,7 @@ from .stand import Stand
 from .timing import SAMPLE_S, Sampler, repeat, time_candidate, typical
 
 _KEPT_PROGRAMS = 64
+_FIRST_LAUNCH_S = 5.0  # a GPU driver may finish compiling then
 _KEPT_BYTES = 256 << 20  # of the tasks' arrays, beyond those of the current one
 
 
@@ -54,7 +57,7 @@ class Bench:
 
     def __init__(self, machine: Machine, options: Measure, lowering: Lowering | None) -> None:
         self._machine, self._options, self._lowering = machine, options, lowering or scheduled
-        self._device = open_device(machine)
+        self._device, self._on_cpu = open_device(machine), machine.hardware.kind == "cpu"
         self._programs: OrderedDict[tuple[Graph, Steps], Built] = OrderedDict()
         self._stands: OrderedDict[Path, Stand] = OrderedDict()
         self._samplers: dict[tuple[Path, Steps], tuple[Sampler, float]] = {}
@@ -112,6 +115,7 @@ class Bench:
 
     def library(self, graph: Graph, cases: Path, library: Library, seconds: float) -> float:
         stand, threads = self._stand(graph, cases), self._machine.hardware.cores
+        threads = threads if self._on_cpu else usable_cores()
         with threadpool_limits(threads), np.errstate(all="ignore"):
             with limited(self._options.build_seconds + self._options.run_seconds):
                 sample = stand.sampler_of(library.prepare(stand.inputs, threads))
@@ -121,8 +125,8 @@ class Bench:
             return typical(repeat(self._guarded(sample), seconds, first_s, fewest=2))
 
     def untuned(self, graph: Graph, cases: Path, seconds: float) -> tuple[float, bool]:
-        """Its latency, and whether that is extrapolated. The alarm rings after `seconds` of a run."""
-        if (
+        """Its latency, and whether that is extrapolated. One run may take `seconds`."""
+        if self._on_cpu and (
             sum(map(yardsticks.iterations, graph.nodes))
             > yardsticks.UNTUNED_ITERATIONS_PER_S * seconds
         ):
@@ -130,9 +134,14 @@ class Bench:
                 return yardsticks.extrapolated_untuned_s(
                     graph, self._machine, self._device, seconds
                 ), True
-        built = build(graph, to_prim_func(graph), self._machine)
-        sample = self._stand(graph, cases).sampler(built)
-        with limited(seconds):
+        if self._on_cpu:
+            function, patience = to_prim_func(graph), seconds
+        else:
+            hardware = self._machine.hardware
+            function = scheduled(graph, untuned_steps(graph, hardware), hardware)
+            patience = seconds + _FIRST_LAUNCH_S
+        sample = self._stand(graph, cases).sampler(build(graph, function, self._machine))
+        with limited(patience):
             first_s = sample(1)
         if first_s > seconds / 4:
             return first_s, False

@@ -84,30 +84,10 @@ class LocalMeasurer:
     def retime(
         self, task: str, programs: Sequence[Steps], seconds: float, halt: Halt
     ) -> list[float | None]:
-        graph, end = self._definitions[task].graph, perf_counter() + seconds
         samples: dict[Steps, list[float]] = {steps: [] for steps in programs}
         with self._haltable():
-            cases = self._cases_of(task, halt)
-            # All in one worker, so that they run on the very same memory.
-            holders = [self._builders.get((task, steps)) for steps in programs]
-            worker, built, rounds = max(self._staff(halt), key=holders.count), False, 0
-            while samples and (rounds < 2 or perf_counter() < end):
-                order = list(samples)[:: 1 if rounds % 2 else -1]
-                try:
-                    for steps in order if not built else ():
-                        if (outcome := worker.do(halt, "build", graph, steps)).status != "ok":
-                            raise JobFailed(outcome.error)
-                        self._builders[task, steps] = worker
-                    if not built:
-                        end, built = max(end, perf_counter() + seconds / 2), True
-                    for steps in order:
-                        samples[steps].append(worker.do(halt, "sample", graph, cases, steps))
-                        if halt():
-                            raise Halted
-                    rounds += 1
-                except JobFailed:
-                    del samples[steps]
-                    worker, built = self._staff(halt)[0], False
+            while samples and (failed := self._interleave(task, samples, seconds, halt)) is not None:
+                del samples[failed]
             return [typical(samples[steps]) if steps in samples else None for steps in programs]
         return [None] * len(programs)
 
@@ -116,19 +96,21 @@ class LocalMeasurer:
         library, share = definition.library, max(seconds / 2, 0.05)
 
         def note(kind: Any, name: str, latency_s: float | None, **more: Any) -> None:
-            where = {"task": task, "target": self._machine.label}
+            more |= {"task": task, "target": self._machine.label}
             found.append(
-                BaselineMeasured(kind=kind, name=name, latency_s=latency_s, **where, **more)
+                BaselineMeasured(kind=kind, name=name, latency_s=latency_s, **more)
             )
 
         with self._haltable():
             where = definition.graph, self._cases_of(task, halt)
             if library:
+                on_gpu = self._machine.hardware.kind == "gpu"
+                name = library.name + " on the CPU" * (on_gpu and library.runs_on_cpu)
                 try:
                     latency_s = self._alone(halt, "library", *where, library, min(share / 2, 0.25))
-                    note("library", library.name, latency_s)
+                    note("library", name, latency_s)
                 except JobFailed as failure:
-                    note("library", library.name, None, error=self._failed(failure, "run").error)
+                    note("library", name, None, error=self._failed(failure, "run").error)
             try:
                 latency_s, extrapolated = self._alone(halt, "untuned", *where, share)
                 note("untuned", "untuned (extrapolated)" if extrapolated else "untuned", latency_s)
@@ -152,6 +134,30 @@ class LocalMeasurer:
         self._dismiss()
         while self._cases:
             self._cases.popitem()[1].unlink(missing_ok=True)
+
+    def _interleave(
+        self, task: str, samples: dict[Steps, list[float]], seconds: float, halt: Halt
+    ) -> Steps | None:
+        """Add to the samples in turns, all in one worker's memory. Returns a program that fails."""
+        start, graph = perf_counter(), self._definitions[task].graph
+        cases, order = self._cases_of(task, halt), list(samples)
+        holders = [self._builders.get((task, steps)) for steps in order]
+        worker = max(self._staff(halt), key=holders.count)
+        for steps in order:
+            worker.start("build", graph, steps)
+            if self._built(task, steps, worker, halt).status != "ok":
+                return steps
+        end = max(start + seconds, perf_counter() + seconds / 2)
+        while len(samples[order[0]]) < 2 or perf_counter() < end:
+            for steps in order:
+                if halt():
+                    raise Halted
+                try:
+                    samples[steps].append(worker.do(halt, "sample", graph, cases, steps))
+                except JobFailed:
+                    return steps
+            order.reverse()
+        return None
 
     def _build_batch(
         self, task: str, waiting: deque[Steps], seconds: float, halt: Halt
@@ -227,7 +233,7 @@ class LocalMeasurer:
         return self._cases[task]
 
     def _alone(self, halt: Halt, job: str, *args: Any) -> Any:
-        """In a worker of its own, whose end also ends the threads that a library leaves spinning."""
+        """In a worker of its own, whose end also ends the threads that BLAS leaves spinning."""
         worker = Worker(self._setup, halt)
         try:
             return worker.do(halt, job, *args)

@@ -12,6 +12,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from random import Random
 
+from ..ir.graph import Graph
+from ..ir.hardware import Hardware
+from ..ir.steps import Steps
 from ..space.sketch import Candidate, Sketch
 from ..space.space import Space
 from .descent import neighbours
@@ -19,7 +22,7 @@ from .evolution import Evolution
 from .measurer import Halt
 from .policy import Policy
 from .ranking import Ranker
-from .task import Task
+from .task import Task, space_of
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ class Planner:
         self.latencies: dict[int, float] = {}  # of the ok trials, as last timed
         self.best: int | None = None
         self.off: frozenset[str] = frozenset()
-        self.opening: list[Candidate] = []  # warm starts, which are measured first
+        self.opening: list[Candidate] = []  # warm starts and borrowed programs, measured first
         self._identities: set[int] = set()
         self._keys: set[object] = set()
         self._constructed: set[Sketch] = set()
@@ -100,7 +103,8 @@ class Planner:
         favour = 6.0 if self.policy.constructed else 1.0  # the paper draws sketches evenly
         weights = [favour**sketch.promise for sketch in sketches]
         distinct: dict[object, Candidate] = {}
-        for attempt, sketch in enumerate(self.rng.choices(sketches, weights, k=20 * wanted)):
+        for drawn, sketch in enumerate(self.rng.choices(sketches, weights, k=20 * wanted)):
+            attempt = max(drawn, len(distinct) + plan.rejected.total())  # a draw may try many
             if attempt >= wanted and (len(distinct) >= size or attempt >= 2048) or halt():
                 break
             if (found := sketch.draw(self.rng, plan.rejected)) and found.key not in self._keys:
@@ -183,7 +187,7 @@ class Planner:
             if candidate.key in self._keys or candidate.sketch.name in self.off:
                 continue
             if reason := candidate.rejection():
-                plan.rejected[reason] += 1
+                plan.rejected[str(reason)] += 1
                 self._keys.add(candidate.key)
             elif (identity := candidate.identity()) in self._identities:
                 self._keys.add(candidate.key)
@@ -193,3 +197,13 @@ class Planner:
     @property
     def _score(self) -> partial[None]:
         return partial(self.ranker.score, self.task.name)
+
+
+def first_guesses(graph: Graph, hardware: Hardware, count: int) -> list[Steps]:
+    """The programs that the default policy would measure first, for a task that had no trial."""
+    policy = Policy()
+    space, ranker = space_of(graph, hardware, policy), Ranker(policy, hardware, 0)
+    planner = Planner(Task("", graph), space, policy, ranker, Random(0))
+    plan = planner.sample(count, bool)
+    planner.evolve(plan, bool)
+    return [candidate.steps for candidate in plan.picked.values()]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
@@ -27,9 +27,21 @@ Annotation = Callable[[Nest, Stage, Hardware], Choice | Steps]
 Check = Callable[[Bounds, Hardware], str | None]
 """Says why a program must not be measured, if it must not."""
 
+_REDRAWS = 200
 _LEVELS = re.compile(r"\.\d+")
 
 Todo = tuple[Choice | Annotation | tuple[Annotation, str], ...]
+
+
+class Blame(str):
+    """A check's reason that holds only against some stages."""
+
+    stages: frozenset[str]
+
+    def __new__(cls, reason: str, stages: Iterable[str]) -> Blame:
+        blame = super().__new__(cls, reason)
+        blame.stages = frozenset(stages)
+        return blame
 
 
 class Template:
@@ -188,16 +200,28 @@ class Sketch:
     def draw(
         self, rng: Random, rejected: Counter[str], variant: int | None = None
     ) -> Candidate | None:
-        """One random or constructed program; None, with its reason counted, if it is invalid."""
-        try:
-            candidate = self.decide({}, rng, variant)
-            reason = candidate.rejection()
-        except StepError as error:
-            reason = str(error)
-        if reason:
-            rejected[reason] += 1
-            return None
-        return candidate
+        """One random or constructed program; None, with its reason counted, if it is invalid.
+
+        Where only some stages are to blame, the others keep what they drew and those draw again.
+        The chances of several kernels would otherwise multiply down to nothing.
+        """
+        kept: dict[str, Any] = {}
+        for _ in range(_REDRAWS if variant is None else 1):
+            try:
+                candidate = self.decide(kept, rng, variant)
+                reason = candidate.rejection()
+            except StepError as error:
+                reason = str(error)
+            if not reason:
+                return candidate
+            rejected[str(reason)] += 1
+            if not isinstance(reason, Blame):
+                return None
+            innocent = [c.name for c in candidate.choices if c.stage not in reason.stages]
+            kept = {name: candidate.decisions[name] for name in innocent}
+            if not kept:
+                return None
+        return None
 
     def sample(self, n: int, rng: Random) -> list[Candidate]:
         """`n` valid programs, drawn independently."""
@@ -206,7 +230,7 @@ class Sketch:
         while len(found) < n:
             if candidate := self.draw(rng, rejected):
                 found.append(candidate)
-            elif rejected.total() >= 500 * (len(found) + 1):
+            elif rejected.total() >= 2000 * (len(found) + 1):
                 raise Error(f"sketch {self.name} gives no valid program: {summary(rejected)}")
         return found
 

@@ -9,7 +9,19 @@ from ..errors import Error
 from ..ir.graph import Graph
 from ..ir.hardware import Hardware
 from ..ir.steps import Rfactor
-from . import annotation, checks, mutation, paper_rules, vector_annotation
+from . import (
+    annotation,
+    checks,
+    gpu_annotation,
+    gpu_checks,
+    gpu_mutation,
+    gpu_rules,
+    mutation,
+    paper_rules,
+    vector_annotation,
+)
+from .gpu_reduction import BlockReduction, ReductionAcrossBlocks
+from .gpu_thread_tile import ThreadTile
 from .mutation import Mutation
 from .register_tile import RegisterTile
 from .rule import Rule
@@ -66,7 +78,43 @@ def cpu_recipe(options: Options) -> Recipe:
     return Recipe(rules, annotations, mutations)
 
 
-RECIPES = {"cpu": cpu_recipe}
+def gpu_recipe(options: Options) -> Recipe:
+    fitted, marks = options.vector_loops, gpu_annotation
+    rules = [
+        gpu_rules.AddSharedCache(),
+        gpu_rules.SpecialComputeLocation(),
+        paper_rules.AlwaysInline(),
+        paper_rules.SimplifyConstTensor(),
+        *([ReductionAcrossBlocks()] if fitted else []),
+        BlockReduction() if fitted else gpu_rules.CrossThreadReduction(),
+        *([ThreadTile()] if options.register_tile else []),
+        paper_rules.AddCacheStage(),
+        paper_rules.MultiLevelTilingWithFusion(),
+        paper_rules.MultiLevelTiling(),
+        paper_rules.SkipStage(),
+    ]
+    unrolling = [annotation.unroll, marks.unroll_limit]
+    annotations: list[Annotation] = [
+        marks.bind_rows,
+        marks.bind_tiles,
+        marks.bind_elements_to_fill if fitted else marks.bind_elements,
+        marks.fetch_together,
+        marks.wide_fetch if fitted else marks.fetch_width,
+        *([] if options.limited else unrolling),
+    ]
+    # In Ansor, the width of a fetch is one more tile size.
+    mutations: dict[Mutation, float] = {
+        mutation.tile_size: 0.75,
+        gpu_mutation.fetch_width: 0.15,
+        mutation.unroll_limit: 0.10,
+    }
+    if options.register_tile or fitted:
+        mutations = {mutation.any_decision: 1.0}
+    mutations = {gpu_mutation.within_limits(each): share for each, share in mutations.items()}
+    return Recipe(rules, annotations, mutations, gpu_checks.CHECKS)
+
+
+RECIPES = {"cpu": cpu_recipe, "gpu": gpu_recipe}
 
 
 class Space:

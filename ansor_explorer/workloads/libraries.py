@@ -22,6 +22,7 @@ class Library:
 
     name: str
     prepare: Callable[[Sequence[np.ndarray], int], Call]
+    runs_on_cpu: bool = True  # the user's own call may run anywhere
 
 
 def numpy_call(function: Callable[..., Any]) -> Library:
@@ -46,7 +47,7 @@ def user_call(function: Callable[..., Any], varying: Sequence[int]) -> Library:
         return partial(function, *inputs)
 
     name = getattr(function, "__name__", "")
-    return Library(name if name.isidentifier() else "baseline", prepare)
+    return Library(name if name.isidentifier() else "baseline", prepare, runs_on_cpu=False)
 
 
 def onnx_call(
