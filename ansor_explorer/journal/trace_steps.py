@@ -96,8 +96,9 @@ class _Replay:
                 if len(loops) != len(outputs):
                     raise StepError(f"{self.blocks[inputs[0]]} has {len(loops)} loops.")
             case "SamplePerfectTile":
-                check_extent(self.nest, *self.loops[inputs[0]], self.fixed[at][1])
-                self._draw(at, ".".join(self.loops[inputs[0]]), outputs)
+                stage, name = self.loops[inputs[0]]
+                check_extent(self.nest, stage, name, self.fixed[at][1])
+                self._draw(at, f"{stage}.{name}", outputs)
             case "SampleCategorical":
                 self._draw(at, "unroll", outputs)
             case "SampleComputeLocation":

@@ -12,6 +12,7 @@ from .features import FEATURES, Features
 
 _OLDEST_XGBOOST = 2
 _GROUPS = (*dict.fromkeys(feature.group for feature in FEATURES), "average program")
+_LEAST_WEIGHT = 0.2
 _ROWS_FOR_A_THREAD = 20_000
 """Below this, a second thread saves nothing, and then spins while a program is being timed."""
 
@@ -20,6 +21,13 @@ class CostModel:
     """Ansor's pack-sum model. A score is a throughput relative to the task's best, so about 0 to 1.
 
     It is trained afresh on all measurements each time, and the same seed gives the same model.
+    A search does that after every few trials, so it departs from the paper's settings:
+
+    - 30 to 150 trees of depth 7, each on 40% of the features, in 64 bins. The paper grows trees of
+      depth 10 until the training error stalls, which is many times slower and ranks no better.
+    - A program weighs its label plus a constant, not its label alone. Otherwise a failure weighs
+      nothing, and the model never learns to avoid one.
+    - Every statement of a program corrects the same error, so each takes its share of the step.
     """
 
     def __init__(self, threads: int = 1, seed: int = 0) -> None:
@@ -49,7 +57,7 @@ class CostModel:
         columns = np.flatnonzero(varies)
         threads = max(1, min(self._threads, len(owner) // _ROWS_FOR_A_THREAD))
         data = xgboost.QuantileDMatrix(features.rows[:, columns], max_bin=64, nthread=threads)
-        weights = labels[owner] + 0.05
+        weights = labels[owner] + _LEAST_WEIGHT
         statements = np.bincount(owner)[owner]
 
         def gradients(row_scores: np.ndarray, _: object) -> tuple[np.ndarray, np.ndarray]:
@@ -57,8 +65,8 @@ class CostModel:
             return weights * errors[owner], weights * statements
 
         settings = {
-            "max_depth": 6, "eta": 0.3, "min_child_weight": 0, "max_bin": 64, "base_score": 0,
-            "colsample_bytree": 0.5, "seed": self._seed % 2**31, "nthread": threads,
+            "max_depth": 7, "eta": 0.2, "min_child_weight": 0, "max_bin": 64, "base_score": 0,
+            "colsample_bytree": 0.4, "seed": self._seed % 2**31, "nthread": threads,
             "disable_default_eval_metric": True,
         }  # fmt: skip
         rounds = int(np.clip(3 * len(labels) ** 0.5, 30, 150))

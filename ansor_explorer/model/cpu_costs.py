@@ -19,6 +19,7 @@ _ISSUE = 4  # instructions of any kind in a cycle
 _LATENCY = 4  # cycles before an accumulator can be used again
 _WINDOW = 24  # arithmetic instructions that a core looks ahead over
 _DIVIDE, _FUNCTION = 8, 16  # in multiply-adds
+_SPILL = 2  # loads and stores for updating an accumulator that has no register
 _SMALL_LOOP = 16  # statements up to which the compiler unrolls unasked
 _UNASKED = 1.3  # what it costs to leave vectorising to the compiler, which does not always oblige
 _LONG_BODY = 2000  # instructions that the core keeps decoded
@@ -113,7 +114,7 @@ def _instructions(table: Table, hardware: Hardware) -> dict[str, np.ndarray]:
         "empty vector lanes": arithmetic * np.where(body.unasked, _UNASKED, 1),
         "waiting for accumulators": reduction * steps * _LATENCY / independent,
         "loads and stores": ports(loads, stores),
-        "register spills": ports(loads + spills, stores + spills),
+        "register spills": ports(loads + _SPILL * spills, stores + _SPILL * spills),
     }
     cycles, total = {}, np.zeros_like(steps)
     for name, bound in bounds.items():
