@@ -34,7 +34,8 @@ def tile_loop(bounds: Bounds, stage: Stage, axis: str) -> tuple[str, Loop] | Non
 def peeled_loops(bounds: Bounds) -> list[tuple[str, Loop]]:
     stages = [stage for stage in bounds.nest.stages if stage.has_loops]
     found = (tile_loop(bounds, s, axis) for s in stages for axis in overhanging_axes(bounds, s))
-    return list(dict.fromkeys(filter(None, found)))
+    steps = [(s.name, [x for x in s.loops if x.reduce][-1]) for s in stages if s.overhangs]
+    return list(dict.fromkeys([*filter(None, found), *steps]))
 
 
 def has_guarded_lanes(bounds: Bounds, stage: Stage, loop: Loop) -> bool:

@@ -154,7 +154,8 @@ class _Lowering:
 
     def start_reduction(self, stage: Stage) -> None:
         """Set the accumulators to their start once, rather than test for it in the inner loop."""
-        reduction = [loop for loop in stage.loops if loop.reduce]
+        # With the guard of an uneven rfactor TVM refuses; peeling takes the test out instead.
+        reduction = [loop for loop in stage.loops if loop.reduce and not stage.overhangs]
         if reduction and not any(loop.annotation.startswith("threadIdx") for loop in reduction):
             self.script.comment(f"Start the reduction of {stage.name} in loops of its own")
             first = self.loops[stage.name, reduction[0].name]

@@ -58,6 +58,13 @@ class Bounds:
             return stage.padded
         return tuple(a for name in self.nest.consumers(stage.name) for a in self.nest[name].padded)
 
+    def moving_loops_around(self, stage: str) -> tuple[tuple[str, Loop], ...]:
+        """The loops around a stage of one program, down to the last that has several iterations."""
+        around = self.nest.loops_around(stage)
+        while around and self.extent(*around[-1]) == 1:
+            around = around[:-1]
+        return around
+
     def fixed_at(self, site: Site, shared: bool = False) -> set[Key]:
         """The parts that stand still inside a site. Shared memory serves all threads at once."""
         together = (*THREADS, "vthread") if shared else ()

@@ -166,6 +166,8 @@ class ComputeAt(BaseStep, frozen=True, tag="compute_at"):
         if not host.has_loops or nest.index(host.name) <= nest.index(stage.name):
             raise self.refusal(f"{host.name} is not a later stage with loops")
         site = Site(host.name, host.loops[host.position(self.loop)].parts[-1])
+        if host.overhangs or (stage.overhangs and site != stage.site):
+            raise self.refusal("an uneven rfactor stays in its row, and holds no other stage")
         return nest.with_stage(replace(stage, site=site))
 
 

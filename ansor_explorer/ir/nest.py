@@ -66,6 +66,7 @@ class Stage:
     scope: str = "global"  # where its buffer lives: "global", "local" or "shared"
     unroll_limit: Length | None = None  # Ansor's auto_unroll_max_step
     padded: tuple[str, ...] = ()  # the axes along which overhanging tiles are computed whole
+    overhangs: bool = False  # whether it is an rfactor whose last step runs past the reduction
     laid_out_for: str | None = None  # the stage whose loop order is its buffer's memory order
     blank_axes: tuple[str, ...] = ()  # in a sketch: axes whose extent awaits a decision
 

@@ -109,7 +109,7 @@ class Rfactor(BaseStep, frozen=True, tag="rfactor"):
 
     The reduction `axes` are fused and split by `factor`. The piece to `keep` becomes the last
     space axis of a new stage `C.rf`, and `C` reduces what that leaves. To keep the inner piece of
-    a stage's only reduction axis, `factor` need not divide it; `C.rf` is then done row by row.
+    the last reduction axis, `factor` need not divide it; `C.rf` is then done row by row.
     """
 
     axes: tuple[str, ...]
@@ -134,7 +134,7 @@ class Rfactor(BaseStep, frozen=True, tag="rfactor"):
         fused = node.reduce_axes[first:end]
         total = prod(axis.extent for axis in fused)
         factor = self.factor if isinstance(self.factor, int) else 1
-        may_overhang = self.keep == "inner" and len(names) == 1 and 0 < factor < total
+        may_overhang = self.keep == "inner" and self.axes == (names[-1],) and 0 < factor < total
         if stage.overhangs:
             raise self.refusal("it is an uneven part of a reduction already")
         if factor < 1 or (total % factor and not may_overhang):
@@ -163,7 +163,9 @@ class Rfactor(BaseStep, frozen=True, tag="rfactor"):
             () if isinstance(self.factor, int) else (outer.name, inner.name)
         )
         nest = nest.with_stage(replace(Stage.naive(final, stage.role), blank_axes=blank))
-        added = replace(Stage.naive(partial, "rfactor"), blank_axes=blank, overhangs=total % factor > 0)
+        added = replace(
+            Stage.naive(partial, "rfactor"), blank_axes=blank, overhangs=total % factor > 0
+        )
         if added.overhangs and node.axes:
             added = replace(added, site=Site(node.name, node.axes[-1].name))
         return nest.inserting(nest.index(node.name), added)

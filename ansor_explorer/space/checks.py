@@ -48,12 +48,28 @@ def reduces_whole_tiles(bounds: Bounds, hardware: Hardware) -> str | None:
     return None
 
 
+def keeps_uneven_sums_in_rows(bounds: Bounds, hardware: Hardware) -> str | None:
+    """TVM cannot move an uneven rfactor, only merge its row loops with equal ones of a root stage."""
+    nest = bounds.nest
+    for stage in (stage for stage in nest.stages if stage.overhangs and stage.site):
+        around = bounds.moving_loops_around(stage.name)
+        extents = [bounds.extents[owner, part] for owner, loop in around for part in loop.parts]
+        rows = list(stage.node.shape[:-1])
+        alone = not any(nest.attached_at(*loop) for loop in around[:-1])
+        plain = all(not (nest[owner].site or nest[owner].tilings) for owner, _ in around)
+        if not (
+            alone and plain and extents == rows[: len(extents)] and prod(extents) == prod(rows)
+        ):
+            return "a sum with an uneven last step would be moved out of its row"
+    return None
+
+
 def recomputes_within_reason(bounds: Bounds, hardware: Hardware) -> str | None:
     """Such a program could only run into the time limit."""
     nest = bounds.nest
     needed = sum(node.size * node.reduce_size for node in nest.graph.nodes)
     for stage in nest.stages:
-        if stage.site and stage.has_loops:
+        if stage.site and stage.has_loops and stage.scope != "shared":  # threads share that work
             loops = [*nest.loops_around(stage.name), *((stage.name, x) for x in stage.loops)]
             if prod(bounds.extent(*loop) for loop in loops) > MAX_RECOMPUTATION * needed:
                 return "an attached stage would be recomputed over and over"
@@ -65,4 +81,10 @@ def of_rule(rule: Rule) -> Check:
     return lambda bounds, hardware: rule.rejects(listing(bounds.nest, bounds.decisions))
 
 
-COMMON = (has_one_size, has_no_nested_parallelism, reduces_whole_tiles, recomputes_within_reason)
+COMMON = (
+    has_one_size,
+    has_no_nested_parallelism,
+    reduces_whole_tiles,
+    keeps_uneven_sums_in_rows,
+    recomputes_within_reason,
+)

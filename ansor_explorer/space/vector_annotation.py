@@ -34,6 +34,8 @@ def compute_location(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | S
     for host, loop in [*nest.loops_around(last.name), *((last.name, x) for x in last.loops)]:
         if loop.annotation or (loop.reduce and not nest[host].is_tiled) or loop == last.loops[-1]:
             break
+        if nest[host].overhangs:  # TVM can move nothing in there
+            break
         step = ComputeAt(stage.name, host, loop.name)
         if not annotation.is_unit(nest[host], loop) and annotation.holds_all_consumers(nest, step):
             places[annotation.place(step)] = step

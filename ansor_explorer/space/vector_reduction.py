@@ -36,8 +36,8 @@ class VectorReduction(Rule):
             moves = axis.name in variables(read)
             if moves and not analysis.is_contiguous(draft.nest, read, axis.name):
                 return Skip(f"{axis.name} does not run along the memory of {read.tensor}.")
-        if not _widths(axis.extent, lanes):
-            return Skip(f"the {axis.extent} steps of {axis.name} do not divide into vectors.")
+        if not _widths(axis.extent, lanes, not analysis.has_data_reuse(stage)):
+            return Skip(f"the {axis.extent} steps of {axis.name} make no whole vectors.")
         return Apply(
             f"{axis.name} runs along memory, so {stage.name} can keep a partial result in each of "
             f"{lanes} vector lanes and fold them at the end."
@@ -60,7 +60,7 @@ def _in_threads(draft: Draft, stage: Stage) -> list[Draft]:
     stretches = [
         axis.extent // count
         for count in divisors(axis.extent)
-        if 1 < count <= 64 * cores and (not is_last or _widths(axis.extent // count, lanes))
+        if 1 < count <= 64 * cores and (not is_last or _widths(axis.extent // count, lanes, False))
     ]
     if not stretches:
         return []
@@ -79,7 +79,7 @@ def _in_lanes(draft: Draft, stage: Stage, length: str | None) -> Draft:
     rows = [a for a in node.axes if a.extent > 1][-2:] if analysis.has_data_reuse(stage) else []
 
     def widths(decided: dict[str, Any]) -> list[int]:
-        return _widths(decided[length] if length else axis.extent, lanes)
+        return _widths(decided[length] if length else axis.extent, lanes, not rows)
 
     def construct(context: Context) -> int:
         ideal = lanes * (1 if rows else 4 if axis.extent >= 64 * lanes or length else 2)
@@ -119,9 +119,11 @@ def _with_row_tile(draft: Draft, stage: Stage, partial: str, rows: list[Axis]) -
     )
 
 
-def _widths(extent: int, lanes: int) -> list[int]:
-    """Numbers of partial results that divide the extent: whole vectors, if any such do."""
+def _widths(extent: int, lanes: int, may_overhang: bool) -> list[int]:
+    """Numbers of partial results: whole vectors if at all possible, even with a few steps left."""
     fitting = [
         n for n in divisors(extent) if 4 <= n <= max(MAX_INNERMOST, 8 * lanes) and n < extent
     ]
-    return [n for n in fitting if n % lanes == 0] or fitting
+    whole = [n for n in fitting if n % lanes == 0]
+    uneven = [n * lanes for n in (1, 2, 4) if may_overhang and 2 * n * lanes <= extent]
+    return sorted({*whole, *uneven}) or fitting
