@@ -1,5 +1,7 @@
 """Small runs written by hand, so that the journal's tests need no search."""
 
+from pathlib import Path
+
 from ansor_explorer.ir.expr import Const, Op, Read, Var
 from ansor_explorer.ir.graph import Axis, Graph, Node, Reducer
 from ansor_explorer.ir.hardware import Hardware
@@ -8,6 +10,7 @@ from ansor_explorer.journal import events as ev
 from ansor_explorer.journal.file import HEADER, encode
 
 F = "float32"
+VERSION_1 = Path(__file__).parents[1] / "fixtures" / "version1.ansor"  # from a real search
 
 
 def product(n=8):

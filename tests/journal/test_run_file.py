@@ -1,8 +1,9 @@
 import codecs
 import gzip
 
+import numpy as np
 import pytest
-from made_up_runs import as_bytes, opening, started, three_trials, trial
+from made_up_runs import VERSION_1, as_bytes, opening, started, three_trials, trial
 
 import ansor_explorer as ax
 from ansor_explorer.journal import events as ev
@@ -186,6 +187,15 @@ def test_only_timing_again_changes_the_best():
     )
     assert track.leads == [(1.0, 0, 0.004), (3, 1, 0.003)]
     assert state.trials[1].latency_s == 0.001
+
+
+def test_a_file_of_format_version_1_still_opens_and_compiles():
+    run = ax.load(VERSION_1)
+    assert (run.state, len(run.trials), run.best.trial) == ("finished", 16, 12)
+    assert run.tasks.best_s[0] == pytest.approx(3.2735e-6, rel=1e-4)
+    assert list(run.best.loops.extent) == [64, 3, 16, 8, 3, 16, 4, 4, 16, 4, 16]
+    a, b = np.ones((32, 64), np.float32), np.arange(64 * 48, dtype=np.float32).reshape(64, 48)
+    assert (run.compile()(a, b) == a @ b).all()
 
 
 def test_each_target_has_a_best_of_its_own(path):

@@ -1,0 +1,58 @@
+import time
+import zlib
+
+import pytest
+
+import ansor_explorer as ax
+from ansor_explorer.search.measurer import Outcome
+
+
+@pytest.fixture(scope="session")
+def tuned(tmp_path_factory):
+    """One real search, which many tests look at and none changes."""
+    path = tmp_path_factory.mktemp("tuned") / "mm.ansor"
+    return ax.tune("matmul:32,48,64", trials=10, seed=0, path=path, progress=False)
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """Replaces the workers by a measurer that builds nothing, so that long searches are quick."""
+
+    class StandIn:
+        trial_s = 0.0  # how long a trial takes
+        spans = []  # noqa: RUF012  when each was under way
+
+        def __init__(self, *_):
+            pass
+
+        @staticmethod
+        def outcome(task, steps):
+            return Outcome("ok", StandIn.latency(steps), 0.01)
+
+        @staticmethod
+        def latency(steps):
+            return 1e-3 * (1 + zlib.crc32(repr(steps).encode()) / 2**30)
+
+        def measure(self, task, programs, best_s, halt):
+            for steps in programs:
+                if halt():
+                    return
+                began = time.monotonic()
+                time.sleep(self.trial_s)
+                self.spans.append((began, time.monotonic(), task))
+                yield StandIn.outcome(task, steps)
+
+        def retime(self, task, programs, seconds, halt):
+            return [StandIn.outcome(task, steps).latency_s for steps in programs]
+
+        def baselines(self, task, seconds, halt):
+            return []
+
+        def roofline(self, halt):
+            return None
+
+        def close(self):
+            pass
+
+    monkeypatch.setattr("ansor_explorer.measure.local.LocalMeasurer", StandIn)
+    return StandIn

@@ -1,0 +1,160 @@
+"""Pause, step, stop, more budget, steering and edits, on a live search."""
+
+import time
+from itertools import groupby, pairwise
+
+import pytest
+from waiting import until
+
+import ansor_explorer as ax
+from ansor_explorer.run.clock import Clock
+from ansor_explorer.run.turns import machine_turn
+
+WORKLOAD = "matmul:64,64,64"
+
+
+@pytest.fixture
+def start(stand_in):
+    stand_in.trial_s, runs = 0.02, []
+
+    def start(workload=WORKLOAD, **options):
+        runs.append(ax.explore(workload, **{"trials": 10_000, "seed": 0} | options).run)
+        return runs[-1]
+
+    yield start
+    for run in runs:
+        run.stop()
+
+
+def test_a_paused_run_stands_still_from_the_first_instant_and_loses_nothing(start, stand_in):
+    stand_in.trial_s = 0.2
+    run = start()
+    until(lambda: len(run.trials))
+    run.pause()
+    assert run.state == ax.load(run.path).state == "paused"
+    count, clock = len(run.trials), run._driver.budget.clock()
+    time.sleep(0.6)
+    assert (len(run.trials), run._driver.budget.clock()) == (count, clock)
+    assert run.wait().state == "paused"
+
+    run.resume()
+    assert run.state == "running"
+    until(lambda: len(run.trials) > count + 1)
+    run.stop()
+    assert run.state == ax.load(run.path).state == "stopped"
+    assert len(ax.load(run.path).trials) == len(run.trials) == len(stand_in.spans)
+
+
+def test_each_step_is_one_phase_and_only_measuring_adds_trials(start):
+    with machine_turn():  # so that it is paused before it has done anything
+        run = start(policy="ansor")
+        run.pause()
+    steps = []
+    for _ in range(6):
+        phase, before = run._state.phase, len(run.trials)
+        run.step()
+        assert run.state == "paused"
+        steps.append((phase, len(run.trials) - before))
+    assert [phase for phase, _ in steps[:5]] == ["derive", "sample", "evolve", "measure", "train"]
+    assert all((added > 1) if phase == "measure" else not added for phase, added in steps)
+
+
+def test_a_finished_search_can_be_given_more(start):
+    run = start(trials=6).wait()
+    assert (run.state, len(run.trials)) == ("finished", 6)
+    run.resume(trials=5)
+    assert (run.wait().state, len(run.trials)) == ("finished", 11)
+    run.resume(seconds=0.5)
+    assert run.wait().state == "finished"
+    assert len(ax.load(run.path).trials) == len(run.trials) > 11
+
+
+def test_a_stopped_search_resumes_with_what_is_left_of_its_budget(start):
+    run = start(trials=30)
+    until(lambda: len(run.trials) > 2)
+    run.stop()
+    run.resume()
+    assert (run.wait().state, len(run.trials)) == ("finished", 30)
+
+
+def test_a_search_is_not_taken_up_once_its_file_has_moved_on(start, tmp_path):
+    first = start(trials=3, path=tmp_path / "a.ansor").wait()
+    start(trials=3, path=tmp_path / "a.ansor").wait()
+    with pytest.raises(ax.Error, match="has changed since this search ended"):
+        first.resume(trials=3)
+
+
+def test_running_a_cell_again_stops_the_earlier_search_on_its_path(start, tmp_path):
+    first = start(path=tmp_path / "a.ansor")
+    until(lambda: len(first.trials) > 2)
+    second = start(path=tmp_path / "a.ansor", trials=4).wait()
+    assert (first.state, second.state) == ("stopped", "finished")
+    assert len(second.trials) == len(first.trials) + 4
+
+
+def test_a_sketch_that_is_switched_off_gets_no_more_trials(start):
+    run = start(policy="ansor")
+    until(lambda: len(run.trials))
+    others = {node.sketch for node in run._state.tracks[WORKLOAD, "cpu"].tree} - {"", "S2"}
+    run._driver.steer(WORKLOAD, others)
+    before = len(run.trials) + 1
+    until(lambda: len(run.trials) > before + 20)
+    assert set(run.trials.sketch[before:]) == {"S2"}
+    assert set(ax.load(run.path)._state.off[WORKLOAD]) == others
+
+
+@pytest.mark.parametrize("state", ["paused", "finished", "stopped"])
+def test_an_edit_is_one_more_trial_and_leaves_the_search_as_it_was(start, stand_in, state):
+    run = start(trials=8 if state == "finished" else 10_000)
+    until(lambda: len(run.trials) >= 8)
+    {"paused": run.step, "finished": run.wait, "stopped": run.stop}[state]()
+    before = len(run.trials)
+    edit = ax.sketches(WORKLOAD)["S1"].sample(1, seed=5)[0]
+    usual = stand_in.latency
+    stand_in.latency = lambda steps: 1e-6 if steps == edit.steps else usual(steps)
+
+    run._driver.submit(WORKLOAD, "S1", edit._candidate.decisions, parent=0)
+    until(lambda: len(run.trials) > before and run.state == state)
+    [added] = run.trials[before:].itertuples()
+    assert (added.origin, added.parents, added.program.steps) == ("edited", (0,), edit.steps)
+    assert run.best == added.program
+
+
+def test_two_searches_take_turns_and_never_overlap(start, stand_in):
+    with machine_turn():
+        runs = [start(trials=12), start("matmul:48,48,48", trials=12)]
+    assert [len(run.wait().trials) for run in runs] == [12, 12]
+    spans = sorted(stand_in.spans)
+    assert all(ended <= began for (_, ended, _), (began, _, _) in pairwise(spans))
+    assert len(list(groupby(task for _, _, task in spans))) > 6
+
+
+def test_waiting_for_the_machine_is_shown_and_is_not_counted(start):
+    with machine_turn():
+        run = start()
+        until(lambda: "Waiting for another search" in str(run))
+        clock = run._driver.budget.clock()
+        time.sleep(0.1)
+        assert run._driver.budget.clock() == clock
+        run.stop()
+    assert (run.state, len(run.trials)) == ("stopped", 0)
+
+
+def test_the_clock_runs_only_while_nothing_holds_it(monkeypatch):
+    now = [10.0]
+    monkeypatch.setattr("ansor_explorer.run.clock.monotonic", lambda: now[0])
+    clock = Clock(started=9.0)
+    for act, reason in [(clock.hold, "a"), (clock.hold, "b"), (clock.release, "a")]:
+        act(reason)
+        now[0] += 5
+    clock.release("b")
+    now[0] += 2
+    assert clock() == 3.0
+
+
+def test_a_loaded_run_follows_a_live_search_but_cannot_control_it(start):
+    run = start(trials=25)
+    loaded = ax.load(run.path)
+    with pytest.raises(ax.Error, match="loaded from a file"):
+        loaded.pause()
+    assert (loaded.wait().state, len(loaded.trials)) == ("finished", 25)
