@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from .errors import Error
 
 if _TYPE_CHECKING:
-    from . import rules, steps, workloads
+    from . import objectives, rules, steps, workloads
     from .api import explore, load, sketches, tune
     from .jupyter.widget import Explorer
     from .measure.options import Measure
@@ -22,17 +22,20 @@ if _TYPE_CHECKING:
     from .run.run import Run
     from .run.sketch import Sketch
     from .search.policy import Policy
+    from .workloads.network.model import Network
 
 __all__ = [
     "Error",
     "Explorer",
     "Measure",
+    "Network",
     "Policy",
     "Program",
     "Run",
     "Sketch",
     "explore",
     "load",
+    "objectives",
     "rules",
     "sketches",
     "steps",
@@ -43,6 +46,7 @@ __all__ = [
 _HOMES = {
     "Explorer": ".jupyter.widget",
     "Measure": ".measure.options",
+    "Network": ".workloads.network.model",
     "Policy": ".search.policy",
     "Program": ".run.program",
     "Run": ".run.run",
@@ -52,7 +56,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name in ("rules", "steps", "workloads"):
+    if name in ("objectives", "rules", "steps", "workloads"):
         return _import_module(f".{name}", __name__)
     if name in _HOMES:
         return getattr(_import_module(_HOMES[name], __name__), name)

@@ -12,7 +12,16 @@ _workload_option: Callable = click.option(
     "--workload",
     metavar="WORKLOAD",
     multiple=True,
-    help="The definition, such as matmul:64,64,64, for a log that holds none.",
+    help="The definition, such as matmul:64,64,64 or model.onnx, if the file lacks it.",
+)
+
+
+_shape_option: Callable = click.option(
+    "--shape",
+    "shapes",
+    metavar="NAME=1,128",
+    multiple=True,
+    help="Fixes an ONNX model's input, or a dimension of that name.",
 )
 
 
@@ -53,14 +62,21 @@ def lab(jupyter_arguments: tuple[str, ...]) -> None:
 @click.option("--threads", type=int, help="By default, every core that this process may use.")
 @click.option("--warm-start", metavar="FILE", help="An earlier run to start from.")
 @click.option("--out", "path", metavar="FILE", help="The run file. If it exists, go on from it.")
-def tune(workload: tuple[str, ...], **options: Any) -> None:
-    """Search for the fastest program of WORKLOAD, such as matmul:512,512,512.
+@_shape_option
+def tune(workload: tuple[str, ...], shapes: tuple[str, ...], **options: Any) -> None:
+    """Search for the fastest program of WORKLOAD, such as matmul:512,512,512 or model.onnx.
 
     Several workloads share one budget.
     """
     from . import api
 
-    run = api.tune(list(workload), **options)
+    workloads = _workloads(workload, shapes)
+    run = api.tune(workloads, **options)
+    if networks := [each for each in workloads if not isinstance(each, str)]:
+        click.echo(f"The run is in {run.path}")  # first, since compiling can still fail
+        for network in networks:
+            run.compile(network)
+        return click.echo(str(run))
     _print(run)
     click.echo(f"\nThe run is in {run.path}")
 
@@ -68,22 +84,51 @@ def tune(workload: tuple[str, ...], **options: Any) -> None:
 @main.command()
 @click.argument("file")
 @_workload_option
-def show(file: str, workload: tuple[str, ...]) -> None:
+@_shape_option
+def show(file: str, workload: tuple[str, ...], shapes: tuple[str, ...]) -> None:
     """Print a summary and the best program of a run, an Ansor log or a MetaSchedule database."""
     from . import api
 
-    _print(api.load(file, list(workload) or None))
+    _print(api.load(file, _workloads(workload, shapes) or None))
 
 
 @main.command()
 @click.argument("file")
 @click.argument("out")
 @_workload_option
-def export(file: str, out: str, workload: tuple[str, ...]) -> None:
+@_shape_option
+def export(file: str, out: str, workload: tuple[str, ...], shapes: tuple[str, ...]) -> None:
     """Write FILE as OUT, whose suffix is .html, .csv, .ansor, .so or none (MetaSchedule)."""
     from . import api
 
-    api.load(file, list(workload) or None).export(out)
+    api.load(file, _workloads(workload, shapes) or None).export(out)
+
+
+def _workloads(texts: tuple[str, ...], shapes: tuple[str, ...]) -> list[Any]:
+    from .workloads.network.model import Network
+
+    fixed: dict[str, Any] = {}
+    for shape in shapes:
+        name, _, text = shape.rpartition("=")
+        if not (name and all(part.isdecimal() for part in text.removesuffix(",").split(","))):
+            raise Error(f"--shape takes a name and its lengths, as in ids=1,128, not {shape}.")
+        fixed[name] = [int(part) for part in text.split(",") if part] if "," in text else int(text)
+    models = [text for text in texts if text.lower().endswith(".onnx")]
+    if fixed and not models:
+        raise Error("--shape is for an ONNX model, and no workload ends in .onnx.")
+    return [Network.from_onnx(text, fixed) if text in models else text for text in texts]
+
+
+@main.command()
+def doctor() -> None:
+    """Say what works on this machine, and how to get the rest."""
+    from .run.doctor import examine
+
+    healthy = True
+    for finding in examine():
+        click.echo(f"{'ok' if finding.works else 'no':<4}{finding.subject:<18}{finding.detail}")
+        healthy &= finding.works or not finding.essential
+    sys.exit(0 if healthy else 1)
 
 
 def _print(run: Any) -> None:

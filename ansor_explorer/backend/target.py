@@ -108,6 +108,8 @@ def _cpu(config: dict[str, Any], threads: int | None) -> Machine:
 
     config["num-cores"] = int(threads or config.get("num-cores", usable_cores()))
     _check_threads(config["num-cores"], "num-cores")
+    # TVM's level 3 unrolls further by itself: far slower to compile, and no faster to run.
+    config.setdefault("opt-level", 2)
     host = str(codegen.llvm_get_system_cpu())
     native = _architecture(config) == _architecture({})
     if native and config.setdefault("mcpu", host) in (host, "native"):

@@ -26,12 +26,13 @@ Status = Literal[
     "wrong_answer", "unknown",
 ]  # fmt: skip
 Origin = Literal[
-    "constructed", "sampled", "mutated", "crossover", "descent", "warm_start", "edited", "imported"
-]
+    "constructed", "sampled", "mutated", "crossover", "descent", "warm_start", "borrowed", "edited",
+    "imported",
+]  # fmt: skip
 
 
-class _Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
-    pass
+class _Record(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
+    """Plain data has no cycles, and a long run opens faster without the collector walking it."""
 
 
 class _Event(_Record, frozen=True, tag_field="event", kw_only=True):
@@ -201,6 +202,15 @@ class RooflineMeasured(_Event, frozen=True, tag="roofline_measured", kw_only=Tru
     bandwidth_gbs: float
 
 
+class NetworkMeasured(_Event, frozen=True, tag="network_measured", kw_only=True):
+    """The whole network was compiled from the best programs so far, checked and timed."""
+
+    target: str
+    latency_s: float
+    estimate_s: float  # the weighted sum of those programs' latencies
+    output_error: float  # the largest, relative to the size of the output
+
+
 class ModelTrained(_Event, frozen=True, tag="model_trained", kw_only=True):
     samples: int
     seconds: float
@@ -210,7 +220,7 @@ class ModelTrained(_Event, frozen=True, tag="model_trained", kw_only=True):
 Event = (
     RunCreated | TaskDefined | SearchStarted | BudgetChanged | StateChanged | SketchesDerived
     | SketchesSteered | RoundPlanned | TrialMeasured | TrialsRetimed | BaselineMeasured
-    | RooflineMeasured | ModelTrained
+    | RooflineMeasured | NetworkMeasured | ModelTrained
 )  # fmt: skip
 
 

@@ -62,6 +62,7 @@ class RunState:
         self.first_trials: list[int] = []  # for each search, how many trials came before it
         self.off: dict[str, tuple[str, ...]] = {}  # the sketches switched off, by task
         self.rooflines: dict[str, ev.RooflineMeasured] = {}  # by target
+        self.network: ev.NetworkMeasured | None = None  # the latest
         self.trainings: list[ev.ModelTrained] = []
         self.state: ev.State = "finished"
         self.phase: ev.Phase | None = None
@@ -109,6 +110,10 @@ class RunState:
                 self._track(event.task, event.target).baselines[event.kind] = event
             case ev.RooflineMeasured():
                 self.rooflines[event.target] = event
+            case ev.NetworkMeasured():
+                _check_latency(event.latency_s)
+                _check_latency(event.estimate_s)
+                self.network = event
             case ev.ModelTrained():
                 self.trainings.append(event)
         self.elapsed_s = max(self.elapsed_s, getattr(event, "elapsed_s", 0.0))

@@ -26,7 +26,7 @@ from ..search.measurer import Outcome
 from ..space.gpu_annotation import untuned_steps
 from ..workloads.libraries import Library
 from . import yardsticks
-from .cases import make_cases
+from .cases import Case, make_cases
 from .expected import WrongAnswer
 from .options import Measure
 from .stand import Stand
@@ -52,6 +52,17 @@ def explain(error: BaseException) -> str:
     return str(error) if isinstance(error, Error) else "".join(traceback.format_exception(error))
 
 
+def write_cases(graph: Graph, cases: Path, given: Mapping[str, np.ndarray], seed: int) -> None:
+    made = make_cases(graph, given, seed)
+    with cases.open("wb") as file:
+        pickle.dump(made, file, protocol=5)
+
+
+def load_cases(cases: Path) -> list[Case]:
+    with cases.open("rb") as file:
+        return pickle.load(file)
+
+
 class Bench:
     """`cases` is always the file that `write_cases` made for the graph."""
 
@@ -62,12 +73,7 @@ class Bench:
         self._stands: OrderedDict[Path, Stand] = OrderedDict()
         self._samplers: dict[tuple[Path, Steps], tuple[Sampler, float]] = {}
 
-    def write_cases(
-        self, graph: Graph, cases: Path, given: Mapping[str, np.ndarray], seed: int
-    ) -> None:
-        made = make_cases(graph, given, seed)
-        with cases.open("wb") as file:
-            pickle.dump(made, file, protocol=5)
+    write_cases = staticmethod(write_cases)
 
     def build(self, graph: Graph, steps: Steps) -> Outcome:
         start = perf_counter()
@@ -92,8 +98,9 @@ class Bench:
         stand, built = self._stand(graph, cases), self._programs[graph, steps]
         self._samplers.clear()
         try:
-            first_s, output_error = stand.check(built, self._guarded)
-            timing = time_candidate(self._guarded(stand.sampler(built)), first_s, best_s)
+            with self._device.steadied():
+                first_s, output_error = stand.check(built, self._guarded)
+                timing = time_candidate(self._guarded(stand.sampler(built)), first_s, best_s)
         except WrongAnswer as wrong:
             return Outcome("wrong_answer", error=str(wrong))
         except Exception as error:
@@ -106,10 +113,11 @@ class Bench:
             sample = self._guarded(self._stand(graph, cases).sampler(self._programs[graph, steps]))
             self._samplers[cases, steps] = sample, sample(1)
         sample, known_s = self._samplers[cases, steps]
-        if known_s > 4 * SAMPLE_S:
-            return sample(1)
-        sample(1)  # wakes the threads, and takes the caches back from the program before
-        latency_s = typical(repeat(sample, 2 * SAMPLE_S, known_s))
+        with self._device.steadied():
+            if known_s > 4 * SAMPLE_S:
+                return sample(1)
+            sample(1)  # wakes the threads, and takes the caches back from the program before
+            latency_s = typical(repeat(sample, 2 * SAMPLE_S, known_s))
         self._samplers[cases, steps] = sample, latency_s
         return latency_s
 
@@ -149,7 +157,8 @@ class Bench:
 
     def roofline(self) -> tuple[float, float]:
         measures = yardsticks.peak_gflops, yardsticks.bandwidth_gbs
-        peak, bandwidth = (measure(self._machine, self._device) for measure in measures)
+        with self._device.steadied():
+            peak, bandwidth = (measure(self._machine, self._device) for measure in measures)
         return peak, bandwidth
 
     def _guarded(self, sample: Sampler) -> Sampler:
@@ -164,8 +173,7 @@ class Bench:
             self._samplers.clear()
             while sum(a.nbytes for s in self._stands.values() for a in s.inputs) > _KEPT_BYTES:
                 self._stands.popitem(last=False)
-            with cases.open("rb") as file:
-                made = pickle.load(file)
-            self._stands[cases] = Stand(graph, made, self._device, self._options.cache == "cold")
+            cold = self._options.cache == "cold"
+            self._stands[cases] = Stand(graph, load_cases(cases), self._device, cold)
         self._stands.move_to_end(cases)
         return self._stands[cases]

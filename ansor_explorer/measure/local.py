@@ -43,6 +43,8 @@ _BATCH_S, _BATCH_SIZE = 1.0, 32  # so that results keep arriving
 class LocalMeasurer:
     """`lowering` replaces the way from steps to a function; it is sent to the workers."""
 
+    _bench: Any = None  # the class that does the workers' jobs, if it is not `jobs.Bench`
+
     def __init__(
         self,
         definitions: Sequence[Definition],
@@ -52,12 +54,12 @@ class LocalMeasurer:
         lowering: Lowering | None = None,
     ) -> None:
         warm_up()
-        open_device(machine)  # refuses a target that cannot run here
+        self._check_device(machine, options or Measure())
         for definition in definitions:
             _check_library(definition)
         self._definitions = {definition.name: definition for definition in definitions}
         self._machine, self._options, self._seed = machine, options or Measure(), seed
-        self._setup = (machine, self._options, lowering)
+        self._setup = (self._bench, machine, self._options, lowering)
         self._size = _worker_count(definitions)
         self._workers: list[Worker] = []
         self._cases: dict[str, Path] = {}
@@ -158,6 +160,9 @@ class LocalMeasurer:
                     return steps
             order.reverse()
         return None
+
+    def _check_device(self, machine: Machine, options: Measure) -> None:
+        open_device(machine)  # refuses a target that cannot run here
 
     def _build_batch(
         self, task: str, waiting: deque[Steps], seconds: float, halt: Halt

@@ -1,4 +1,4 @@
-"""The process that workers are forked from. It imports TVM once, so a new worker costs milliseconds.
+"""The process that workers are forked from. With TVM imported here, a worker starts at once.
 
 It never runs a kernel, so it has no threads that a fork would lose. It leads a session of its own,
 which keeps the user's Ctrl-C away, and ends that whole session when its parent is gone.
@@ -24,7 +24,7 @@ from .pool import FORK, MESSAGE
 
 
 def serve(control: socket.socket, folder: Path, parent: int) -> None:
-    """Answer `FORK` with a new worker's id, and a worker's id with its exit code once it is ended."""
+    """Answer `FORK` with a new worker's id. Given a worker's id, end it and give its exit code."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _warm()
     control.sendall(MESSAGE.pack(0))  # ready
@@ -48,6 +48,12 @@ def serve(control: socket.socket, folder: Path, parent: int) -> None:
 
 def _warm() -> None:
     """Do once what every worker would otherwise do on its first job."""
+    # TVM imports PyTorch wherever that is installed, which doubles the wait for the first trial.
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    import tvm  # noqa: F401
+
+    del sys.modules["torch"]
+
     from ..backend.target import resolve
     from ..workloads.tasks import define
     from .jobs import Bench
@@ -59,7 +65,7 @@ def _warm() -> None:
 
 
 def _work(connection: Connection, folder: Path) -> NoReturn:
-    """Receive the parent's import path, then the arguments of a `Bench`, then its jobs."""
+    """Receive the parent's import path, then a `Bench` class and its arguments, then its jobs."""
     try:
         from .jobs import Bench, explain
 
@@ -74,7 +80,9 @@ def _work(connection: Connection, folder: Path) -> NoReturn:
         while message := connection.recv_bytes():
             os.ftruncate(log, 0)
             try:
-                bench = bench or Bench(*pickle.loads(setup))
+                if bench is None:
+                    kind, *arguments = pickle.loads(setup)
+                    bench = (kind or Bench)(*arguments)
                 job, args = pickle.loads(message)
                 connection.send((getattr(bench, job)(*args), None))
             except Exception as error:

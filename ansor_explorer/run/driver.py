@@ -75,11 +75,11 @@ class Driver:
         self._held: list[ev.Event] = []  # from work that was in flight when Pause was pressed
         self._edits = 0  # submitted and not yet measured
         self._return_to: _Ending | None = None  # if it had ended, and was woken just for those
+        self._more = False  # budget or an edit has come since the phases began
         self._first_trial = len(state.trials)
 
     def start(self) -> None:
         with self._changed:
-            self.failure = None
             self._thread = threading.Thread(target=self._work, name="ansor-search", daemon=True)
             _active.add(self)
             atexit.unregister(stop_searches)
@@ -110,7 +110,7 @@ class Driver:
             ended, budget = self._thread is None or self._return_to is not None, self.budget
             if self._thread is None:
                 self._wake()
-            self._return_to = None
+            self._return_to, self._more = None, True
             done, now = len(self.state.trials) + len(self._held) - self._first_trial, self._clock()
             if ended or trials or budget.trials is None:
                 budget.trials = trials and trials + (done if ended else budget.trials or done)
@@ -132,13 +132,24 @@ class Driver:
         self._prepared().submit(task, sketch, decisions, parent)
         with self._changed:
             self._changed.wait_for(lambda: self._thread is None or self._order != "stop")
-            self._edits += 1
+            self._edits, self._more = self._edits + 1, True
             if self._thread is None:
                 self._wake()
                 self._return_to = self.state.state, self.state.message
                 self._give("edit")
             elif self._order == "pause":
                 self._give("edit")
+
+    def note(self, event: ev.Event) -> None:
+        """Record an event from outside, also after the end, unless the file has moved on."""
+        with self._changed:
+            if self._thread is not None:
+                return self._record(event)
+            with suppress(FileError), closing(Writer(self.path)) as writer:
+                if writer.size == self._writer.size:
+                    self._writer = writer
+                    return writer.append(event, self.state.apply)
+            self.state.apply(event)
 
     def wait(self, timeout: float | None = None) -> bool:
         """Block until the search has ended and its workers are gone. False after `timeout`."""
@@ -159,6 +170,8 @@ class Driver:
 
     def _wake(self) -> None:
         """Take up a search that has ended, unless its file has moved on without it."""
+        if self.failure:
+            raise Error(f"The search failed. A new one can go on from {self.path}.")
         writer = Writer(self.path)
         if writer.size != self._writer.size:
             writer.close()
@@ -225,10 +238,11 @@ class Driver:
                 with closing(search.phases()) as phases:
                     reason = self._drive(phases)
                 with self._changed:
-                    if self._order == "stop" or self._edits <= 0:
+                    # It may have come too late for them, during the final timing.
+                    more, self._more = self._more, False
+                    if self._order == "stop" or not more:
                         self._order, stopped = "stop", self._order == "stop"
                         break
-                    self._edits = 0  # one came in just as the search was ending
         except BaseException as error:
             failure, stopped = error, False
         with suppress(Exception):

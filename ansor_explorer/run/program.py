@@ -16,7 +16,7 @@ from ..journal.checks import checked_nest
 from ..journal.events import SearchStarted, TrialMeasured
 from ..journal.state import RunState
 from ..views import units
-from .files import replacing, suffix_of
+from .files import as_path, replacing, suffix_of
 from .setting import Setting
 from .turns import machine_turn, patience
 
@@ -130,15 +130,19 @@ class Program:
         return timing
 
     def export(self, path: str | os.PathLike[str]) -> None:
-        """Write a shared library (.so) or source (.py, .tir, .ll, .s, .cu, .cl), by suffix."""
+        """Write a library (.so, with a C header) or source (.py, .tir, .ll, .s, .cu, .cl)."""
         suffix = suffix_of(path, [".so", *_SOURCE_SUFFIXES])
         with replacing(path) as draft:
             if suffix == ".so":
+                from ..backend.c_header import write_header
                 from ..backend.exporting import export_library
 
                 constants = self._vouched_constants()
                 with machine_turn(patience(5)):
-                    export_library(self._graph, self.steps, self._here, constants, draft)
+                    here, compiler = self._here, self._setting.compiler
+                    export_library(self._graph, self.steps, here, constants, draft, compiler)
+                if here.hardware.kind == "cpu":
+                    write_header(self._graph, as_path(path))
             else:
                 draft.write_text(self.source(_SOURCE_SUFFIXES[suffix]), encoding="utf-8")
 
@@ -218,11 +222,10 @@ class Program:
         return constants
 
     def _outcome(self, best_s: float | None) -> Outcome:
-        from ..measure.local import LocalMeasurer
-        from ..measure.options import Measure
+        from ..measure.measurers import measurer_for
 
         definition = self._setting.definition(self.task, self._nest.graph)
-        measurer = LocalMeasurer([definition], self._here, self._setting.measure or Measure())
+        measurer = measurer_for([definition], self._here, self._setting.measure)
         try:
             with machine_turn():
                 [outcome] = measurer.measure(self.task, [self.steps], best_s, lambda: False)

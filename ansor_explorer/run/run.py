@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import Error, FileError
 from ..ir.graph import Graph
-from ..journal.events import State
+from ..journal.events import Event, State
 from ..journal.file import is_being_written
 from ..journal.source import Source
 from ..journal.state import RunState, Track
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from ..backend.kernel import Kernel
+    from ..workloads.network.kernel import NetworkKernel
+    from ..workloads.network.model import Network
     from .driver import Driver
 
 _FOLLOW_SECONDS = 0.1
@@ -91,8 +93,15 @@ class Run:
             raise Error(f"There is no trial {trial}: the run has {len(state.trials)}.")
         return Program._of_trial(state, state.trials[trial], self._setting)
 
-    def compile(self) -> Kernel:
-        """The best program as a kernel to call."""
+    def compile(self, network: Network | None = None) -> Kernel | NetworkKernel:
+        """The best program as a kernel to call, or the whole network, checked end to end.
+
+        `network` chooses among several. It may also have other weights than the one tuned.
+        """
+        if network := self._network(network):
+            from .network import compile_network
+
+            return compile_network(self, network)
         return self.best.compile()
 
     def figure(self, kind: str = "latency", task: str | None = None) -> Any:
@@ -101,10 +110,11 @@ class Run:
 
         return figure(self._state, kind, task)
 
-    def export(self, path: str | os.PathLike[str]) -> None:
+    def export(self, path: str | os.PathLike[str], network: Network | None = None) -> None:
         """Write the run (.ansor), the explorer (.html), the trials (.csv) or the kernel (.so).
 
         A path with no suffix is a folder, to hold the best programs as a MetaSchedule database.
+        The library of a network is what `compile(network)` makes.
         """
         from .export import WRITERS, write_database
 
@@ -116,6 +126,11 @@ class Run:
             return  # it is there already
         if final == self.path or is_being_written(final):
             raise FileError(f"{final} holds a run that is in use. Export to another path.")
+        if suffix == ".so" and (network := self._network(network)):
+            from .network import export_network
+
+            with replacing(final) as draft:
+                return export_network(self, network, draft)
         if suffix == ".so":
             return self.best.export(final)
         with replacing(final) as draft:
@@ -180,6 +195,31 @@ class Run:
     @property
     def _source_definitions(self) -> dict[str, Graph]:
         return {name: each.graph for name, each in self._setting.definitions.items()}
+
+    def _network(self, chosen: Any) -> Network | None:
+        """The one that was asked for, or else the run's own, if it has one."""
+        from ..workloads.network.model import Network
+
+        if chosen is not None:
+            if not isinstance(chosen, Network):
+                raise Error(f"network must be an ax.Network, not {type(chosen).__name__}.")
+            return chosen
+        known = {each for task in self._setting.definitions.values() for each in task.networks}
+        if len(known) > 1:
+            raise Error("This run has several networks. Choose one: run.compile(network).")
+        if not self._setting.definitions and len(self._state.tasks) > 1:
+            raise Error(
+                "This run has several tasks, and its file holds no network and no weights. Supply "
+                "them with ax.load(path, workload=network), or choose a task with run.best_of."
+            )
+        return known.pop() if known else None
+
+    def _note(self, event: Event) -> None:
+        """A fact from outside the search. A loaded run keeps it without touching its file."""
+        if self._driver:
+            self._driver.note(event)
+        else:
+            self._state.apply(event)
 
     def _controls(self) -> Driver:
         if self._driver is None:

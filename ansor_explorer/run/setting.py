@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from ..errors import Error
@@ -31,13 +31,19 @@ class Setting:
     machine: Machine | None = None  # the one that this process resolved
     measure: Measure | None = None
 
+    @property
+    def compiler(self) -> str | None:
+        """The cross compiler that links libraries, if the user has named one."""
+        return self.measure.compiler if self.measure else None
+
     def definition(self, task: str, graph: Graph) -> Definition:
         from ..backend.arrays import named_arrays
         from ..backend.ranges import check_reads
         from ..workloads.tasks import Definition
 
-        if task in self.definitions:
-            return self.definitions[task]
+        if known := self.definitions.get(task):
+            weights = known.networks[0]._weights(graph) if known.networks else {}
+            return replace(known, constants={**weights, **known.constants})
         check_reads(graph)
         if missing := [name for name in graph.constants if name not in self.constants]:
             raise Error(

@@ -94,11 +94,11 @@ class _Launch:
 
     def open(self, earlier: RunState, path: Path) -> list[ev.Event]:
         """The events with which this search begins in its file."""
-        from ..measure.local import LocalMeasurer
+        from ..measure.measurers import measurer_for
 
         self.definitions = definitions = _named_as_before(self.definitions, earlier, path)
         self.history = tuple(earlier.events)
-        self.measurer = LocalMeasurer(definitions, self.machine, self.options.measure, self.seed)
+        self.measurer = measurer_for(definitions, self.machine, self.options.measure, self.seed)
         self.setting.definitions = {each.name: each for each in definitions}
         self.setting.machine = self.machine
         return [

@@ -17,6 +17,11 @@ def summary(state: RunState) -> str:
     lines += state.notes
     for track in list(state.tracks.values()):
         lines += _track_lines(state, track)
+    if network := state.network:
+        lines.append(
+            f"The whole network on {network.target}: {seconds(network.latency_s)} measured, "
+            f"{seconds(network.estimate_s)} estimated from its tasks."
+        )
     return printable("\n".join(lines))
 
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
 from ..errors import Error
+from .objective import NetworkObjective
 
-Objective = Callable[[Sequence[float]], float]
+Objective = Callable[[Sequence[float]], float] | NetworkObjective
 """From the best latency of each task, in the order of `run.tasks`, to what should be minimised."""
 
 
@@ -40,14 +41,19 @@ class Policy:
     """Rounds of 12 trials from a population of 192, not 64 from 2,048."""
 
     # Several tasks
+    borrowing: bool = True
+    """Begin each round with the best programs of similar tasks, refitted. Not in the paper."""
     strategy: Literal["gradient", "round_robin"] = "gradient"
     objective: Objective | None = None
-    """By default, the sum of the tasks' latencies, each as often as its network calls it."""
+    """By default, the sum of the tasks' latencies, each as often as its network calls it.
+
+    `ax.objectives` has the paper's others.
+    """
 
     def __post_init__(self) -> None:
         if self.strategy not in ("gradient", "round_robin"):
             raise Error(f'strategy is "gradient" or "round_robin", not {self.strategy!r}.')
-        if self.objective is not None and not callable(self.objective):
+        if not (isinstance(self.objective, NetworkObjective | None) or callable(self.objective)):
             raise Error("objective is a function from the tasks' latencies to a number.")
         for field in fields(self):
             if field.type == "bool" and not isinstance(value := getattr(self, field.name), bool):
@@ -79,6 +85,7 @@ _ANSOR = Policy(
     guided_start=False,
     descent=False,
     small_rounds=False,
+    borrowing=False,
 )
 _NAMED = {
     "default": Policy(),

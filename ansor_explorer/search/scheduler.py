@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from math import floor, log
 
-from ..ir.graph import Graph
-from ..ir.nest import Stage
-from ..space.analysis import reused_inputs
+from .objective import NetworkObjective
 from .policy import Policy
+from .similarity import similarity_tag
 from .task import Task
 
 ALPHA, BETA, WINDOW = 0.2, 2, 3
+GAIN = 0.99
+"""A latency has improved once it is below this share of what it was."""
 
 
 @dataclass
@@ -39,6 +39,9 @@ class Scheduler:
         self.progress = {task.name: Progress(task) for task in tasks}
         self._groups = {task.name: similarity_tag(task.graph) for task in tasks}
         self._flops = {task.name: task.graph.flops for task in tasks}
+        goal = policy.objective
+        self._objective = goal.over(tasks) if isinstance(goal, NetworkObjective) else goal
+        self._patience = goal.patience if isinstance(goal, NetworkObjective) else None
 
     def next(self) -> Turn | None:
         """None once every task has been set aside."""
@@ -48,14 +51,19 @@ class Scheduler:
         neediest = min(live, key=lambda name: len(live[name].history))
         if len(self.progress) == 1:
             return Turn(neediest)
-        if not live[neediest].history:
-            return Turn(neediest, "Warm-up: every task gets one round first.")
+        if fresh := [name for name, each in live.items() if not each.history]:
+            # The most work first, in case the budget ends before the warm-up does.
+            name = max(fresh, key=lambda name: live[name].task.weight * self._flops[name])
+            return Turn(name, "Warm-up: every task gets one round first.")
         if self.policy.strategy == "round_robin":
             return Turn(neediest, "Round robin: it has had the fewest rounds.")
         if failing := [name for name, each in live.items() if each.best_s is None]:
             return Turn(failing[0], "It has no working program yet.")
         gradients = {name: self.gradient(name) for name in live}
         name = min(live, key=lambda name: (gradients[name], len(live[name].history)))
+        if gradients[name] >= 0:
+            why = "No task can improve the objective, and this one has had the fewest rounds."
+            return Turn(neediest, why, gradients)
         gain = "the objective" if self.policy.objective else "the total"
         amount = (
             f"{-gradients[name]:.3g}"
@@ -71,6 +79,10 @@ class Scheduler:
         history = self.progress[name].history
         now = history[-1]
         assert now is not None
+        if self._patience and len(history) > self._patience:
+            before = history[-1 - self._patience]
+            if before and now > GAIN * before:
+                return 0.0
         then = history[-1 - WINDOW] if len(history) > WINDOW else None
         backward = (now - then) / WINDOW if then else 0.0
         hoped = now - now / len(history)
@@ -79,12 +91,11 @@ class Scheduler:
         return self._slope(name, now) * (ALPHA * backward + (1 - ALPHA) * (hoped - now))
 
     def _slope(self, name: str, now: float) -> float:
-        if self.policy.objective is None:
+        if (objective := self._objective) is None:
             return self.progress[name].task.weight
         latencies = {other: each.best_s or 0.0 for other, each in self.progress.items()}
         step = 0.01 * now
         lower = latencies | {name: now - step}
-        objective = self.policy.objective
         return (objective([*latencies.values()]) - objective([*lower.values()])) / step
 
     def _peer_speed(self, name: str) -> float | None:
@@ -97,13 +108,3 @@ class Scheduler:
         if not peers or len(self.progress[name].history) > max(len(p.history) for p in peers) + 5:
             return None
         return max(self._flops[p.task.name] / (p.best_s or 1) for p in peers)
-
-
-def similarity_tag(graph: Graph) -> tuple[object, ...]:
-    """Tasks are similar if their reductions have the same form and they do about as much work."""
-    forms = [
-        (len(node.axes), len(node.reduce_axes), len(reused_inputs(Stage.naive(node))))
-        for node in graph.nodes
-        if node.reduce_axes
-    ]
-    return *forms, floor(log(graph.flops + 1, 1.618))

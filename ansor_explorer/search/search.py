@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from math import ceil
+from itertools import islice
 from random import Random
 from typing import Any
 
@@ -27,6 +27,7 @@ from .planner import Plan, Planner
 from .policy import Policy
 from .ranking import Ranker
 from .scheduler import Scheduler, Turn
+from .similarity import borrowed
 from .task import Task, space_of, tree_nodes
 from .trials import Trials
 
@@ -130,13 +131,16 @@ class Search:
             planner.opening = list(recorded.warm_starts(space, tree, self._warm_start))
             if track := past.tracks.get((task.name, self.target)):
                 self.trials.resume(planner, past, track)
-                rounds = ceil(len(track.trials) / planner.sizes.trials)
+                rounds = len({trial.round for trial in track.trials})
                 self.scheduler.progress[task.name].history = [planner.best_s] * rounds
         self.planners, self._history, self._warm_start = planners, RunState(), RunState()
 
     def _run_round(self, turn: Turn) -> Iterator[Phase]:
         planner, progress = self.planners[turn.task], self.scheduler.progress[turn.task]
         yield "sample"
+        if self.policy.borrowing:
+            found = borrowed(planner, self.planners.values())
+            planner.opening += islice(found, self._round_size(planner) // 2)
         plan = planner.sample(self._round_size(planner), self._halted)
         yield "evolve"
         planner.evolve(plan, self._halted)

@@ -17,6 +17,13 @@ from .planner import Planner
 from .ranking import Example, Ranker
 
 STOP_S = 0.5
+FEW_TASKS = 4
+BASELINE_SHARE = 0.03
+"""With more than a few tasks, a baseline waits while they have had this share of the time."""
+
+MINOR_SHARE = 0.02
+"""With more than a few tasks, one with less of the total latency is not timed again at the end."""
+
 FINALISTS = 5
 """How many of a task's fastest programs are timed again at the end."""
 
@@ -39,6 +46,7 @@ class Trials:
         self.count = 0  # in this search
         self._failures: dict[str, list[TrialMeasured]] = {}
         self._compared: set[str] = set()
+        self._baselines_s = 0.0
 
     def resume(self, planner: Planner, past: RunState, track: Track) -> None:
         """Take over a task's earlier trials, so that none is measured again and all are learned."""
@@ -110,6 +118,9 @@ class Trials:
         task, seconds = planner.task.name, self.budget.seconds
         if task in self._compared or planner.best is None or halt():
             return
+        start = self.budget.clock()
+        if tasks > FEW_TASKS and self._baselines_s > BASELINE_SHARE * start:
+            return
         if not self._compared and (roofline := self.measurer.roofline(halt)):
             self.emit(roofline)
         self._compared.add(task)
@@ -117,10 +128,11 @@ class Trials:
             task, min(1.5, 0.06 * (seconds or 20)) / tasks, halt
         ):
             self.emit(baseline)
+        self._baselines_s += self.budget.clock() - start
 
     def reserve_s(self, planners: Collection[Planner]) -> float:
         """The time to keep back for `conclude`."""
-        needed = sum(self._final_s(planner) for planner in planners)
+        needed = sum(map(self._final_s, _worth_retiming(planners)))
         return min(needed, 0.08 * (self.budget.seconds or 0))
 
     def conclude(self, planners: Sequence[Planner]) -> None:
@@ -129,7 +141,8 @@ class Trials:
         deadline = (
             monotonic() + left + (0 if self.budget.stopped() else 0.03 * (self.budget.seconds or 0))
         )
-        needed = sum(self._final_s(planner) for planner in planners)
+        planners = _worth_retiming(planners)
+        needed = sum(map(self._final_s, planners))
         for planner in planners:
             if planner.best_s:
                 bar, seconds = (
@@ -179,3 +192,10 @@ class Trials:
         self.emit(
             events.TrialsRetimed(task=task, target=self.target, latencies_s=timed, elapsed_s=at)
         )
+
+
+def _worth_retiming(planners: Collection[Planner]) -> list[Planner]:
+    """Those with the largest shares of the total latency first."""
+    costs = {planner: planner.task.weight * (planner.best_s or 0) for planner in planners}
+    least = MINOR_SHARE * sum(costs.values()) if len(costs) > FEW_TASKS else 0
+    return sorted((p for p in costs if costs[p] >= least), key=lambda planner: -costs[planner])

@@ -17,6 +17,7 @@ from ..ir.graph import Graph
 from .catalogue import parse
 from .entry import Entry
 from .libraries import Library, user_call
+from .network.model import Network
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,7 @@ class Definition:
     constants: Mapping[str, np.ndarray] = field(default_factory=dict)  # made up where missing
     inputs: Mapping[str, np.ndarray] = field(default_factory=dict)  # real data to measure with
     library: Library | None = None
+    networks: tuple[Network, ...] = ()  # those that it is a task of
 
 
 def define(
@@ -37,14 +39,13 @@ def define(
     inputs: Mapping[str, Any] | None = None,
     baseline: Callable[..., Any] | None = None,
 ) -> list[Definition]:
-    """The tasks of a workload. An array goes to every task that has an input of its name.
-
-    Anything with a method `_definitions()`, as a network has, lists its own tasks.
-    """
+    """The tasks of a workload. An array goes to every task that has an input of its name."""
     tasks: dict[str, Definition] = {}
     for task in _tasks(workload):
-        same = tasks.get(task.name)
-        tasks[task.name] = replace(same, weight=same.weight + task.weight) if same else task
+        if same := tasks.get(task.name):
+            networks = same.networks + task.networks
+            task = replace(same, weight=same.weight + task.weight, networks=networks)
+        tasks[task.name] = task
     found = list(tasks.values())
 
     known = list(dict.fromkeys(name for task in found for name in task.graph.inputs))
@@ -71,8 +72,8 @@ def task_name(graph: Graph) -> str:
 def _tasks(workload: Any) -> list[Definition]:
     if isinstance(workload, str):
         workload = parse(workload)
-    if hasattr(type(workload), "_definitions"):
-        return list(workload._definitions())
+    if isinstance(workload, Network):
+        return workload._definitions()
     if isinstance(workload, list | tuple) and not workload:
         raise DefinitionError("The workload is an empty list.")
 

@@ -13,4 +13,5 @@ def schedule(scene: Scene) -> Json:
         for planned in track.rounds
     ]
     turns.sort(key=lambda turn: turn["at"])
-    return {"turns": turns, "measured": None}
+    network = scene.state.network
+    return {"turns": turns, "measured": network and network.latency_s}

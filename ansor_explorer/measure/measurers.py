@@ -1,0 +1,23 @@
+"""Which measurer a search gets: this machine's, or that of a pool of devices."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from . import local
+from .options import Measure
+
+if TYPE_CHECKING:
+    from ..backend.target import Machine
+    from ..workloads.tasks import Definition
+
+
+def measurer_for(
+    definitions: Sequence[Definition], machine: Machine, options: Measure | None, seed: int = 0
+) -> local.LocalMeasurer:
+    if options and options.tracker:
+        from .remote import RemoteMeasurer
+
+        return RemoteMeasurer(definitions, machine, options, seed)
+    return local.LocalMeasurer(definitions, machine, options, seed)

@@ -1,0 +1,169 @@
+"""A worker's side of remote measuring: it builds here, and runs on a device from the tracker."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from math import ceil
+from pathlib import Path
+from time import perf_counter, sleep
+from typing import Any
+
+import numpy as np
+import tvm
+import tvm.rpc
+
+from ..backend.build import Built, Lowering, build, scheduled
+from ..backend.device import Device, Tensor
+from ..backend.exporting import write_library
+from ..backend.target import Machine
+from ..errors import Error
+from ..ir.graph import Graph
+from ..ir.steps import Steps
+from ..search.measurer import Outcome
+from .expected import WrongAnswer
+from .jobs import explain, limited, load_cases, write_cases
+from .options import Measure, tracker_address
+from .stand import Stand
+from .timing import SAMPLE_S, repeat, time_candidate, typical
+
+_RUNS = 3  # a session's time limit allows for so many of the slowest runs
+_SPARE_S = 5.0  # and for this much uploading and linking
+
+
+class RemoteBench:
+    """A session that breaks raises, and the measurer decides whom to blame."""
+
+    def __init__(self, machine: Machine, options: Measure, lowering: Lowering | None) -> None:
+        self._machine, self._options, self._lowering = machine, options, lowering or scheduled
+
+    write_cases = staticmethod(write_cases)
+
+    def devices(self, seconds: float) -> tuple[int, list[str]]:
+        """How many devices have our key, once one has or the time is up; and all the keys."""
+        end, wanted = perf_counter() + seconds, f"server:{self._options.key}"
+        with limited(seconds + _SPARE_S):
+            tracker = self._tracker()
+            while True:
+                keys = [server["key"] for server in tracker.summary()["server_info"]]
+                if wanted in keys or perf_counter() > end:
+                    return keys.count(wanted), sorted({key.partition(":")[2] for key in keys})
+                sleep(0.2)
+
+    def build(self, graph: Graph, steps: Steps, folder: Path) -> tuple[Outcome, Built | None]:
+        """The `module` of what is built is a file in the folder, for any worker to upload."""
+        start, function, compiler = perf_counter(), None, self._options.compiler
+        path = folder / f"{uuid.uuid4().hex}{'.so' if compiler else '.tar'}"
+        try:
+            with limited(self._options.build_seconds):
+                function = self._lowering(graph, steps, self._machine.hardware)
+                built = build(graph, function, self._machine)
+                if compiler:
+                    write_library(built.module, self._machine, path, compiler)
+                else:
+                    built.module.export_library(str(path))
+        except Exception as error:
+            status = "schedule_error" if function is None else "build_error"
+            return Outcome(status, error=explain(error)), None  # type: ignore[arg-type]
+        return Outcome("ok", build_s=perf_counter() - start), replace(built, module=path)
+
+    def trial(self, cases: Path, built: Built, best_s: float | None) -> Outcome:
+        def work(stand: Stand, loaded: Built) -> Outcome:
+            try:
+                first_s, output_error = stand.check(loaded, guard=lambda sample: sample)
+            except WrongAnswer as wrong:
+                return Outcome("wrong_answer", error=str(wrong))
+            if first_s > self._options.run_seconds:
+                return Outcome("run_timeout")
+            latency_s, spread, _ = time_candidate(stand.sampler(loaded), first_s, best_s)
+            return Outcome("ok", latency_s, spread, output_error=output_error)
+
+        try:
+            return self._in_session(cases, [built], 0, work)
+        except tvm.error.RPCSessionTimeoutError:
+            return Outcome("run_timeout")
+
+    def retime(self, cases: Path, programs: Sequence[Built], seconds: float) -> list[float]:
+        """Interleaved, on one device."""
+
+        def work(stand: Stand, *loaded: Built) -> list[float]:
+            samplers, end = [*map(stand.sampler, loaded)], perf_counter() + seconds
+            timings = [[sample(1)] for sample in samplers]
+            while len(timings[0]) < 3 or perf_counter() < end:
+                for sample, found in zip(samplers, timings):
+                    found.append(typical(repeat(sample, 2 * SAMPLE_S, min(found))))
+            return [*map(typical, timings)]
+
+        return self._in_session(cases, programs, seconds, work)
+
+    def _in_session(
+        self, cases: Path, programs: Sequence[Built], seconds: float, work: Callable[..., Any]
+    ) -> Any:
+        """The device is ours until the last handle to it is dropped, as this returns."""
+        limit = ceil(
+            min(seconds + len(programs) * _RUNS * self._options.run_seconds + _SPARE_S, 1e6)
+        )
+        session = self._tracker().request(self._options.key, session_timeout=limit)
+        with limited(limit + _SPARE_S):  # for a device that vanishes without a word
+            device, loaded = _RemoteDevice(session, self._machine), []
+            for built in programs:
+                session.upload(str(built.module))
+                loaded.append(replace(built, module=session.load_module(built.module.name)))
+            stand = Stand(
+                programs[0].graph, load_cases(cases), device, self._options.cache == "cold"
+            )
+            return work(stand, *loaded)
+
+    def _tracker(self) -> Any:
+        try:
+            return tvm.rpc.connect_tracker(*tracker_address(self._options.tracker or ""))
+        except (OSError, RuntimeError) as error:
+            raise Error(str(error)) from None
+
+
+class _RemoteDevice(Device):
+    """Launches are timed on the device, so the network's latency is no part of a timing."""
+
+    def __init__(self, session: Any, machine: Machine) -> None:
+        kind = machine.config["kind"]
+        self._session, self._on_cpu = session, kind == "llvm"
+        self._place = session.cpu() if self._on_cpu else session.device(kind)
+        if self._on_cpu:
+            session.get_function("runtime.config_threadpool")(1, machine.hardware.cores)
+
+    def allocate(self, shape: tuple[int, ...], dtype: str) -> Tensor:
+        return tvm.runtime.empty(shape, dtype, self._place)
+
+    def upload(self, array: np.ndarray) -> Tensor:
+        return tvm.runtime.tensor(array, self._place)
+
+    def download(self, tensor: Tensor, array: np.ndarray) -> None:
+        array[...] = tensor.numpy()
+
+    def enter(self) -> None:
+        """The session's threads were set up when it began."""
+
+    def synchronize(self) -> None:
+        self._place.sync()
+
+    def evict(self, tensors: Sequence[Tensor]) -> None:
+        if self._on_cpu:
+            self._session.get_function("cache_flush_cpu_non_first_arg")(tensors[0], *tensors)
+
+    def load(self, module: Any, name: str) -> Callable[..., None]:
+        return _Function(module, name)
+
+    def time(self, launch: Callable[[], object], number: int) -> float:
+        assert isinstance(launch, partial) and isinstance(function := launch.func, _Function)
+        timer = function.module.time_evaluator(function.name, self._place, number=number, repeat=1)
+        return max(timer(*launch.args).mean, 1e-9)
+
+
+class _Function:
+    def __init__(self, module: Any, name: str) -> None:
+        self.module, self.name = module, name
+
+    def __call__(self, *tensors: Tensor) -> None:
+        self.module[self.name](*tensors)

@@ -1,0 +1,114 @@
+"""The whole network of a run: compiled from the best programs, checked, timed and exported."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from time import perf_counter
+from typing import TYPE_CHECKING
+
+from ..backend.exporting import write_library
+from ..backend.target import Machine, packing_machine
+from ..errors import Error
+from ..ir.steps import Steps
+from ..journal.events import NetworkMeasured
+from ..measure.measurers import measurer_for
+from ..measure.timing import repeat, typical
+from ..search.planner import first_guesses
+from ..workloads.network.assembly import assemble
+from ..workloads.network.kernel import NetworkKernel
+from ..workloads.network.model import Network
+from ..workloads.tasks import Definition
+from .turns import machine_turn, patience
+
+if TYPE_CHECKING:
+    from .run import Run
+
+_TIMING_S = 0.5
+_GUESSES = 2
+
+Timed = tuple[Steps, float]
+
+
+def compile_network(run: Run, network: Network) -> NetworkKernel:
+    return _Compiled(run, network).checked()
+
+
+def export_network(run: Run, network: Network, path: Path) -> None:
+    """Code for another processor cannot be run here, so only its tasks have been checked."""
+    compiled = _Compiled(run, network)
+    machine = compiled.machine
+    if packing_machine(machine) is machine:
+        compiled.checked()
+    write_library(compiled.executable, machine, path, run._setting.compiler)
+
+
+class _Compiled:
+    def __init__(self, run: Run, network: Network) -> None:
+        self._run, self._network, state = run, network, run._state
+        names = {task.graph: name for name, task in state.tasks.items()}
+        definitions = network._definitions()
+        if missing := [each.name for each in definitions if each.graph not in names]:
+            raise Error(f"This run is of another network: it has no task {missing[0]}.")
+        if not state.searches:
+            raise Error("The search has not started yet. run.wait() waits for it.")
+        search = state.searches[-1]
+        self.machine = run._setting.here(search, search.target)
+
+        timed: dict[str, Timed] = {}
+        for each in definitions:
+            track = state.tracks.get((names[each.graph], search.target))
+            if best := track and track.best:
+                state.nest_of(state.trials[best.trial])  # steps from a file are checked there
+                timed[each.name] = state.steps_of(state.trials[best.trial]), best.latency_s
+        timed |= _constructed(run, [d for d in definitions if d.name not in timed], self.machine)
+        self._estimate_s = sum(timed[each.name][1] * each.weight for each in definitions)
+        programs = {name: steps for name, (steps, _) in timed.items()}
+        self.executable = assemble(network._parts, programs, self.machine)
+
+    def checked(self) -> NetworkKernel:
+        kernel = NetworkKernel(self._network._parts, self.executable, self.machine)
+        inputs = self._network._parts.example.inputs.values()
+
+        def sample(number: int) -> float:
+            start = perf_counter()
+            for _ in range(number):
+                kernel(*inputs)
+            return (perf_counter() - start) / number
+
+        with machine_turn(patience(5)):
+            error = kernel._check()
+            latency_s = typical(repeat(sample, _TIMING_S, sample(1)))
+        self._run._note(
+            NetworkMeasured(
+                target=self._run._state.searches[-1].target,
+                latency_s=latency_s,
+                estimate_s=self._estimate_s,
+                output_error=error,
+            )
+        )
+        return kernel
+
+
+def _constructed(run: Run, definitions: list[Definition], machine: Machine) -> dict[str, Timed]:
+    """For tasks that the search did not reach. A worker checks each program before it runs here."""
+    if not definitions:
+        return {}
+    measurer = measurer_for(definitions, machine, run._setting.measure)
+
+    def passing(task: str, programs: list[Steps]) -> Iterable[Timed]:
+        outcomes = list(measurer.measure(task, programs, None, bool))
+        return [(steps, o.latency_s) for steps, o in zip(programs, outcomes) if o.latency_s]
+
+    found = {}
+    try:
+        for each in definitions:
+            guesses = first_guesses(each.graph, machine.hardware, _GUESSES)
+            with machine_turn():
+                good = passing(each.name, guesses) or passing(each.name, [()])
+            if not good:
+                raise Error(f"No program of {each.name} works, not even the untuned one.")
+            found[each.name] = min(good, key=lambda timed: timed[1])
+    finally:
+        measurer.close()
+    return found
