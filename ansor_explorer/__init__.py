@@ -15,7 +15,7 @@ from .errors import Error
 
 if _TYPE_CHECKING:
     from . import objectives, rules, steps, workloads
-    from .api import explore, load, sketches, tune
+    from .api import explore, load, naive, sketches, tune
     from .jupyter.widget import Explorer
     from .measure.options import Measure
     from .run.program import Program
@@ -35,6 +35,7 @@ __all__ = [
     "Sketch",
     "explore",
     "load",
+    "naive",
     "objectives",
     "rules",
     "sketches",
@@ -51,7 +52,7 @@ _HOMES = {
     "Program": ".run.program",
     "Run": ".run.run",
     "Sketch": ".run.sketch",
-    **dict.fromkeys(["explore", "load", "sketches", "tune"], ".api"),
+    **dict.fromkeys(["explore", "load", "naive", "sketches", "tune"], ".api"),
 }
 
 

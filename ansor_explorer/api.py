@@ -1,4 +1,4 @@
-"""The four functions that everything starts from: `tune`, `explore`, `load` and `sketches`."""
+"""The functions that everything starts from: `tune`, `explore`, `load`, `sketches` and `naive`."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from .journal.state import RunState
 from .measure import pool
 from .run.files import as_path
 from .run.options import Options
+from .run.program import Program
 from .run.run import Run
 from .run.setting import Setting
 from .run.sketch import Sketch, Sketches
@@ -145,3 +146,19 @@ def sketches(
         leaves += [Sketch(task, sketch, space, state, setting) for sketch in space.sketches]
     state.change_state("finished")
     return Sketches(leaves, state)
+
+
+def naive(
+    workload: Any, *, target: Any = "cpu", constants: Mapping[str, Any] | None = None
+) -> Program:
+    """A workload's plain loops, to schedule by hand.
+
+    >>> ax.naive("matmul:512,512,512").then(ax.steps.Reorder("C", ["k", "j"])).measure()
+    """
+    from .backend.target import resolve
+
+    options = Options.checked({"target": target, "constants": constants})
+    machine, (definition, *others) = resolve(options.target), checked_definitions(workload, options)
+    if others:
+        raise Error(f"A program computes one task, and this workload has {len(others) + 1}.")
+    return Program(definition.name, Setting({definition.name: definition}, machine=machine))

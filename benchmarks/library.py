@@ -1,10 +1,10 @@
 """Tune each case from cold, then race its kernel against NumPy and ONNX Runtime.
 
-    python benchmarks/library.py [--seconds 30] [--policy default] [--plot out.html] [CASE ...]
+    python benchmarks/library.py [--seconds 30] [--policy NAME] [--plot out.html] [CASE ...]
 
-A case is a catalogue text, or one of the suites "first", "operators" and "random:SEED". Each runs in a
-new process, so the search pays for its imports. Kernels are called as a user calls them, on ordinary
-NumPy arrays. Where a library holds the weights as constants, so does the kernel that races it.
+A case is a catalogue text, or one of the suites "first", "operators" and "random:SEED". Each runs
+in a new process, so the search pays for its imports. Kernels are called as a user calls them, on
+ordinary NumPy arrays. Where a library holds the weights as constants, so does the kernel.
 """
 
 import argparse
@@ -150,9 +150,8 @@ def main() -> None:
         clock = f"{r['took']:.1f} | {r['first']:.1f} | {r['rate']:.1f}"
         print(f"| `{case}` | {r['ms']:.3g} | {r['gflops']:.0f} | {shown} | {clock} |", flush=True)
     ratios = [min(result["ratios"].values()) for result in results.values()]
-    print(
-        f"\nAgainst the faster library: geometric mean {geometric_mean(ratios):.2f}, lowest {min(ratios):.2f}."
-    )
+    mean, lowest = geometric_mean(ratios), min(ratios)
+    print(f"\nAgainst the faster library: geometric mean {mean:.2f}, lowest {lowest:.2f}.")
 
     if given.plot:
         import plotly.graph_objects as go

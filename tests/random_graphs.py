@@ -158,7 +158,7 @@ def random_graph(seed):
     shape = [*(rng.choice(EXTENTS) for _ in range(rng.randint(0, 2))), rng.choice(LONG_EXTENTS)]
     made = [builder.input(shape)]
     for kind in rng.choices(list(KINDS), list(KINDS.values()), k=rng.randint(1, 4)):
-        if np.prod(_shape(made[-1])) < 20_000:
+        if len(made) == 1 or np.prod(_shape(made[-1])) < 20_000:
             made.append((kind if made[-1].shape else _Builder.elementwise)(builder, made[-1]))
     outputs = made[-1:] + [t for t in made[1:-1] if rng.random() < 0.1]
     constants = [t.name for t in builder.inputs[1:] if rng.random() < 0.3]

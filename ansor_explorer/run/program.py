@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from ..errors import Error
+import msgspec
+
+from ..errors import Error, StepError
 from ..ir import printing
+from ..ir.bounds import Bounds
 from ..ir.graph import Graph
 from ..ir.hardware import Hardware
 from ..ir.nest import Nest
-from ..ir.steps import Steps
+from ..ir.steps import Step, Steps
 from ..journal.checks import checked_nest
-from ..journal.events import SearchStarted, TrialMeasured
+from ..journal.events import SearchStarted, TrialMeasured, decode_steps, encode_steps
 from ..journal.state import RunState
 from ..views import units
 from .files import as_path, replacing, suffix_of
@@ -53,7 +57,7 @@ class Timing(float):
 class Program:
     """A loop nest that can be read, built and timed. `str(program)` is the nest.
 
-    Programs come from `run.best`, `run.trials["program"]` and `sketch.sample(n)`.
+    Programs come from `run.best`, `run.trials["program"]`, `sketch.sample(n)` and `ax.naive`.
     """
 
     def __init__(
@@ -63,11 +67,12 @@ class Program:
         state: RunState | None = None,
         trial: TrialMeasured | None = None,
         candidate: Candidate | None = None,
+        steps: Steps = (),
     ) -> None:
         self.task = task
         self.trial = trial.trial if trial else None  # its number in the run; None if only sampled
         self._setting, self._state, self._trial, self._candidate = setting, state, trial, candidate
-        self._checked = False
+        self._given, self._checked = steps, False
 
     @classmethod
     def _of_trial(cls, state: RunState, trial: TrialMeasured, setting: Setting) -> Program:
@@ -78,8 +83,23 @@ class Program:
         """The transform steps that make this program of the naive one."""
         if self._candidate:
             return self._candidate.steps
-        assert self._state and self._trial
-        return self._state.steps_of(self._trial)
+        return self._state.steps_of(self._trial) if self._state and self._trial else self._given
+
+    def then(self, *steps: Step) -> Program:
+        """A new program: this one with more steps, which come from `ax.steps`."""
+        try:  # as a file would give them back: with tuples for lists, and of the right types
+            steps = decode_steps(encode_steps(steps))
+        except (TypeError, msgspec.ValidationError) as error:
+            raise Error(
+                f"then() takes steps such as ax.steps.Split('C', 'i', [8]): {error}"
+            ) from None
+        graph = self._nest.graph
+        definitions = {self.task: self._setting.definition(self.task, graph)}
+        setting = replace(self._setting, definitions=definitions, machine=self._here)
+        program = Program(self.task, setting, steps=self.steps + steps)
+        if Bounds(program._nest).ragged:
+            raise StepError("An attached stage would change its size from one tile to the next.")
+        return program
 
     @property
     def loops(self) -> pd.DataFrame:
@@ -185,8 +205,6 @@ class Program:
 
     @cached_property
     def _nest(self) -> Nest:
-        if self._state and self._trial:
-            return self._state.nest_of(self._trial)
         if self._state and self._trial:
             return self._state.nest_of(self._trial)
         return checked_nest(self._graph, self.steps)

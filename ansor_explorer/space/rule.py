@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal
 
+import msgspec
+
 from ..ir import printing
 from ..ir.hardware import Hardware
 from ..ir.nest import Nest, Stage
@@ -54,6 +56,7 @@ class Draft:
         return printing.text(self.nest)
 
     def then(self, *steps: Step) -> Draft:
+        steps = msgspec.convert(msgspec.to_builtins(steps), Steps)  # lists become tuples
         return replace(self, nest=apply(self.nest, steps), steps=self.steps + steps)
 
     def tile(self, stage: str, loop: str, levels: int) -> Draft:
