@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
 
@@ -67,6 +68,11 @@ class Device(ABC):
         for position in written:
             self.download(tensors[position], arrays[position])
 
+    @contextmanager
+    def steadied(self) -> Iterator[None]:
+        """While launches are timed: do what makes their timings repeatable."""
+        yield
+
     def time(self, launch: Callable[[], object], number: int) -> float:
         """The mean seconds of `number` launches, one after another."""
         start = perf_counter()
@@ -116,6 +122,20 @@ class Cpu(Device):
             self.enter()
         function(*arrays)
 
+    @contextmanager
+    def steadied(self) -> Iterator[None]:
+        """Keep the caller on the one core that has no thread of the pool.
+
+        The system takes milliseconds to part two threads that meet: as long as a whole timing.
+        """
+        self.enter()
+        allowed = allowed_cpus()
+        _confine(allowed[:1] if 1 < self._threads == len(allowed) else allowed)
+        try:
+            yield
+        finally:
+            _confine(allowed)
+
     def enter(self) -> None:
         """Size TVM's pool, which would take half of the cores and confine the caller to them."""
         threads = 1 if _pool.inherited else self._threads
@@ -125,9 +145,13 @@ class Cpu(Device):
         cpus = allowed[:1] if _pool.inherited else allowed * -(-threads // len(allowed))
         mode = _ONE_CORE_EACH if threads == len(allowed) else _ANY_CORE
         tvm.get_global_func("runtime.config_threadpool")(mode, threads, list(map(str, cpus)))
-        if hasattr(os, "sched_setaffinity"):
-            os.sched_setaffinity(0, allowed)
+        _confine(allowed)
         _pool.threads = threads
+
+
+def _confine(cpus: list[int]) -> None:
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, cpus)
 
 
 def open_device(machine: Machine) -> Device:

@@ -25,7 +25,6 @@ from .target import Machine, packing_machine
 _INNER = "main_with_constants"
 
 
-
 def export_library(
     graph: Graph,
     steps: Steps,
@@ -36,7 +35,9 @@ def export_library(
 ) -> None:
     """Its function `main` takes the graph's parameters, less the constants, which it holds."""
     if machine.config["kind"] == "opencl":
-        raise Error("TVM's runtime cannot launch OpenCL. Export the kernels' source, as a .cl file.")
+        raise Error(
+            "TVM's runtime cannot launch OpenCL. Export the kernels' source, as a .cl file."
+        )
     values = constant_values(graph, constants)
     if graph.constants and machine.hardware.kind != "cpu":
         raise Error("Only a CPU library can hold constants. Tune without `constants` to export.")

@@ -66,7 +66,9 @@ def foreign_parts(config: Mapping[str, Any]) -> list[str]:
 
 def packing_machine(machine: Machine) -> Machine:
     """Who packs the constants: the machine itself, or this one if it cannot run that one's code."""
-    return resolve() if machine.hardware.kind == "cpu" and foreign_parts(machine.config) else machine
+    return (
+        resolve() if machine.hardware.kind == "cpu" and foreign_parts(machine.config) else machine
+    )
 
 
 def _config(target: Any) -> dict[str, Any]:
@@ -99,7 +101,11 @@ def _plain(target: Any) -> dict[str, Any]:
 
 
 def _check_threads(count: Any, name: str) -> None:
-    if isinstance(count, bool) or not isinstance(count, Integral) or not 1 <= int(count) <= _MAX_THREADS:
+    if (
+        isinstance(count, bool)
+        or not isinstance(count, Integral)
+        or not 1 <= int(count) <= _MAX_THREADS
+    ):
         raise Error(f"{name} must be a whole number from 1 to {_MAX_THREADS}, not {count!r}.")
 
 

@@ -1,6 +1,6 @@
 """`exp`, `tanh` and `erf` as arithmetic, which vectorises; a call to the C library does not.
 
-Each is within 3 units in the last place of float32 over the whole range, and treats infinities and
+Each is within 2 units in the last place of float32 over the whole range, and treats infinities and
 NaN as the C library does. float16 goes through float32, and float64 keeps the library's calls.
 The coefficients are minimax fits of the relative error on the intervals named below.
 """
@@ -17,6 +17,8 @@ from .expressions import cast, dtype_of
 
 _LN2_HIGH = 0.693359375  # has few bits, so that its product with a whole number is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
+# Adding this rounds a float to a whole n, and leaves n plus two exponent biases in its low bits.
+_ROUNDER = 1.5 * 2**23 + 2 * 127
 
 # (exp(r) - 1 - r) / r², for |r| ≤ ln(2) / 2
 _EXP = (0.49999994, 0.16666521, 0.04166839, 0.008368738, 0.001381457)
@@ -70,27 +72,27 @@ def _polynomial(x: Any, coefficients: Sequence[float]) -> Any:
 
 
 def _exp(x: Any) -> Any:
-    """2ⁿ exp(r), where n is the whole number nearest to x / ln(2)."""
+    """2ⁿ exp(r), where n is the whole number nearest to x / ln(2). NaN flows through."""
 
-    def power_of_two(n: Any) -> Any:
-        return tirx.reinterpret("float32", (n + 127) << 23)
+    def scaled(value: Any, bits: Any) -> Any:
+        """By two halves of 2ⁿ, so that overflow and gradual underflow happen by themselves."""
 
-    def scaled(value: Any, n: Any) -> Any:
-        # In two halves, so that overflow and gradual underflow happen by themselves.
-        return _let(n >> 1, lambda half: value * power_of_two(half) * power_of_two(n - half))
+        def power(exponent: Any) -> Any:
+            return tirx.reinterpret("float32", exponent << 23)
 
-    def reduced(bounded: Any, n: Any) -> Any:
-        r = n * -_LN2_LOW + _let(n * -_LN2_HIGH + bounded, lambda high: high)
-        value = _let(r, lambda r: _let(r * r * _polynomial(r, _EXP) + r, lambda part: part + 1.0))
-        return _let(n.astype("int32"), lambda whole: scaled(value, whole))
+        return _let(bits >> 1, lambda half: value * power(half) * power(bits - half))
+
+    def reduced(bounded: Any, rounded: Any) -> Any:
+        r = _let(rounded - _ROUNDER, lambda n: n * -_LN2_LOW + (n * -_LN2_HIGH + bounded))
+        value = _polynomial(r, (1.0, 1.0, *_EXP))
+        return _let(tirx.reinterpret("int32", rounded), lambda bits: scaled(value, bits))
 
     def of_bounded(bounded: Any) -> Any:
-        return _let(tirx.nearbyint(bounded * (1 / math.log(2))), lambda n: reduced(bounded, n))
+        return _let(bounded * (1 / math.log(2)) + _ROUNDER, lambda t: reduced(bounded, t))
 
-    # Results that round to 0 are not computed: processors take very long over an underflow.
-    in_range = x > -103.98
-    value = _let(tirx.min(tirx.Select(in_range, x, _ZERO), 89.0), of_bounded)
-    return tirx.Select(in_range, value, tirx.Select(tirx.isnan(x), x, _ZERO))
+    # What would round to 0 is sent to where both halves are 0: an underflow takes very long.
+    low, high = (tirx.const(end, "float32") for end in (-254 * math.log(2), 89.0))
+    return _let(tirx.Select(x < -103.98, low, tirx.Select(x > high, high, x)), of_bounded)
 
 
 def _odd(x: Any, limit: float, near: Any, far: Callable[[Any], Any]) -> Any:
@@ -115,5 +117,10 @@ def _sigmoid(x: Any) -> Any:
     return 1.0 / (1.0 + _let(-x, _exp))
 
 
-_ZERO = tirx.const(0, "float32")
-_FORMULAS = {"tirx.exp": _exp, "tirx.tanh": _tanh, "tirx.erf": _erf, "tirx.sigmoid": _sigmoid}
+_FORMULAS = {
+    "tirx.exp": _exp,
+    "tirx.tanh": _tanh,
+    "tirx.erf": _erf,
+    "tirx.sigmoid": _sigmoid,
+    "tirx.rsqrt": lambda x: 1.0 / tirx.sqrt(x),  # TVM vectorises only the root
+}

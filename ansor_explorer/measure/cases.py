@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from math import isqrt
 
 import numpy as np
@@ -20,7 +21,7 @@ from .expected import Expected
 Recipe = Callable[[tuple[int, ...]], np.ndarray]
 
 _USELESS = 0.05  # a looseness at which other inputs are worth their time
-_SPIKY_CASES = 8
+_MOST_SPIKY_CASES = 32
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,10 @@ def make_cases(graph: Graph, given: Mapping[str, np.ndarray], seed: int = 0) -> 
         case = min(case, maker.case(recipe), key=lambda each: each.flaws)
 
     # Rounding could hide one term of a sum. With few large terms among small ones it cannot.
-    cheap = reference.cost(graph, maker.grids) * _SPIKY_CASES < reference.BUDGET / 4
-    if not (free and cheap and case.flaws[1] * maker.longest_sum > 0.1):
+    if not (free and case.flaws[1] * maker.longest_sum > 0.1):
         return [case]
-    spiky = [maker.case(maker.spiky) for _ in range(_SPIKY_CASES)]
+    count = min(_MOST_SPIKY_CASES, int(reference.BUDGET / 8 / reference.cost(graph, maker.grids)))
+    spiky = [maker.case(partial(maker.spiky, 1 / 32 if n % 2 else 1 / 8)) for n in range(count)]
     return [case, *(each for each in spiky if each.flaws[0] < 1)]
 
 
@@ -79,10 +80,10 @@ class _Maker:
             lambda shape: 1 + self._whole(shape, 4) / np.float32(128),
         ]
 
-    def spiky(self, shape: tuple[int, ...]) -> np.ndarray:
+    def spiky(self, share: float, shape: tuple[int, ...]) -> np.ndarray:
         parts = (part for node in self._graph.nodes if node.body for part in walk(node.body))
         low = -12 if any(isinstance(p, Call) and p.function.startswith("exp") for p in parts) else 0
-        return np.where(self._random.random(shape) < 1 / 8, 1, low)
+        return np.where(self._random.random(shape) < share, 1, low)
 
     def case(self, recipe: Recipe) -> Case:
         graph = self._graph
@@ -120,7 +121,7 @@ class _Maker:
 
 
 def _index_sources(graph: Graph) -> dict[str, int]:
-    """The inputs that indices are computed from, each with the shortest dimension that it reaches."""
+    """The inputs that indices come from, each with the shortest dimension that it reaches."""
     limits: dict[str, int] = {}
     for node in reversed(graph.nodes):
         reached = [(node.reads, limits[node.name])] if node.name in limits else []

@@ -88,7 +88,9 @@ class LocalMeasurer:
     ) -> list[float | None]:
         samples: dict[Steps, list[float]] = {steps: [] for steps in programs}
         with self._haltable():
-            while samples and (failed := self._interleave(task, samples, seconds, halt)) is not None:
+            while (
+                samples and (failed := self._interleave(task, samples, seconds, halt)) is not None
+            ):
                 del samples[failed]
             return [typical(samples[steps]) if steps in samples else None for steps in programs]
         return [None] * len(programs)
@@ -99,9 +101,7 @@ class LocalMeasurer:
 
         def note(kind: Any, name: str, latency_s: float | None, **more: Any) -> None:
             more |= {"task": task, "target": self._machine.label}
-            found.append(
-                BaselineMeasured(kind=kind, name=name, latency_s=latency_s, **more)
-            )
+            found.append(BaselineMeasured(kind=kind, name=name, latency_s=latency_s, **more))
 
         with self._haltable():
             where = definition.graph, self._cases_of(task, halt)

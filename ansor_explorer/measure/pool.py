@@ -132,7 +132,7 @@ def warm_up() -> Server:
 
 
 class Worker:
-    """A process with a `jobs.Bench`, made of the arguments in `setup`. It does one job at a time."""
+    """A process with a `jobs.Bench`, made from the arguments in `setup`: one job at a time."""
 
     def __init__(self, setup: tuple[Any, ...], halt: Callable[[], bool]) -> None:
         self._server = warm_up()
@@ -196,7 +196,7 @@ class Worker:
 
 def finished(workers: Sequence[Worker], halt: Callable[[], bool]) -> list[Worker]:
     """Wait until some of these workers have an answer, or have died."""
-    while not (ready := wait(workers, _POLL_S)):  # type: ignore[arg-type, type-var]
+    while not (ready := wait(workers, _POLL_S)):  # type: ignore[arg-type]
         if halt():
             raise Halted
     return ready  # type: ignore[return-value]

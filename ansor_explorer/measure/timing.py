@@ -14,6 +14,7 @@ Sampler = Callable[[int], float]
 """Launches this many times, and returns the mean seconds of one."""
 
 SAMPLE_S = 0.001  # shorter launches are timed in batches of about this length
+_LONGEST_PAUSE_S = 0.05  # a run that is shorter than this may be mostly an interruption
 _CROWDED = 0.2  # of the time, some thread of ours waited for a core
 
 
@@ -45,9 +46,14 @@ def time_candidate(sample: Sampler, first_s: float, best_s: float | None) -> Tim
 
     `first_s` is the checked run, which also paid for cold caches, page faults and waking threads.
     """
-    if first_s > 1.0 or (best_s is not None and first_s > 4 * best_s + 0.004):
-        return Timing(first_s)
     watch = _Crowding()
+    if first_s > 1.0 or (best_s is not None and first_s > 4 * best_s + 0.004):
+        if first_s > _LONGEST_PAUSE_S:
+            return Timing(first_s)
+        second_s = sample(1)
+        if second_s > first_s / 2:
+            return Timing(min(first_s, second_s), disturbed=watch.crowded())
+        first_s = second_s
     samples = repeat(sample, 0.004, first_s)
     if best_s is not None and min(samples) > 2 * best_s:
         return _timing(samples, watch.crowded())

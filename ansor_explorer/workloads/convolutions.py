@@ -1,7 +1,7 @@
 """The convolutions of Ansor's paper.
 
 Channels come last and weights are (kernel..., in_channels / groups, out_channels). With
-`layout="nchw"`, channels come first and weights are (out_channels, in_channels / groups, kernel...).
+`layout="nchw"` they come first, and weights are (out_channels, in_channels / groups, kernel...).
 """
 
 from collections.abc import Sequence
@@ -203,7 +203,9 @@ def _onnx_transposed(stride: int, padding: int, **_: Any) -> Library | None:
 
 @operator(
     small=(1, 4, 4, 8, 8),
-    paper=("T2D", [(1, 4, 4, 512, 256), (1, 8, 8, 256, 128), (1, 16, 16, 128, 64), (1, 32, 32, 64, 3)]),
+    paper=("T2D", [
+        (1, 4, 4, 512, 256), (1, 8, 8, 256, 128), (1, 16, 16, 128, 64), (1, 32, 32, 64, 3),
+    ]),
     weights=("W",),
     library=_onnx_transposed,
 )  # fmt: skip
