@@ -155,7 +155,13 @@ class Explorer(anywidget.AnyWidget):
             if self.run is None:
                 return
             scene = self._current_scene()
-            now = scene.id, len(scene.state.events), scene.state.state, len(scene.rivals)
+            now = (
+                scene.id,
+                len(scene.state.events),
+                scene.state.state,
+                len(scene.rivals),
+                int(scene.elapsed_s),
+            )
             if self._sent is not None and now != self._pushed:
                 self._pushed = now
                 if update := self._update(self._sent).get("answer"):

@@ -49,8 +49,8 @@ def _on_cpu(bounds: Bounds, stage: Stage, hardware: Hardware) -> Iterator[Fact]:
     chunks = _marked(bounds, stage, "parallel")
     yield (
         "parallel",
-        f"{chunks:,} chunks, {counted(hardware.cores, 'thread')}" if chunks > 1 else "no",
-        f"How the work of {stage.name} is shared out",
+        f"{chunks:,} chunks" if chunks > 1 else "no",
+        f"How the work of {stage.name} is shared out among {counted(hardware.cores, 'thread')}",
     )
     width, lanes = _marked(bounds, stage, "vectorize"), hardware.lanes(stage.node.dtype)
     yield (

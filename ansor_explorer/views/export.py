@@ -84,7 +84,7 @@ def _questions(scene: Scene) -> Iterator[tuple[str, dict[str, Any]]]:
     yield "update", {"since": 0}
     yield "schedule", {}
     for task, track in enumerate(scene.tracks):
-        for name in "tree", "rounds", "roofline", "failures":
+        for name in "tree", "rounds", "roofline", "failures", "untuned":
             yield name, {"task": task}
         for node in range(len(drawn(track))):
             yield "derivation", {"task": task, "node": node}

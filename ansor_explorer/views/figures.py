@@ -89,7 +89,7 @@ def _latency(drawn: go.Figure, scene: Scene, task: int) -> None:
 
 
 def _model(drawn: go.Figure, scene: Scene, task: int) -> None:
-    fastest = curve(scene.track(task))[-1]["seconds"]
+    fastest = min(t.latency_s for t in scene.track(task).trials if t.status == "ok" and t.latency_s)
     _points(drawn, scene, task, lambda t: (t.predicted, 100 * fastest / (t.latency_s or 1)))
     drawn.update_xaxes(title="predicted score (higher is faster)")
     drawn.update_yaxes(title="measured speed (% of best)")

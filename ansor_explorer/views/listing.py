@@ -26,12 +26,20 @@ def lines(nest: Nest, hardware: Hardware | None = None, sketch: Nest | None = No
         stage = nest[line.stage]
         if line.stage not in begun and (stage.site or stage.scope != "global"):
             scope = "buffer" if stage.scope == "global" else stage.scope
-            buffer = {"depth": line.depth, "kind": "buffer", "keyword": scope, "text": stage.name}
+            buffer: Json = {
+                "depth": line.depth,
+                "kind": "buffer",
+                "keyword": scope,
+                "text": stage.name,
+            }
             if bounds:
                 tile = (bounds.extents[stage.name, axis.name] for axis in stage.node.axes)
                 buffer["text"] = f"{stage.name}[{', '.join(map(str, tile))}]"
             drawn.append(buffer)
-        begun.add(line.stage)
+            begun.add(line.stage)
+            if line.kind == "pragma":
+                buffer["text"] += line.text.replace(f"# {stage.name}:", "  #")
+                continue
         entry = _line(line, chosen)
         if line.loop and bounds and hardware:
             touched = sum(printing.footprint(bounds, line.stage, line.loop).values())

@@ -53,6 +53,13 @@ class Scene:
         """Whether events have times. Where they have none, trial numbers stand in."""
         return self.state.elapsed_s > 0 or self.state.is_live
 
+    @property
+    def elapsed_s(self) -> float:
+        """The search's own clock where there is one, since that also runs between events."""
+        if self.driver and self.state.state == "running":
+            return self.driver.budget.offset_s + self.driver.budget.clock()
+        return self.state.elapsed_s
+
     def track(self, task: int) -> Track:
         if not 0 <= task < len(self.state.tracks):
             raise Error(f"This run has no task number {task}.")

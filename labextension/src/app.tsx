@@ -48,6 +48,7 @@ function Explorer({ run }: { run: Run }) {
         )}
         <ProgramPanel tree={tree} />
       </div>
+      {searched && run.notes.length > 0 && <p class="ax-note">{run.notes.join(' ')}</p>}
       {searched && <Replay run={run} />}
     </>
   );

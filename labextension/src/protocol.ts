@@ -204,6 +204,8 @@ export interface Ancestor {
 export interface Code {
   /** Runs of text, each with its kind of token. */
   tokens: [string, string][];
+  /** The line to open at. */
+  line: number;
   facts: Fact[];
 }
 
@@ -287,6 +289,7 @@ export interface Views {
   derivation: [{ task: number; node: number }, Derivation];
   sample: [{ task: number; sketch: number; seed: number }, Line[]];
   program: [{ trial: number }, Program];
+  untuned: [{ task: number }, Fact[]];
   steps: [{ trial: number }, Frame[]];
   tiles: [{ trial: number }, Tiles];
   why: [{ trial: number }, Why];

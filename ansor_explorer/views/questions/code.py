@@ -1,6 +1,8 @@
 """What does the machine run? A program's source at each level, cut into coloured tokens."""
 
+import re
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 from pygments import token
 from pygments.lexers import get_lexer_by_name
@@ -13,6 +15,10 @@ from .. import anatomy
 from ..listing import Json
 from ..registry import view
 from ..scene import Scene
+from ..units import size
+
+if TYPE_CHECKING:
+    from ...backend.target import Machine
 
 _KINDS = {  # its name on screen, and Pygments' name for its language
     "python": ("Schedule", "python"),
@@ -30,6 +36,8 @@ _TOKENS = {
     token.Name.Function: "name",
     token.Name.Decorator: "name",
 }
+_MULTIPLY_ADD = re.compile(r"^\s+(vfn?madd|fmla)")
+_SCREENFUL = 40
 _MOST_COLOURED = 300_000  # characters; longer code is shown whole, but plain
 
 
@@ -48,7 +56,18 @@ def code(scene: Scene, trial: int, kind: str) -> Json:
         raise Error(f"This program has no {kind} source.")
     graph, steps = scene.state.nest_of(measured).graph, scene.state.steps_of(measured)
     text, facts = scene.with_tvm(_generate, graph, steps, scene.state.search_of(measured), kind)
-    return {"tokens": _tokens(text, _KINDS[kind][1]), "facts": anatomy.as_json(facts)}
+    return {
+        "tokens": _tokens(text, _KINDS[kind][1]),
+        "facts": anatomy.as_json(facts),
+        "line": _densest_arithmetic(text) if kind == "asm" else 0,
+    }
+
+
+def _densest_arithmetic(assembly: str) -> int:
+    """The line to open at: where a screenful holds the most multiply-adds."""
+    marks = [bool(_MULTIPLY_ADD.search(line)) for line in assembly.splitlines()]
+    starts = (at for at, marked in enumerate(marks) if marked)
+    return max(starts, key=lambda at: sum(marks[at : at + _SCREENFUL]), default=0)
 
 
 def _generate(
@@ -57,7 +76,10 @@ def _generate(
     from ...backend.source import hot_loop, source
     from ...backend.target import Machine
 
-    text = source(graph, steps, Machine(search.target, search.target_config, search.hardware), kind)
+    machine = Machine(search.target, search.target_config, search.hardware)
+    text = source(graph, steps, machine, kind)
+    if kind == "cuda":
+        return text, _resources(text, machine)
     loop = hot_loop(text) if kind == "asm" else None
     if loop is None:
         return text, []
@@ -65,6 +87,25 @@ def _generate(
         ("hot loop", f"{loop.instructions:,} instructions", "The busiest innermost loop"),
         ("FMAs", f"{loop.fmas:,}", "Fused multiply-adds in the hot loop"),
         ("spills", f"{loop.spills:,}", "Vector registers that it moves to or from the stack"),
+    ]
+
+
+def _resources(cuda: str, machine: "Machine") -> list[anatomy.Fact]:
+    """What ptxas gives each kernel, in the order of the source."""
+    from ...backend import cuda_compiler
+    from ...backend.gpu_target import arch_for
+
+    try:
+        arch = arch_for(machine)
+        usage = cuda_compiler.find().compile(cuda, arch).usage
+    except Error as error:
+        return [("registers", "not known", str(error))]
+    usage.sort(key=lambda used: cuda.index(f" {used.kernel}("))
+    by = f", by ptxas for {arch}" + ", in each kernel" * (len(usage) > 1)
+    return [
+        ("registers", ", ".join(str(u.registers) for u in usage), f"For each thread{by}"),
+        ("shared memory", ", ".join(size(u.shared_bytes) for u in usage), f"For each block{by}"),
+        ("spills", ", ".join(size(u.spilled_bytes) for u in usage), f"For each thread{by}"),
     ]
 
 

@@ -35,13 +35,15 @@ def rival(state: RunState, name: str) -> Json:
 
 
 def curve(track: Track) -> list[Json]:
-    """Each trial that was faster than all before it, then the last one, where the curve ends."""
+    """The best so far, as timed again, by second and by trial number, up to the last trial."""
     steps: list[Json] = []
-    for trial in track.trials:
-        best = steps[-1]["seconds"] if steps else float("inf")
-        latency = min(best, trial.latency_s or best) if trial.status == "ok" else best
-        if latency < best or (steps and trial is track.trials[-1]):
-            steps.append({"at": trial.elapsed_s, "count": trial.trial, "seconds": latency})
+    count = 0
+    for at, trial, latency in list(track.leads):
+        count = max(count, trial)
+        steps.append({"at": at, "count": count, "seconds": latency})
+    if steps:
+        last = track.trials[-1]
+        steps.append(steps[-1] | {"at": max(last.elapsed_s, steps[-1]["at"]), "count": last.trial})
     return steps
 
 

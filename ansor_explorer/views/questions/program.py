@@ -48,3 +48,12 @@ def sketch_nest(scene: Scene, trial: TrialMeasured) -> Nest | None:
     steps = tuple(step for node in path_to(tree, leaf) for step in node.steps)
     graph = scene.state.graph_of(trial.task)
     return scene.remember(("sketch", id(leaf)), lambda: checked_nest(graph, steps))
+
+
+@view
+def untuned(scene: Scene, task: int) -> list[Json]:
+    """The same facts about the naive nest, to set a program against."""
+    track = scene.track(task)
+    search, nest = scene.state.search_on(track.target), Nest.naive(scene.state.graph_of(track.task))
+    on_cpu = search and search.hardware.kind == "cpu"  # a GPU cannot run the naive nest
+    return anatomy.as_json(anatomy.facts(nest, search.hardware)) if search and on_cpu else []

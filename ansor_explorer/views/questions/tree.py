@@ -1,5 +1,7 @@
 """How did we get these sketches? The shape of the derivation, beside the compute graph."""
 
+from collections import Counter
+
 from msgspec.structs import replace
 
 from ...ir import printing
@@ -37,21 +39,24 @@ def rule_name(node: TreeNode) -> str:
 def drawn(track: Track) -> list[tuple[TreeNode, int | None]]:
     """The nodes worth drawing, each with its parent's position in this list.
 
-    An only child that added no step, as when a rule passes over an input, merges into its parent.
+    An only child merges into its parent if it added no step, as when a rule passes over an input,
+    or if it only applies the parent's rule to one more stage.
     """
-    children = [0] * len(track.tree)
-    for node in track.tree[1:]:
-        children[node.parent or 0] += 1
+    children = Counter(node.parent for node in track.tree)
     kept: list[tuple[TreeNode, int | None]] = []
     positions: dict[int | None, int] = {}
     for node in track.tree:
-        if node.parent is not None and not node.steps and children[node.parent] == 1:
-            at = positions[node.id] = positions[node.parent]
+        at = positions.get(node.parent)
+        if at is not None and children[node.parent] == 1:
             above, parent = kept[at]
-            kept[at] = replace(above, id=node.id, sketch=node.sketch), parent
-        else:
-            positions[node.id] = len(kept)
-            kept.append((node, positions.get(node.parent)))
+            repeats = (node.rule, node.label) == (above.rule, above.label)
+            if repeats or not node.steps:
+                stage = f"{above.stage}, {node.stage}" if node.steps else above.stage
+                kept[at] = replace(above, id=node.id, stage=stage, sketch=node.sketch), parent
+                positions[node.id] = at
+                continue
+        positions[node.id] = len(kept)
+        kept.append((node, at))
     return kept
 
 

@@ -9,6 +9,7 @@ from ..registry import view
 from ..scene import Scene, colour
 from ..units import counted
 
+_RECENT = 30
 _PHASES = {
     "derive": "deriving",
     "sample": "sampling",
@@ -53,7 +54,7 @@ def title(scene: Scene) -> str:
     if len(names) == 1:
         return names[0]
     parts = [scene.path.name if scene.path else "", counted(len(names), "task") if names else ""]
-    return " · ".join(filter(None, parts))
+    return " · ".join(filter(None, parts)) if names else "New search"
 
 
 def _run(scene: Scene, trials: int) -> Json:
@@ -70,7 +71,7 @@ def _run(scene: Scene, trials: int) -> Json:
         "phase": phase,
         "message": state.message,
         "notes": list(_notes(scene)),
-        "elapsed": state.elapsed_s if scene.timed else trials,
+        "elapsed": scene.elapsed_s if scene.timed else trials,
         "timed": scene.timed,
         "budget": {
             "seconds": state.budget_seconds and seconds_before + state.budget_seconds,
@@ -84,6 +85,14 @@ def _run(scene: Scene, trials: int) -> Json:
 def _notes(scene: Scene) -> Iterator[str]:
     state = scene.state
     yield from state.notes
+    if state.state in ("finished", "stopped") and state.message:
+        yield state.message
+    recent = state.trials[-_RECENT:]
+    if (disturbed := sum(trial.disturbed for trial in recent)) > max(3, len(recent) / 3):
+        yield (
+            f"Other work on this machine disturbed {disturbed} of the last {len(recent)} timings, "
+            "so they are noisy."
+        )
     if len(state.searches) > 1 and state.searches[-1].policy and state.first_trials[-1]:
         yield f"This search goes on from {counted(state.first_trials[-1], 'earlier trial')}."
 

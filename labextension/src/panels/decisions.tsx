@@ -10,7 +10,7 @@ import type { Range } from '../ui/chart';
 import { SketchChip } from '../ui/panel';
 import { blankCanvas, useSize } from '../ui/size';
 
-const [TOP, BOTTOM, LEFT, RIGHT, NARROWEST] = [38, 10, 28, 42, 46];
+const [TOP, BOTTOM, LEFT, RIGHT, NARROWEST, LETTER] = [38, 10, 58, 48, 56, 6.2];
 const colourOf = scaleLinear([0, 0.5, 1], ['#5b6ee1', '#2fb5a0', '#f0a000']);
 
 export function DecisionsView() {
@@ -31,9 +31,8 @@ export function DecisionsView() {
         decisions.axes.length ? (
           <>
             <Coordinates key={decisions.axes.map(({ name }) => name).join()} {...decisions} />
-            <p class="ax-caption">
-              <SketchChip index={sketch} /> Most telling first; gold is fast. Drag along an axis to
-              filter.
+            <p class="ax-caption" title="The decisions that tell most about latency come first">
+              <SketchChip index={sketch} /> Gold is fast. Drag along an axis to filter.
             </p>
           </>
         ) : (
@@ -88,9 +87,16 @@ function Coordinates({ axes, rows }: Decisions) {
     };
   }, [kept]);
 
-  const width = Math.max(room, 2 * LEFT + RIGHT + axes.length * NARROWEST);
-  const x = scaleLinear([0, axes.length], [2 * LEFT, width - RIGHT]);
-  const letters = Math.floor((x(2) - x(0)) / 6.4);
+  // Each axis has room on its left for its longest tick, and shares what is left over.
+  const gaps = axes.map(({ ticks }) =>
+    Math.max(NARROWEST, 10 + LETTER * Math.max(...ticks.map((tick) => tick.length))),
+  );
+  const upTo = (axis: number) => gaps.slice(0, axis).reduce((sum, gap) => sum + gap, 0);
+  const width = Math.max(room, LEFT + RIGHT + upTo(axes.length));
+  const spare = (width - LEFT - RIGHT - upTo(axes.length)) / axes.length;
+  const places = columns.map((_, axis) => LEFT + upTo(axis) + axis * spare);
+  const x = (axis: number) => places[axis];
+  const letters = Math.floor((2 * (NARROWEST + spare)) / LETTER);
   const y = scaleLinear([0, 1], [height - BOTTOM, TOP]);
   const path = (levels: number[]) =>
     `M${levels.map((level, axis) => `${x(axis)} ${y(level)}`).join('L')}`;

@@ -1,6 +1,6 @@
 /** The form that `ax.explore()` shows when it is given no workload. */
 
-import { useId, useState } from 'preact/hooks';
+import { useState } from 'preact/hooks';
 import type { Catalogue } from '../protocol';
 import { useStore } from '../store';
 import { Answered, useAnswer } from '../ui/answer';
@@ -17,7 +17,7 @@ function Fields({ entries, targets, policies, seconds }: Catalogue) {
   const store = useStore();
   const [entry, setEntry] = useState(entries[0]);
   const [starting, setStarting] = useState(false);
-  const presets = useId();
+  const presets = `ax-presets-${entry.name}`;
   const start = async (event: Event) => {
     event.preventDefault();
     const form = new FormData(event.currentTarget as HTMLFormElement);
@@ -58,7 +58,7 @@ function Fields({ entries, targets, policies, seconds }: Catalogue) {
           key={entry.name}
           name="shape"
           list={presets}
-          defaultValue={Object.values(entry.presets)[0]}
+          defaultValue={entry.presets.typical ?? Object.values(entry.presets)[0]}
           required
         />
         <datalist id={presets}>

@@ -13,6 +13,7 @@ export function Header({ run }: { run: Run }) {
   const task = store.task.value;
   const trials = store.trials.value.length;
   const { budget } = run;
+  const live = run.state === 'running' || run.state === 'paused';
   const spent = Math.max(
     run.elapsed / (budget.seconds ?? Infinity),
     trials / (budget.trials ?? Infinity),
@@ -32,7 +33,7 @@ export function Header({ run }: { run: Run }) {
           <span class="ax-state" data-state={run.state} role="status" title={run.message}>
             {run.state === 'running' ? 'searching' : run.state}
           </span>
-          {run.phase && <span class="ax-phase">{run.phase}</span>}
+          <span class="ax-phase">{(live && run.message) || run.phase}</span>
           <span>
             {run.timed &&
               `${clock(run.elapsed)}${budget.seconds ? ` / ${clock(budget.seconds)}` : ''} · `}
@@ -42,14 +43,9 @@ export function Header({ run }: { run: Run }) {
           </span>
         </div>
         <Controls />
-        {['running', 'paused'].includes(run.state) && (
-          <div class="ax-spent" style={{ width: percent(Math.min(spent, 1)) }} />
-        )}
+        {live && <div class="ax-spent" style={{ width: percent(Math.min(spent, 1)) }} />}
       </header>
-      {run.message && run.state !== 'finished' && (
-        <p class={run.state === 'failed' ? 'ax-note ax-problem' : 'ax-note'}>{run.message}</p>
-      )}
-      {run.notes.length > 0 && <p class="ax-note">{run.notes.join('\n')}</p>}
+      {run.state === 'failed' && <p class="ax-note ax-problem">{run.message}</p>}
     </>
   );
 }
@@ -162,7 +158,7 @@ export function Headline({ task, named }: { task: Task; named: boolean }) {
         </span>
       ))}
       {gflops && task.peak && (
-        <span title={`This machine's arithmetic peak is about ${digits(task.peak)} GFLOP/s`}>
+        <span title={`This machine's float32 peak is about ${digits(task.peak)} GFLOP/s`}>
           <b>{percent(gflops / task.peak)}</b> of peak
         </span>
       )}

@@ -72,22 +72,33 @@ function HistoryView() {
 
   const timed = all.filter(isTimed);
   const levels = [
-    ...task.baselines.map((line) => line.seconds),
+    ...[...task.baselines, ...task.bests].map((line) => line.seconds),
     ...rivalSteps.map((step) => step[1]),
   ];
   const latencies = [...timed.map((trial) => trial.latency), ...levels];
 
-  const end = extent([along(all[all.length - 1]), ...rivalSteps.map((step) => step[0])])[1];
+  const end = extent([
+    along(all[all.length - 1]),
+    byTrial ? 0 : (task.bests.at(-1)?.at ?? 0),
+    ...rivalSteps.map((step) => step[0]),
+  ])[1];
   // A task whose turn came late starts at its first trial.
-  const first = rivals.length || along(all[0]) < end / 2 ? 0 : along(all[0]);
+  const first =
+    rivals.length || run.tasks.length === 1 || along(all[0]) < end / 2 ? 0 : along(all[0]);
   const slack = (end - first || 1) * 0.02;
   const live = run.state === 'running' || run.state === 'paused';
   const planned = (live && (byTrial ? run.budget.trials : run.budget.seconds)) || 0;
 
   const records: Range[] = [];
-  for (const trial of shown)
-    if (isTimed(trial) && trial.latency < (records.at(-1)?.[1] ?? Infinity))
-      records.push([along(trial), trial.latency]);
+  for (const best of task.bests.filter(({ at }) => at <= store.now.value))
+    records.push([
+      Math.max(records.at(-1)?.[0] ?? 0, byTrial ? best.trial : best.at),
+      best.seconds,
+    ]);
+  const reached = Math.max(
+    records.at(-1)?.[0] ?? 0,
+    shown.length ? along(shown[shown.length - 1]) : 0,
+  );
   const strip = timed.length < all.length ? STRIP : 0;
 
   return (
@@ -145,10 +156,7 @@ function HistoryView() {
                 d={staircase(plot, steps, steps.at(-1)?.[0] ?? 0)}
               />
             ))}
-            <path
-              class="ax-curve ax-record"
-              d={staircase(plot, records, shown.length ? along(shown[shown.length - 1]) : 0)}
-            />
+            <path class="ax-curve ax-record" d={staircase(plot, records, reached)} />
           </>
         )}
       </Scatter>

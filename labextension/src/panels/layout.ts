@@ -19,8 +19,8 @@ export interface Layout {
   height: number;
 }
 
-export const ROOT_X = 28;
-const NARROWEST_EDGE = 78;
+const ROOT_X = 48;
+const LETTER = 6.2;
 const WIDEST_EDGE = 190;
 const INDENT = 14;
 
@@ -42,15 +42,16 @@ const depthBelow = (node: Placed): number => Math.max(-1, ...node.children.map(d
 /** Sideways if every edge has room for its rule's name in `width`; otherwise as an outline. */
 export function layOut(tree: TreeNode[], width: number, height: number): Layout {
   const nodes = link(tree);
-  const edge = Math.min(WIDEST_EDGE, (width - ROOT_X) / Math.max(1, depthBelow(nodes[0])));
-  const sideways = edge >= NARROWEST_EDGE;
+  const depth = depthBelow(nodes[0]);
+  const edge = Math.min(WIDEST_EDGE, (width - ROOT_X) / Math.max(1, depth));
+  const sideways = nodes.every(({ rule }) => edge >= 14 + LETTER * rule.length);
   const rows = sideways ? nodes.filter((node) => !node.children.length).length : nodes.length;
   const [least, most] = sideways ? [32, 64] : [21, 30];
   const rowHeight = Math.floor(Math.max(least, Math.min(most, (height - 8) / rows)));
   const margin = Math.max(4, (height - rows * rowHeight) / 2);
   let row = 0;
   const place = (node: Placed, x: number) => {
-    node.x = x;
+    node.x = sideways && !node.children.length ? ROOT_X + edge * depth : x;
     node.y = margin + (row + 0.5) * rowHeight;
     if (!sideways || !node.children.length) row++;
     const step = sideways ? edge : node.children.length > 1 ? INDENT : 0;

@@ -34,10 +34,10 @@ function Verdict({ rounds }: Props) {
   return (
     <p
       class="ax-caption"
-      title="Of the pairs of recent programs, the share that it put in the right order before they were measured"
+      title="Of the pairs of recent programs, the share that it put in the right order before they were measured. Guessing gets 50%."
     >
       <b>{verdict}:</b> {rounds.at(-1)?.ranker === 'estimate' ? 'the estimate' : 'the model'} orders{' '}
-      <b>{percent(accuracy)}</b> of pairs right; chance is 50%.
+      <b>{percent(accuracy)}</b> of pairs right.
     </p>
   );
 }
@@ -67,7 +67,7 @@ function Fit({ rounds }: Props) {
           label: 'predicted score (higher is faster)',
           domain: padded(extent([0, 1, ...scores])),
         }}
-        y={{ label: 'measured (% of best)', domain: [0, 1.06], format: percent }}
+        y={{ label: 'measured speed', domain: [0, 1.06], format: percent }}
         trials={trials}
         locate={(trial, plot) => [
           plot.x(trial.predicted as number),
@@ -205,6 +205,13 @@ function Evolution({ rounds }: Props) {
   );
 }
 
+const STAGES: Record<string, string> = {
+  sampled: 'Drawn at random from the sketches',
+  rejected: 'Found invalid before any build',
+  ranked: 'Given a score: the samples, and all that evolution and descent made of them',
+  measured: 'Built, checked and timed',
+};
+
 function Funnel({ rounds }: Props) {
   const total = (pick: (round: Round) => number) =>
     rounds.reduce((sum, round) => sum + pick(round), 0);
@@ -224,7 +231,7 @@ function Funnel({ rounds }: Props) {
     <div class="ax-scroll ax-padded">
       <div class="ax-bars">
         {stages.map(([name, programs]) => (
-          <div key={name}>
+          <div key={name} title={STAGES[name]}>
             <span>{name}</span>
             <span>
               <i
@@ -237,7 +244,7 @@ function Funnel({ rounds }: Props) {
         ))}
       </div>
       <p class="ax-faint">
-        Programs over {count(rounds.length, 'round')}.{' '}
+        Programs over {count(rounds.length, 'round')}; offspring are ranked too.{' '}
         {reasons.size ? 'Rejected because:' : 'None was rejected.'}
       </p>
       {[...reasons]

@@ -75,6 +75,7 @@ function Table() {
       class="ax-scroll ax-table"
       role="grid"
       aria-label="Trials"
+      style={{ '--ax-digits': `${Math.max(3, String(store.trials.value.length).length) + 0.5}ch` }}
       aria-rowcount={rows.length + 1}
       tabIndex={0}
       ref={ref}

@@ -1,6 +1,6 @@
 /** Sketch tree: edges are rules applied to stages, and each leaf shows how its trials went. */
 
-import { useMemo } from 'preact/hooks';
+import { useEffect, useMemo } from 'preact/hooks';
 import { count, extent, seconds, whole } from '../format';
 import type { Tree } from '../protocol';
 import { isTimed, useStore } from '../store';
@@ -11,7 +11,7 @@ import { useSize } from '../ui/size';
 import { type Layout, layOut, type Placed } from './layout';
 
 const BINS = 10;
-const LEAF_WIDTH = 164;
+const LEAF_WIDTH = 160;
 
 export function TreePanel({ tree }: { tree: Answer<Tree> }) {
   const store = useStore();
@@ -103,6 +103,10 @@ function Drawing({ tree }: { tree: Tree }) {
   const lit = new Set<Placed>();
   for (let node = end; node; node = nodes[node.parent ?? -1]) lit.add(node);
   const colour = end?.sketch == null ? 'var(--ax-accent)' : store.sketch(end.sketch).colour;
+  useEffect(() => {
+    const view = ref.current as HTMLElement;
+    if (end) view.scrollTop = Math.min(end.y - 16, Math.max(view.scrollTop, end.y + 16 - height));
+  }, [end?.id, height]);
   const edges = nodes
     .filter((node) => node.parent !== null)
     .sort((a, b) => +lit.has(a) - +lit.has(b));
@@ -162,7 +166,7 @@ function Node(props: { node: Placed; layout: Layout; leafWidth: number; tally?: 
   const row = { top: `${node.y - layout.rowHeight / 2}px`, height: `${layout.rowHeight}px` };
   const from = node.parent === null ? -3 : layout.nodes[node.parent].x;
   const span = layout.sideways
-    ? { left: `${from + 7}px`, width: `${node.x - from + (node.parent === null ? 22 : 0)}px` }
+    ? { left: `${from + 7}px`, width: `${node.x - from}px` }
     : { left: `${node.x - 8}px`, right: `${node.sketch === null ? 4 : leafWidth + 4}px` };
   const resting = store.sketch(node.sketch ?? -1).off;
   const detail = [node.stage, node.label].filter(Boolean).join(' · ');

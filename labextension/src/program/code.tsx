@@ -1,6 +1,7 @@
 /** Code: what TVM is given and what the machine runs. */
 
-import { useState } from 'preact/hooks';
+import { useLayoutEffect, useRef, useState } from 'preact/hooks';
+import type { Code } from '../protocol';
 import { Answered, Empty, useAnswer } from '../ui/answer';
 import { Button, Facts, Tabs } from '../ui/panel';
 import type { Subject } from './panel';
@@ -31,23 +32,32 @@ export function CodeView({ trial, program }: Subject) {
         )}
       </div>
       <Answered answer={{ value: code, error: answer.error }} waiting="Asking TVM…">
-        {({ tokens, facts }) => (
-          <div class="ax-scroll">
-            {facts.length > 0 && <Facts facts={facts} />}
-            <pre class="ax-code ax-padded">
-              {tokens.map(([kind, text], index) =>
-                kind ? (
-                  <span key={index} data-token={kind}>
-                    {text}
-                  </span>
-                ) : (
-                  text
-                ),
-              )}
-            </pre>
-          </div>
-        )}
+        {(listed) => <Listing {...listed} />}
       </Answered>
+    </>
+  );
+}
+
+function Listing({ tokens, facts, line }: Code) {
+  const ref = useRef<HTMLPreElement>(null);
+  useLayoutEffect(() => {
+    const view = ref.current as HTMLElement;
+    view.scrollTop = Math.max(0, line - 4) * Number.parseFloat(getComputedStyle(view).lineHeight);
+  }, [tokens]);
+  return (
+    <>
+      {facts.length > 0 && <Facts facts={facts} />}
+      <pre class="ax-scroll ax-code ax-padded" ref={ref}>
+        {tokens.map(([kind, text], index) =>
+          kind ? (
+            <span key={index} data-token={kind}>
+              {text}
+            </span>
+          ) : (
+            text
+          ),
+        )}
+      </pre>
     </>
   );
 }

@@ -1,93 +1,101 @@
 /** How a program differs from another: in plain facts, in decisions and line by line. */
 
-import { speedup } from '../format';
-import type { Trial } from '../protocol';
+import { seconds, speedup } from '../format';
+import type { Program, Trial } from '../protocol';
 import { useStore } from '../store';
 import { Answered, useAnswer } from '../ui/answer';
 import { diffLines, Nest } from '../ui/nest';
-import { Outcome, TrialLink } from '../ui/panel';
 import type { Subject } from './panel';
 
-type Named = { name: string; value: string; help?: string };
+export interface Side {
+  name: string;
+  latency: number | null;
+  /** The latency is only known to be above this. */
+  atLeast?: boolean;
+  values: { name: string; value: string; help?: string }[];
+}
 
-/** Two lists of named values side by side, keeping the rows where they differ. */
-export function Contrast(props: { trial: Trial; other: Trial; ours: Named[]; theirs: Named[] }) {
-  const { trial, other, ours, theirs } = props;
-  const value = (list: Named[], name: string) =>
-    list.find((each) => each.name === name)?.value ?? '–';
-  const rows = [...new Map([...ours, ...theirs].map((each) => [each.name, each.help]))];
+export function side(trial: Trial, program: Program, withDecisions = false): Side {
+  return {
+    name: `#${trial.number}`,
+    latency: program.confirmed ?? trial.latency,
+    values: [...(withDecisions ? program.decisions : []), ...program.facts],
+  };
+}
+
+/** A program beside others, keeping the rows where they differ. */
+export function Contrast({ ours, others }: { ours: Side; others: Side[] }) {
+  const sides = [...others, ours];
+  const helps = new Map(
+    [ours, ...others].flatMap(({ values }) => values.map(({ name, help }) => [name, help])),
+  );
+  const rows = [...helps]
+    .map(([name, help]) => ({
+      name,
+      help,
+      cells: sides.map(({ values }) => values.find((each) => each.name === name)?.value ?? '–'),
+    }))
+    .filter(({ cells }) => new Set(cells).size > 1);
+  const verdicts = others
+    .toReversed()
+    .flatMap(({ name, latency, atLeast }) =>
+      latency && ours.latency
+        ? `${atLeast ? 'over ' : ''}${speedup(ours.latency, latency)} than ${name}`
+        : [],
+    );
   return (
-    <>
+    <div>
       <p class="ax-padded">
-        {trial.latency && other.latency ? (
-          <>
-            <b>{speedup(trial.latency, other.latency)}</b> than
-          </>
-        ) : (
-          'Beside'
-        )}{' '}
-        <TrialLink number={other.number} />. What differs:
+        <b>{verdicts.join(', ')}</b>
       </p>
       <table class="ax-grid ax-contrast">
         <thead>
           <tr>
-            <th />
-            <th>#{other.number}</th>
-            <th>#{trial.number}</th>
+            <th>what differs</th>
+            {sides.map(({ name }) => (
+              <th key={name}>{name}</th>
+            ))}
           </tr>
         </thead>
         <tbody>
           <tr>
             <td>latency</td>
-            <td>
-              <Outcome trial={other} />
-            </td>
-            <td>
-              <Outcome trial={trial} />
-            </td>
-          </tr>
-          {rows
-            .filter(([name]) => value(ours, name) !== value(theirs, name))
-            .map(([name, help]) => (
-              <tr key={name} title={help}>
-                <td>{name}</td>
-                <td>{value(theirs, name)}</td>
-                <td>{value(ours, name)}</td>
-              </tr>
+            {sides.map(({ name, latency, atLeast }) => (
+              <td key={name}>
+                {atLeast && '> '}
+                {latency ? seconds(latency) : '–'}
+              </td>
             ))}
+          </tr>
+          {rows.map(({ name, help, cells }) => (
+            <tr key={name} title={help}>
+              <td>{name}</td>
+              {cells.map((cell, index) => (
+                <td key={index}>{cell}</td>
+              ))}
+            </tr>
+          ))}
         </tbody>
       </table>
-    </>
+    </div>
   );
 }
 
 export function DiffView({ trial, program }: Subject) {
   const store = useStore();
   const other = store.trial(store.pinned.value) ?? trial;
+  // Decisions of different sketches answer different questions.
+  const alike = other.sketch === trial.sketch || !!program.missing;
   return (
     <Answered answer={useAnswer('program', { trial: other.number })}>
-      {(pinned) => {
-        // Decisions of different sketches answer different questions.
-        const listed = (each: typeof program) =>
-          other.sketch === trial.sketch || each.missing
-            ? [...each.decisions, ...each.facts]
-            : each.facts;
-        return (
-          <div class="ax-scroll">
-            <div class="ax-split">
-              <div>
-                <Contrast
-                  trial={trial}
-                  other={other}
-                  ours={listed(program)}
-                  theirs={listed(pinned)}
-                />
-              </div>
-              <Nest lines={diffLines(pinned.lines, program.lines)} />
-            </div>
+      {(pinned) => (
+        <div class="ax-scroll">
+          <div class="ax-split">
+            <Contrast ours={side(trial, program, alike)} others={[side(other, pinned, alike)]} />
+            <Nest lines={diffLines(pinned.lines, program.lines)} />
           </div>
-        );
-      }}
+        </div>
+      )}
     </Answered>
   );
 }

@@ -2,7 +2,7 @@
 
 import { useEffect } from 'preact/hooks';
 import { percent, score, seconds } from '../format';
-import type { Program, Tree, Trial } from '../protocol';
+import type { Fact, Program, Tree, Trial } from '../protocol';
 import { useStore } from '../store';
 import { type Answer, Answered, Empty, useAnswer } from '../ui/answer';
 import { Nest } from '../ui/nest';
@@ -55,14 +55,7 @@ function TrialPanel({ trial }: { trial: Trial }) {
     if (differs) choose('Diff');
   }, [differs]);
 
-  const {
-    parents = [],
-    confirmed,
-    spread,
-    disturbed,
-    outputError,
-    error,
-  } = (!answer.stale && answer.value) || {};
+  const { parents = [], confirmed, error } = (!answer.stale && answer.value) || {};
   const best = store.best.value?.trial;
   const title = (
     <>
@@ -82,10 +75,7 @@ function TrialPanel({ trial }: { trial: Trial }) {
             </span>
           ))}
           {trial.predicted !== null && ` · predicted ${score(trial.predicted)}`}
-          {spread != null && ` · spread ${percent(spread)}`}
-          {disturbed && ' · the machine was busy'}
-          {!!outputError && ` · output off by ${outputError.toExponential(0)}`}
-          {confirmed != null && ` · ${seconds(confirmed)} when timed again`}
+          {confirmed != null && ` · timed again: ${seconds(confirmed)}`}
         </span>
         {picked.value !== null && (
           <Button title="Show whichever program is best" onClick={() => store.pick(null)}>
@@ -108,15 +98,36 @@ function TrialPanel({ trial }: { trial: Trial }) {
   );
 }
 
+function conditions({ spread, disturbed, outputError }: Program): Fact[] {
+  const facts = [];
+  if (spread !== null)
+    facts.push({
+      name: 'timing spread',
+      value: `${percent(spread)}${disturbed ? ', machine busy' : ''}`,
+      help: 'From the fastest repeat to the slowest, over the median',
+    });
+  if (outputError !== null)
+    facts.push({
+      name: 'output error',
+      value: outputError ? outputError.toExponential(0) : 'none',
+      help: 'The largest difference from the definition, relative to the size of the output',
+    });
+  return facts;
+}
+
 function LoopsView({ program }: Subject) {
   return (
     <div class="ax-scroll">
-      <Nest lines={program.lines} />
-      <p class="ax-padded ax-faint ax-key">
-        <mark>Marked</mark> values were chosen by the search. On the right: the data that a whole
-        loop touches, and where it fits.
-      </p>
-      <Facts facts={program.facts} />
+      <div class="ax-split ax-annotated">
+        <Nest lines={program.lines} />
+        <div>
+          <Facts facts={[...program.facts, ...conditions(program)]} />
+          <p class="ax-padded ax-faint ax-key">
+            <mark>Marked</mark> extents were chosen by the search. Beside each loop: the data that
+            it touches, and where that fits.
+          </p>
+        </div>
+      </div>
     </div>
   );
 }

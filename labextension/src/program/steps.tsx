@@ -38,7 +38,10 @@ export function StepsView({ trial, program }: Subject) {
               <code>{step}</code>
             </p>
             <div class="ax-scroll">
-              <Nest lines={index ? diffLines(frames[index - 1].lines, lines) : lines} />
+              <Nest
+                reveal={index}
+                lines={index ? diffLines(frames[index - 1].lines, lines) : lines}
+              />
             </div>
           </>
         );

@@ -1,8 +1,8 @@
-/** Why: what sets this program apart from the first one, and what the model saw in it. */
+/** Why: what sets this program apart from the untuned and the first one, and what the model saw in it. */
 
 import { isTimed, useStore } from '../store';
 import { Answered, useAnswer } from '../ui/answer';
-import { Contrast } from './diff';
+import { Contrast, type Side, side } from './diff';
 import type { Subject } from './panel';
 
 export function WhyView({ trial, program }: Subject) {
@@ -14,17 +14,22 @@ export function WhyView({ trial, program }: Subject) {
   ];
   const other = rivals.find((each) => each && each !== trial);
   const theirs = useAnswer('program', other ? { trial: other.number } : null);
+  const naive = useAnswer('untuned', { task: trial.task }).value;
+  const untuned = store.task.value?.baselines.find((baseline) => baseline.untuned);
+  const others: Side[] = [];
+  if (naive?.length)
+    others.push({
+      name: 'untuned',
+      latency: untuned?.seconds ?? null,
+      atLeast: untuned?.atLeast,
+      values: naive,
+    });
+  if (other && theirs.value) others.push(side(other, theirs.value));
   const why = useAnswer('why', { trial: trial.number });
   return (
     <div class="ax-scroll">
       <div class="ax-split ax-even">
-        {other && (
-          <Answered answer={theirs}>
-            {({ facts }) => (
-              <Contrast trial={trial} other={other} ours={program.facts} theirs={facts} />
-            )}
-          </Answered>
-        )}
+        {others.length > 0 && <Contrast ours={side(trial, program)} others={others} />}
         <Answered answer={why}>
           {({ summary, contributions }) => {
             const largest = Math.max(...contributions.map(({ value }) => Math.abs(value))) || 1;

@@ -2,7 +2,7 @@
 
 import { scaleLinear, scaleLog } from 'd3-scale';
 import type { ComponentChildren } from 'preact';
-import { useId, useRef, useState } from 'preact/hooks';
+import { useRef, useState } from 'preact/hooks';
 import { digits } from '../format';
 import { Button } from './panel';
 import { useSize } from './size';
@@ -29,11 +29,14 @@ export interface Plot {
 const MARGIN = { left: 64, right: 14, top: 10, bottom: 34 };
 const SMALLEST_ZOOM = 12;
 
+/** Ids must differ across all the explorers on a page, which `useId` does not see. */
+let charts = 0;
+
 /** A range a little wider than the data, so that no point sits on the frame. */
 export function padded([low, high]: Range, log = false): Range {
   if (log) {
     const margin = Math.max((high / low) ** 0.07, 1.05);
-    return [low / margin, high * margin];
+    return [low / margin ** 1.7, high * margin];
   }
   const margin = (high - low || Math.abs(high) || 1) * 0.06;
   return [low - margin, high + margin];
@@ -73,7 +76,7 @@ export function Chart(props: {
   onClick?: (at: Range, plot: Plot) => void;
 }) {
   const { ref, width, height } = useSize();
-  const clip = useId();
+  const [clip] = useState(() => `ax-clip-${charts++}`);
   const [zoom, setZoom] = useState<{ x: Range; y: Range; label: string } | null>(null);
   const [box, setBox] = useState<[Range, Range] | null>(null);
   const pressed = useRef<Range | null>(null);
@@ -181,11 +184,11 @@ export function Chart(props: {
 export function Level(props: { plot: Plot; value: number; name: string; below?: boolean }) {
   const { plot, name } = props;
   const y = plot.y(props.value);
-  const below = (props.below && y < plot.bottom - 14) || y < plot.top + 12;
+  const below = (props.below && y < plot.bottom - 9) || y < plot.top + 12;
   return (
     <g class="ax-level">
       <line x1={plot.left} x2={plot.right} y1={y} y2={y} />
-      <text x={plot.left + 4} y={y + (below ? 12 : -4)}>
+      <text x={plot.left + 4} y={y + (below ? 11 : -4)}>
         {name}
       </text>
     </g>

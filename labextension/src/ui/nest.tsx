@@ -1,8 +1,10 @@
 /** A loop nest as Python listed it: coloured by annotation, with decisions and footprints. */
 
 import { diffArrays } from 'diff';
+import { useLayoutEffect, useRef } from 'preact/hooks';
 import { bytes } from '../format';
 import type { Line } from '../protocol';
+import { scrollTo } from './size';
 
 type Marked = Line & { removed?: boolean };
 
@@ -40,9 +42,14 @@ export function StepList({ steps }: { steps: string[] }) {
   );
 }
 
-export function Nest({ lines }: { lines: Marked[] }) {
+/** With `reveal`, the first change is scrolled into sight whenever that value changes. */
+export function Nest({ lines, reveal }: { lines: Marked[]; reveal?: unknown }) {
+  const ref = useRef<HTMLDivElement>(null);
+  useLayoutEffect(() => {
+    if (reveal !== undefined) scrollTo(ref.current?.querySelector('[data-change]'));
+  }, [reveal]);
   return (
-    <div class="ax-nest">
+    <div class="ax-nest" ref={ref}>
       {lines.map((line, index) => (
         <div
           key={index}

@@ -43,7 +43,7 @@ export function Scatter(props: {
     }
     return found;
   };
-  const Points = trials.length > MOST_ELEMENTS ? CanvasPoints : SvgPoints;
+  const crowded = trials.length > MOST_ELEMENTS;
   const pointed = useRef(false);
   return (
     <Chart
@@ -62,8 +62,9 @@ export function Scatter(props: {
     >
       {(plot) => (
         <>
-          <Points trials={trials} locate={locate} plot={plot} />
+          {crowded && <CanvasPoints trials={trials} locate={locate} plot={plot} />}
           {props.children?.(plot)}
+          {!crowded && <SvgPoints trials={trials} locate={locate} plot={plot} />}
           <Rings trials={trials} locate={locate} plot={plot} />
         </>
       )}

@@ -20,6 +20,13 @@ export function useSize<E extends HTMLElement = HTMLDivElement>() {
   return { ref, ...size };
 }
 
+/** Scroll the nearest scrolling view, and not the notebook around it, to a little above an element. */
+export function scrollTo(element: Element | null | undefined): void {
+  const view = element?.closest('.ax-scroll');
+  if (element && view)
+    view.scrollTop += element.getBoundingClientRect().top - view.getBoundingClientRect().top - 60;
+}
+
 /** A cleared context that draws in CSS pixels at the screen's own resolution. */
 export function blankCanvas(canvas: HTMLCanvasElement, width: number, height: number) {
   canvas.width = width * devicePixelRatio;
