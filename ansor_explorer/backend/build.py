@@ -71,7 +71,7 @@ def build(
         {name: f.with_attr("global_symbol", name) for name, f in functions.items()}
     )
     with tvm.transform.PassContext(config={"tirx.disable_assert": export_as is None}):
-        return Built(graph, _compiled(module, machine), packed)
+        return Built(graph, compiled(module, machine), packed)
 
 
 def split_functions(
@@ -85,7 +85,7 @@ def split_functions(
     return main, prepare, tuple(Packed(tuple(map(int, b.shape)), str(b.dtype)) for b in packed)
 
 
-def _compiled(module: tvm.IRModule, machine: Machine) -> Any:
+def compiled(module: tvm.IRModule, machine: Machine) -> Any:
     """What the machine's `Device.load` takes."""
     config = machine.config
     if config["kind"] == "opencl":

@@ -104,9 +104,8 @@ def write_header(graph: Graph, library: Path) -> None:
         parameters.append(f"    {pointer}* {name} /* {node.dtype}{list(node.shape)} */")
         shapes.append(f"  int64_t shape{at}[] = {{{', '.join(map(str, node.shape or (1,)))}}};")
         element = f"{{{TYPE_CODES[dtype.kind]}, {8 * dtype.itemsize}, 1}}"
-        tensors.append(
-            f"    {{(void*){name}, {{kDLCPU, 0}}, {len(node.shape)}, {element}, shape{at}, NULL, 0}},"
-        )
+        fields = f"(void*){name}, {{kDLCPU, 0}}, {len(node.shape)}, {element}, shape{at}, NULL, 0"
+        tensors.append(f"    {{{fields}}},")
     text = _HEADER.substitute(
         name=identifier(library.stem),
         parameters=",\n".join(parameters),

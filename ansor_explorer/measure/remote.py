@@ -1,7 +1,7 @@
 """The search's `Measurer` for a pool of devices behind a TVM RPC tracker.
 
 Workers build a batch here, and then each takes a device for one trial. A trial whose session breaks
-is given to the next device, so losing one loses nothing; a program that breaks every session crashed.
+is given to the next device, so losing one loses nothing. A program that breaks them all crashed.
 """
 
 from __future__ import annotations
@@ -167,7 +167,7 @@ class RemoteMeasurer(LocalMeasurer):
         return [results[number] for number in range(len(jobs))]
 
     def _finished(self, workers: list[Worker], halt: Halt) -> list[Worker]:
-        """A request waits for ever in a pool that has lost its last device, so look now and then."""
+        """A request waits for ever in a pool that has lost its last device, so keep looking."""
         while True:
             end = monotonic() + WAIT_S / 2
             try:

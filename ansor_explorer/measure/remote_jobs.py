@@ -156,8 +156,9 @@ class _RemoteDevice(Device):
         return _Function(module, name)
 
     def time(self, launch: Callable[[], object], number: int) -> float:
-        assert isinstance(launch, partial) and isinstance(function := launch.func, _Function)
-        timer = function.module.time_evaluator(function.name, self._place, number=number, repeat=1)
+        assert isinstance(launch, partial) and isinstance(launch.func, _Function)
+        module, name = launch.func.module, launch.func.name
+        timer = module.time_evaluator(name, self._place, number=number, repeat=1)
         return max(timer(*launch.args).mean, 1e-9)
 
 

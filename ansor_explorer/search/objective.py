@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class NetworkObjective:
-    """A function of the networks' latencies, each of which is a weighted sum of tasks' latencies."""
+    """A function of the networks' latencies, each a weighted sum of tasks' latencies."""
 
     networks: Sequence[Mapping[Graph, int]]  # how often each calls each task
     combine: Callable[[list[float]], float]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ import tvm_ffi
 from tvm import relax, s_tir, tirx
 
 from ...backend.arrays import placed
-from ...backend.build import PREPARE, scheduled, split_functions
+from ...backend.build import PREPARE, compiled, scheduled, split_functions
 from ...backend.device import open_device
+from ...backend.gpu_code import compiled_for
 from ...backend.target import Machine, packing_machine, tvm_target
+from ...errors import Error
 from ...ir.graph import Graph
 from ...ir.steps import Steps
 from .parts import Call, Parts
@@ -21,6 +24,10 @@ from .parts import Call, Parts
 
 def assemble(parts: Parts, programs: Mapping[str, Steps], machine: Machine) -> Any:
     """TVM's executable, whose function `main` takes the network's inputs."""
+    if (kind := machine.config["kind"]) == "opencl":
+        raise Error(
+            "TVM's runtime cannot launch OpenCL, so it has no whole network. See run.tasks."
+        )
     module, bindings, taken, given = tvm.ir.load_json(parts.remainder.code)
     builder, main = relax.BlockBuilder(module), module["main"]
     layers = {
@@ -68,7 +75,8 @@ def assemble(parts: Parts, programs: Mapping[str, Steps], machine: Machine) -> A
     # Within a dataflow block, TVM makes a reshape a view.
     passes = relax.transform
     tidy = [passes.Normalize(), passes.ConvertToDataflow(), passes.DeadCodeElimination(["main"])]
-    return tvm.compile(tvm.transform.Sequential(tidy)(module), tvm_target(machine.config))
+    with compiled_for(machine.config["arch"]) if kind == "cuda" else nullcontext():
+        return tvm.compile(tvm.transform.Sequential(tidy)(module), tvm_target(machine.config))
 
 
 def flattened(result: Any) -> tuple[np.ndarray, ...]:
@@ -107,9 +115,7 @@ class _Layer:
             packer = packing_machine(machine)
             packing = tvm.IRModule({PREPARE: prepare.with_attr("global_symbol", PREPARE)})
             self._device = open_device(packer)
-            self._prepare = self._device.load(
-                tirx.build(packing, tvm_target(packer.config)), PREPARE
-            )
+            self._prepare = self._device.load(compiled(packing, packer), PREPARE)
 
     def emit(self, call: Call, values: Mapping[str, Any], weights: Mapping[str, np.ndarray]) -> Any:
         graph, sources = self._graph, dict(zip(self._graph.inputs, call.arguments))

@@ -1,12 +1,8 @@
-"""From a model to its parts. This runs as a process of its own, since TVM's importers can crash.
-
-The arguments are a pickled request, and the file for the answer: the parts, or an error's text.
-"""
+"""From a model to its parts. This runs in a process of its own: TVM's importers can crash."""
 
 from __future__ import annotations
 
 import pickle
-import sys
 from collections.abc import Mapping
 from numbers import Integral
 from pathlib import Path
@@ -156,7 +152,8 @@ def _answer(frontend: str, arguments: tuple) -> Parts | str:
         return f"TVM's importer says: {type(error).__name__}: {error}"
 
 
-if __name__ == "__main__":
-    answer = _answer(*pickle.loads(Path(sys.argv[1]).read_bytes()))
-    with open(sys.argv[2], "wb") as file:
-        pickle.dump(answer, file, protocol=5)
+def serve(request: str, answer: str) -> None:
+    """Both are files of pickles. The answer is the parts, or the text of an error."""
+    parts = _answer(*pickle.loads(Path(request).read_bytes()))
+    with open(answer, "wb") as file:
+        pickle.dump(parts, file, protocol=5)

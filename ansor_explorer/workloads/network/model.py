@@ -153,11 +153,14 @@ def _checked_shapes(shapes: Any) -> dict[str, Any]:
 
 
 def _imported(what: str, frontend: str, *arguments: Any) -> Parts:
+    # TVM imports PyTorch wherever it can, which takes seconds.
+    hiding = "" if frontend == "torch" else "sys.modules['torch'] = None; "
+    script = f"import sys; {hiding}from {__package__}.frontends import serve; serve(*sys.argv[1:])"
     with tempfile.TemporaryDirectory() as folder:
         request, answer = Path(folder, "request"), Path(folder, "answer")
         request.write_bytes(pickle.dumps((frontend, arguments)))
         process = subprocess.run(
-            [sys.executable, "-P", "-m", f"{__package__}.frontends", request, answer],
+            [sys.executable, "-P", "-c", script, request, answer],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -11,7 +11,7 @@ from ...ir.graph import Graph
 
 @dataclass(frozen=True)
 class Call:
-    """One use of a task. An argument may have another shape than the task sees, in the same order."""
+    """One use of a task. It may see an argument under another shape, in the same order."""
 
     task: str | None  # None for a reshape, whose result is its argument
     arguments: tuple[str, ...]  # a tensor or a weight for each input of the task

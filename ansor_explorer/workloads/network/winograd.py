@@ -1,7 +1,7 @@
 """3×3 convolutions by Winograd's method, where that saves work.
 
-Each of its transforms is a small product with a fixed matrix, so a convolution becomes five ordinary
-contractions: rows and columns in, the products, and rows and columns out.
+Each of its transforms is a small product with a fixed matrix, so a convolution becomes five
+ordinary contractions: rows and columns in, the products, and rows and columns out.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from ...ir.expr import Const, Expr, Op, Read, Var
 from ...ir.graph import Axis, Node
 from ...ir.spans import affine
 from ..winograd import MATRICES
-from .flow import Flow, inlined, own_indices, with_simple_indices
+from .flow import Flow, inlined, label, own_indices, with_simple_indices
 
 # Costs, in multiply-adds of a good kernel
 _STREAMING = 16  # a weight that comes from main memory
@@ -93,7 +93,8 @@ class _Rewriter:
             lambda n, p, a, x, c, r: ((n, within(p, r), x, c), (r, a)),
         )  # fmt: skip
         whole_in = self._sum(
-            "winograd_in_columns", half_in, into, {"a": span, "b": span, **tiles, "c": channels}, span,
+            "winograd_in_columns", half_in, into,
+            {"a": span, "b": span, **tiles, "c": channels}, span,
             lambda a, b, n, p, q, c, r: ((n, p, a, within(q, r), c), (r, b)),
         )  # fmt: skip
         product = self._sum(
@@ -133,7 +134,7 @@ class _Rewriter:
 
     def _sum(
         self,
-        label: str,
+        operator: str,
         source: Node,
         matrix: np.ndarray,
         extents: dict[str, int],
@@ -145,12 +146,12 @@ class _Rewriter:
         places = indices(*own_indices(axes), Var("r"))
         factors = (Read(node.name, at, "float32") for node, at in zip((source, weight), places))
         body, reduction = Op("*", tuple(factors), "float32"), (Axis("r", length),)
-        name = self.flow.name(label)
+        name = self.flow.name(operator)
         return self._add(Node(name, "float32", axes, body, reduction, self.node.reducer))
 
     def _add(self, node: Node) -> Node:
         node = self.flow.nodes[node.name] = with_simple_indices(node)
-        self.flow.operators[node.name] = (node.name.rpartition(".")[0],)
+        self.flow.operators[node.name] = (label(node.name),)
         return node
 
 
