@@ -63,6 +63,7 @@ class LocalMeasurer:
         self._size = _worker_count(definitions)
         self._workers: list[Worker] = []
         self._cases: dict[str, Path] = {}
+        self._compared: set[str] = set()  # the tasks whose untuned program has been timed
         self._builders: dict[tuple[str, Steps], Worker] = {}  # who has each program at hand
 
     def measure(
@@ -113,6 +114,9 @@ class LocalMeasurer:
                     note("library", name, latency_s)
                 except JobFailed as failure:
                     note("library", name, None, error=self._failed(failure, "run").error)
+            if task in self._compared:
+                return found
+            self._compared.add(task)
             try:
                 latency_s, extrapolated = self._alone(halt, "untuned", *where, share)
                 note("untuned", "untuned (extrapolated)" if extrapolated else "untuned", latency_s)

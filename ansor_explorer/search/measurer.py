@@ -46,7 +46,10 @@ class Measurer(Protocol):
         """
 
     def baselines(self, task: str, seconds: float, halt: Halt) -> list[BaselineMeasured]:
-        """Time the library call, if there is one, and the untuned program, within `seconds`."""
+        """Time the library call, if there is one, and the untuned program, within `seconds`.
+
+        The untuned program is left out if it has been timed before.
+        """
 
     def roofline(self, halt: Halt) -> RooflineMeasured | None:
         """The machine's peak arithmetic and bandwidth, where they can be measured."""

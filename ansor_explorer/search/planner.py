@@ -63,6 +63,7 @@ class Planner:
         self.measured: dict[int, Candidate] = {}  # by trial
         self.latencies: dict[int, float] = {}  # of the ok trials, as last timed
         self.best: int | None = None
+        self.trial_s = 0.0  # what a trial of the last round took
         self.off: frozenset[str] = frozenset()
         self.opening: list[Candidate] = []  # warm starts and borrowed programs, measured first
         self._identities: set[int] = set()
@@ -158,7 +159,8 @@ class Planner:
         plan.ranked += len(candidates)
         guided = self.ranker.kind != "none"
         turn = {c: (at, -(c.score or 0) * guided) for g in groups for at, c in enumerate(g)}
-        return iter(sorted(candidates, key=turn.__getitem__))
+        bar = 0.7 * max((c.score or 0 for c in candidates), default=0) * guided
+        return (c for c in sorted(candidates, key=turn.__getitem__) if (c.score or 0) >= bar)
 
     def _descend(self, plan: Plan, starts: list[Candidate]) -> list[Candidate]:
         """Untried neighbours, best first. So that all decisions get a try, each has one turn at a time."""

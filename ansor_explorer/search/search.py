@@ -72,7 +72,7 @@ class Search:
         done = self.trials.count
         while True:
             yield from self._measure_edits()
-            if self._halted() or self.budget.trials_left(self.trials.count) <= 0:
+            if not self._has_time_for_a_round() or self.budget.trials_left(self.trials.count) <= 0:
                 break
             if not (turn := self.scheduler.next()):
                 break
@@ -146,7 +146,10 @@ class Search:
         planner.evolve(plan, self._halted)
         if self._halted():
             return
+        start = self.budget.clock()
         yield from self._measure(planner, plan, turn)
+        if plan.picked and progress.history:  # the first round also times the baselines
+            planner.trial_s = (self.budget.clock() - start) / len(plan.picked)
         progress.history.append(planner.best_s)
 
         self._empty_rounds[turn.task] = 0 if plan.picked else self._empty_rounds[turn.task] + 1
@@ -165,6 +168,9 @@ class Search:
             size = min(size, max(1, self.budget.trials // len(self.tasks)))
         if self.policy.constructed and not planner.measured:  # every task soon has a program
             size = min(size, max(2, 12 // len(self.tasks)))
+        if planner.trial_s:  # what is built and then cut off by the deadline is wasted
+            spare = self.budget.seconds_left - self.trials.reserve_s(self.planners.values())
+            size = min(size, max(1, 0.7 * spare / planner.trial_s))
         return int(min(size, self.budget.trials_left(self.trials.count)))
 
     def _measure_edits(self) -> Iterator[Phase]:
@@ -228,6 +234,13 @@ class Search:
 
     def _halted(self) -> bool:
         return self.budget.halted(self.trials.reserve_s(self.planners.values()))
+
+    def _has_time_for_a_round(self) -> bool:
+        trial_s = min(planner.trial_s for planner in self.planners.values())
+        reserve_s = self.trials.reserve_s(self.planners.values())
+        return not self.budget.halted(
+            min(reserve_s + 2 * trial_s, 0.08 * (self.budget.seconds or 0))
+        )
 
     def _ending(self) -> str:
         several = len(self.tasks) > 1

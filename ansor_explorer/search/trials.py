@@ -17,6 +17,7 @@ from .planner import Planner
 from .ranking import Example, Ranker
 
 STOP_S = 0.5
+DRIFT_S = 10
 FEW_TASKS = 4
 BASELINE_SHARE = 0.03
 """With more than a few tasks, a baseline waits while they have had this share of the time."""
@@ -151,6 +152,10 @@ class Trials:
                 )
                 finalists = [t for t in planner.fastest(FINALISTS) if planner.latencies[t] <= bar]
                 self._retime(planner, finalists, seconds, lambda: monotonic() > deadline)
+        if len(planners) == 1 and self.budget.clock() > DRIFT_S and not self.budget.stopped():
+            name = planners[0].task.name  # the machine drifts, so time the library now as well
+            for baseline in self.measurer.baselines(name, 0.4, lambda: monotonic() > deadline):
+                self.emit(baseline)
 
     def failure(self, task: str) -> str:
         """Why a task has no result: the count of each kind of failure, and the whole first error."""
