@@ -78,6 +78,7 @@ class _Maker:
             lambda shape: self._whole(shape, 4) / np.float32(32),
             lambda shape: np.abs(self._whole(shape, 15)) / np.float32(16),
             lambda shape: 1 + self._whole(shape, 4) / np.float32(128),
+            partial(self.spiky, min(1 / 8, 16 / self.longest_sum)),
         ]
 
     def spiky(self, share: float, shape: tuple[int, ...]) -> np.ndarray:

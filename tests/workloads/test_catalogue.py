@@ -117,9 +117,7 @@ def test_each_entry_and_its_library_call_compute_what_numpy_does(text):
 
 def test_the_papers_twelve_workloads_have_four_presets_each_and_all_are_valid():
     papers = {op.paper_name: op for op in operators() if op.paper_name}
-    assert set(papers) == set(
-        ["C1D", "C2D", "C3D", "GMM", "GRP", "DIL", "DEP", "T2D", "CAP", "NRM", "ConvLayer", "TBS"]
-    )
+    assert " ".join(sorted(papers)) == "C1D C2D C3D CAP ConvLayer DEP DIL GMM GRP NRM T2D TBS"
     for op in papers.values():
         graphs = [to_graph(parse(op.presets[f"paper{n}"]).tensors()) for n in (1, 2, 3, 4)]
         assert len(set(graphs)) == 4
