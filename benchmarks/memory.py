@@ -2,7 +2,8 @@
 
     python benchmarks/memory.py [--trials 5000] [--workload matmul:48,48,48]
 
-Each row is the peak resident memory during one tenth of the trials.
+Each row is the peak resident memory during one tenth of the trials. The workers' figure is a sum,
+in which the pages that they share count once for each.
 """
 
 import argparse

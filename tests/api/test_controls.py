@@ -47,15 +47,15 @@ def test_a_paused_run_stands_still_from_the_first_instant_and_loses_nothing(star
 
 def test_each_step_is_one_phase_and_only_measuring_adds_trials(start):
     with machine_turn():  # so that it is paused before it has done anything
-        run = start(policy="ansor")
+        run = start()
         run.pause()
     steps = []
-    for _ in range(6):
+    while not steps or steps[-1][0] != "train":
         phase, before = run._state.phase, len(run.trials)
         run.step()
         assert run.state == "paused"
         steps.append((phase, len(run.trials) - before))
-    assert [phase for phase, _ in steps[:5]] == ["derive", "sample", "evolve", "measure", "train"]
+    assert [phase for phase, _ in steps[:4]] == ["derive", "sample", "evolve", "measure"]
     assert all((added > 1) if phase == "measure" else not added for phase, added in steps)
 
 
@@ -64,9 +64,30 @@ def test_a_finished_search_can_be_given_more(start):
     assert (run.state, len(run.trials)) == ("finished", 6)
     run.resume(trials=5)
     assert (run.wait().state, len(run.trials)) == ("finished", 11)
-    run.resume(seconds=0.5)
-    assert run.wait().state == "finished"
-    assert len(ax.load(run.path).trials) == len(run.trials) > 11
+    run.resume(seconds=600)
+    until(lambda: len(run.trials) > 11)
+    followed = ax.load(run.path)._state
+    assert (followed.state, followed.budget_trials) == ("running", None)
+    assert 600 < followed.budget_seconds <= 600 + followed.elapsed_s
+
+
+def test_budget_that_comes_during_the_final_timing_is_not_lost(start, stand_in):
+    retime, extra = stand_in.retime, [2]
+
+    def retime_and_extend(self, *arguments):
+        if extra:  # with one trial, the only timing again is the final one
+            run.resume(trials=extra.pop())
+        return retime(self, *arguments)
+
+    stand_in.retime = retime_and_extend
+    with machine_turn():
+        run = start(trials=1)
+    assert (len(run.wait().trials), extra) == (3, [])
+
+
+def test_a_budget_in_seconds_ends_the_search(start):
+    run = start(trials=None, seconds=0.5).wait(60)
+    assert run.state == "finished"
 
 
 def test_a_stopped_search_resumes_with_what_is_left_of_its_budget(start):

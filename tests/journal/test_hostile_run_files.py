@@ -145,7 +145,7 @@ def test_seeded_fuzzing_finds_only_our_own_errors(tmp_path):
         with suppress(ax.Error):
             run = ax.load(path)
             opened += 1
-            assert str(run) and len(run.tasks) == 1
+            assert str(run) and run.tasks.trials.sum() == len(run.trials)
             for program in run.trials.program:
                 assert repr(program) and str(program)
     assert 40 < opened < 360
