@@ -58,7 +58,7 @@ class Cuda(Device):
             self._device = find()
             cuda_compiler.find()
         except Error as error:
-            raise Error(f"CUDA code cannot run here. {error} {WITHOUT_A_DEVICE}") from None
+            raise Error(f"CUDA code cannot run here. {error} {WITHOUT_A_DEVICE}") from error
         if not runs(self._device, arch):
             raise Error(
                 f"Code for {arch} cannot run on this machine's {self._device.device_name}, which "

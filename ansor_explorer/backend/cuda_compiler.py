@@ -22,8 +22,8 @@ from ..errors import Error
 _KERNEL = re.compile(
     r"Function properties for (\w+).*?(\d+) bytes spill stores.*?Used (\d+) registers([^\n]*)", re.S
 )
-# NVRTC has no C library, and the generated code expects these of it.
-_NVRTC_PRELUDE = """
+_STANDARD_HEADERS = re.compile(r"#include <cuda/std/cstdint>.*?namespace std \{.*?\}", re.S)
+_INTEGER_TYPES = """
 typedef signed char int8_t; typedef unsigned char uint8_t;
 typedef short int16_t; typedef unsigned short uint16_t;
 typedef int int32_t; typedef unsigned int uint32_t;
@@ -62,8 +62,9 @@ class Compiler(NamedTuple):
 
 @cache
 def find() -> Compiler:
-    """NVRTC is the quicker, since it starts no processes and reads no host headers."""
-    if compiler := nvrtc() or nvcc():
+    """NVRTC, which is the quicker, unless TVM's own switch asks for nvcc."""
+    prefers_nvcc = os.environ.get("TVM_CUDA_COMPILE_MODE", "").lower() == "nvcc"
+    if compiler := (nvcc() if prefers_nvcc else None) or nvrtc() or nvcc():
         return compiler
     raise Error(
         "There is no CUDA compiler: pip install 'ansor-explorer[cuda]', or put nvcc on the PATH."
@@ -83,7 +84,8 @@ def nvrtc() -> Compiler | None:
         from cuda.pathfinder import find_nvidia_header_directory
 
         _, major, minor = api.nvrtcVersion()
-        if headers := find_nvidia_header_directory("cudart"):
+        headers = [find_nvidia_header_directory(part) for part in ("cudart", "cccl")]
+        if all(headers):
             return Compiler(f"NVRTC {major}.{minor}", partial(_with_nvrtc, headers))
     return None
 
@@ -98,12 +100,15 @@ def _with_nvcc(program: str, source: str, arch: str) -> Compiled:
         return Compiled(Path(folder, "kernels.cubin").read_bytes(), done.stdout + done.stderr)
 
 
-def _with_nvrtc(headers: str, source: str, arch: str) -> Compiled:
+def _with_nvrtc(headers: list[str], source: str, arch: str) -> Compiled:
     from cuda.bindings import nvrtc as api
 
-    options = [f"-arch={arch}", "-default-device", "-w", "--ptxas-options=-v", f"-I{headers}"]
-    code = _NVRTC_PRELUDE + source.replace("#include <cuda.h>", "")
-    _, program = api.nvrtcCreateProgram(code.encode(), b"kernels.cu", 0, None, None)
+    options = [f"-arch={arch}", "-default-device", "-w", "--ptxas-options=-v"]
+    options += [f"-I{folder}" for folder in headers]
+    # TVM asks for the C++ library to get a few integer types, and reading it is most of the work.
+    lean = _STANDARD_HEADERS.sub(_INTEGER_TYPES, source, count=1)
+    source = source if "std::" in lean else lean
+    _, program = api.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, None, None)
     try:
         (status,) = api.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
         log = bytearray(api.nvrtcGetProgramLogSize(program)[1])

@@ -70,7 +70,7 @@ class OpenCl(Device):
         except Error as error:
             raise Error(
                 f"There is no OpenCL device to run on. {error} {WITHOUT_A_DEVICE}"
-            ) from None
+            ) from error
         import pyopencl
 
         self._cl, self._context = pyopencl, self._queue.context

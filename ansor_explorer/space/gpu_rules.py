@@ -149,7 +149,7 @@ def _row_host(nest: Nest, stage: Stage) -> tuple[Stage | None, int]:
     """The stage whose kernel can take this reduction in, and how many outer loops they share."""
     consumers = [nest[name] for name in nest.consumers(stage.name)]
     hosts = {root_of(nest, consumer).name for consumer in consumers}
-    if len(hosts) != 1 or analysis.is_output(nest, stage):
+    if len(hosts) != 1 or analysis.is_output(nest, stage) or stage.role == "rfactor":
         return None, 0
     host = nest[hosts.pop()]
     guests = [s for s in nest.stages if s.site and s.site.stage == host.name]

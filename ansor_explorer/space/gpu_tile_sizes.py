@@ -67,6 +67,9 @@ def plan(node: Node, hardware: Hardware, variant: int) -> dict[str, Any]:
     def legal(axis: str, count: int, each: int) -> bool:
         return (1, count, each) in tiles(extents[axis])
 
+    for name in space:  # an index such as i // 2 gives odd tiles no one size
+        even = (n for n in range(1, 9) if _bytes(node, {**extents, name: n}) < inf)
+        results[name] = next((n for n in even if legal(name, 1, n)), 1)
     # Results come first, but leave enough elements for the threads.
     most = min(aim_results, max(1, node.size // aim_threads))
     _grow(results, space, most, lambda a, n: legal(a, 1, n), lambda s: _loads(node, s))

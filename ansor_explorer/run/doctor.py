@@ -1,0 +1,106 @@
+"""What works on this machine. Each target is tried with a real kernel, in a worker process."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+
+from ..errors import Error
+from ..measure.pool import warm_up
+
+_PROBE = "matmul:32,32,32"
+
+
+class Finding(NamedTuple):
+    subject: str
+    works: bool
+    detail: str  # what was found, or what to do about it
+    essential: bool
+
+
+def examine() -> Iterator[Finding]:
+    probes: list[tuple[str, Callable[[], str], bool]] = [
+        ("TVM", _tvm, True),
+        ("CPU search", partial(_target, "cpu"), True),
+        ("explorer", _extension, False),
+        ("CUDA compiler", _cuda_compiler, False),
+        ("CUDA search", partial(_target, "cuda"), False),
+        ("OpenCL search", partial(_target, "opencl"), False),
+        (".so export", _cxx, False),
+        ("ONNX models", partial(_extra, "onnx", "onnx", "onnxruntime"), False),
+        ("PyTorch models", partial(_extra, "torch", "torch"), False),
+    ]
+    for subject, probe, essential in probes:
+        try:
+            yield Finding(subject, True, probe(), essential)
+        except Exception as error:  # a broken installation can raise anything
+            cause = error.__cause__ if isinstance(error.__cause__, Error) else error
+            yield Finding(subject, False, str(cause).strip(), essential)
+
+
+def _tvm() -> str:
+    warm_up()
+    import tvm
+
+    from ..backend.target import check_ffi_version
+
+    check_ffi_version()
+    return tvm.__version__
+
+
+def _target(name: str) -> str:
+    from ..backend.target import resolve
+    from ..measure.local import LocalMeasurer
+    from ..search.policy import Policy
+    from ..search.task import space_of
+    from ..workloads.tasks import define
+
+    machine, (task,) = resolve(name), define(_PROBE)
+    hardware, measurer = machine.hardware, LocalMeasurer([task], machine)
+    try:
+        sketches = space_of(task.graph, hardware, Policy()).sketches
+        (program,) = max(sketches, key=lambda sketch: sketch.promise).sample(1, Random(0))
+        (outcome,) = measurer.measure(task.name, [program.steps], None, lambda: False)
+    finally:
+        measurer.close()
+    if outcome.status != "ok":
+        raise Error(f"A small kernel failed on {hardware.name}: {outcome.error}")
+    units = "threads" if hardware.kind == "cpu" else "compute units"
+    return f"{hardware.name}, {hardware.cores} {units}; a small kernel gave the right answer"
+
+
+def _cuda_compiler() -> str:
+    from ..backend import cuda_compiler
+    from ..backend.gpu_target import DEFAULT_ARCH
+
+    compiler = cuda_compiler.find()
+    compiler.compile("__global__ void probe(float* x) { *x = 1; }", DEFAULT_ARCH)
+    return compiler.name
+
+
+def _extension() -> str:
+    from jupyter_core.paths import jupyter_path
+
+    if not any(Path(place, "ansor-explorer").is_dir() for place in jupyter_path("labextensions")):
+        raise Error("JupyterLab does not find the extension. Reinstall ansor-explorer beside it.")
+    return f"in JupyterLab {version('jupyterlab')}"
+
+
+def _cxx() -> str:
+    names = (os.environ.get("CXX", "c++"), "g++", "clang++")
+    if found := next(filter(None, map(shutil.which, names)), None):
+        return f"with {found}"
+    raise Error("There is no C++ compiler on the PATH. Install one (on Debian, g++).")
+
+
+def _extra(extra: str, *packages: str) -> str:
+    try:
+        return ", ".join(f"{package} {version(package)}" for package in packages)
+    except PackageNotFoundError:
+        raise Error(f"pip install 'ansor-explorer[{extra}]'") from None
