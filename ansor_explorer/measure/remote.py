@@ -82,7 +82,7 @@ class RemoteMeasurer(LocalMeasurer):
         work = sum(map(iterations, self._definitions[task].graph.nodes))
         short = work < UNTUNED_ITERATIONS_PER_S * seconds
         outcomes = self.measure(task, [()] * short, 1e-9, halt)  # so that it is run just once
-        where = {"task": task, "target": self._machine.label}
+        where: dict[str, Any] = {"task": task, "target": self._machine.label}
         return [
             BaselineMeasured(
                 kind="untuned", name="untuned", latency_s=o.latency_s, error=o.error, **where

@@ -159,7 +159,7 @@ class _RemoteDevice(Device):
         assert isinstance(launch, partial) and isinstance(launch.func, _Function)
         module, name = launch.func.module, launch.func.name
         timer = module.time_evaluator(name, self._place, number=number, repeat=1)
-        return max(timer(*launch.args).mean, 1e-9)
+        return max(float(timer(*launch.args).mean), 1e-9)
 
 
 class _Function:

@@ -1,5 +1,6 @@
 """Measuring through a real tracker and real servers, all on 127.0.0.1."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -40,9 +41,12 @@ class Service:
     def __init__(self, module, log, *arguments):
         self.port, self.log = free_port(), log
         where = ["--host", HOST, "--port", str(self.port), "--port-end", str(self.port + 1)]
+        # TVM imports PyTorch wherever it can, which takes seconds.
+        (log.parent / "torch.py").write_text("raise ImportError")
+        environment = os.environ | {"PYTHONPATH": str(log.parent)}
         with log.open("w") as file:
             command = [sys.executable, "-m", f"tvm.exec.{module}", *where, *arguments]
-            self.process = subprocess.Popen(command, stdout=file, stderr=file)
+            self.process = subprocess.Popen(command, stdout=file, stderr=file, env=environment)
 
     def count(self, text):
         return self.log.read_text().count(text)
@@ -66,6 +70,7 @@ def pool(tmp_path_factory):
     try:
         joining = "--tracker", address, "--key", "board"
         servers += [Service("rpc_server", folder / f"{n}.log", *joining) for n in range(2)]
+        wait_until(lambda: tracker.count("bind to"))
         client = rpc.connect_tracker(HOST, tracker.port)
         wait_until(lambda: len(client.summary()["server_info"]) == 2)
         yield address, servers

@@ -106,6 +106,7 @@ def _task(scene: Scene, track: Track, trials: int) -> Json:
     device = [search.hardware.name] if search else []
     if search and search.hardware.kind == "cpu":
         device.insert(0, counted(search.hardware.cores, "thread"))
+    timed = state.network and state.network.latency_s
     return {
         "name": track.task,
         "target": track.target,
@@ -130,8 +131,8 @@ def _task(scene: Scene, track: Track, trials: int) -> Json:
             {"sketch": names.get(each.sketch, -1), "predicted": each.predicted}
             for each in track.waiting
         ],
-        # It changes when a round is planned, when it is all measured, and when the search ends.
-        "revision": f"{len(track.rounds)} {not track.waiting} {state.is_live}",
+        # It changes when a round is planned or measured, the search ends, or a network is timed.
+        "revision": f"{len(track.rounds)} {not track.waiting} {state.is_live} {timed}",
     }
 
 

@@ -113,7 +113,9 @@ def _onnx_shapes(graph: Any, shapes: Mapping[str, Any]) -> dict[str, list[int]]:
             raise DefinitionError(f"The model declares {name} as {dims}, not {list(given)}.")
         lengths |= {d: n for d, n in zip(dims, given if dims else ()) if d in symbols and d != "?"}
     fixed = {
-        name: [lengths.get(d, d) for d in dims] if np.ndim(shapes.get(name)) == 0 else shapes[name]
+        name: [lengths.get(d, d) for d in dims]
+        if np.ndim(shapes.get(name, 0)) == 0
+        else shapes[name]
         for name, dims in declared.items()
     }
     for name, dims in fixed.items():
@@ -129,7 +131,8 @@ def _onnx_shapes(graph: Any, shapes: Mapping[str, Any]) -> dict[str, list[int]]:
 
 def _made_up_inputs(module: Any) -> dict[str, np.ndarray]:
     """Whole numbers are 0 or 1, which suits indices and masks alike."""
-    random, inputs = np.random.default_rng(0), {}
+    random = np.random.default_rng(0)
+    inputs: dict[str, np.ndarray] = {}
     for param in module["main"].params:
         name = param.name if param.name not in inputs else f"{param.name}_{len(inputs)}"
         if not is_fixed_tensor(param):
@@ -144,8 +147,9 @@ def _made_up_inputs(module: Any) -> dict[str, np.ndarray]:
 
 
 def _answer(frontend: str, arguments: tuple) -> Parts | str:
+    frontends: dict[str, Any] = {"onnx": from_onnx, "torch": from_torch, "relax": from_relax}
     try:
-        return {"onnx": from_onnx, "torch": from_torch, "relax": from_relax}[frontend](*arguments)
+        return frontends[frontend](*arguments)
     except Error as error:
         return str(error)
     except Exception as error:

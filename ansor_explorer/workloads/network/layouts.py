@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 from msgspec.structs import replace
 
-from ...ir.expr import Const, Read, Var, variables
+from ...ir.expr import Const, Expr, Read, Var, variables
 from ...ir.graph import Node
 from .flow import Flow, is_contraction, own_indices, with_reads
 
@@ -48,7 +46,9 @@ def order_weights(flow: Flow) -> None:
         node = flow.nodes[min(readers[name])]
         [read, *others] = {read for read in node.reads if read.tensor == name}
         used = [index for index, extent in zip(read.args, array.shape) if extent > 1]
-        loops = [Var(axis.name) for axis in node.axes[:-1] + node.reduce_axes + node.axes[-1:]]
+        loops: list[Expr] = [
+            Var(axis.name) for axis in node.axes[:-1] + node.reduce_axes + node.axes[-1:]
+        ]
         if others or len(readers[name]) > 1 or not used or not set(used) <= set(loops):
             continue
         order = sorted(range(len(used)), key=lambda at: loops.index(used[at]))
@@ -75,7 +75,7 @@ def _channel(node: Node, moved: set[str]) -> int | None:
 def _with_reduction_in_memory_order(node: Node) -> Node:
     if not is_contraction(node):
         return node
-    indices: Sequence = [index for index in node.reads[0].args if not isinstance(index, Const)]
+    indices = [index for index in node.reads[0].args if not isinstance(index, Const)]
     place = {name: at for at, index in enumerate(indices) for name in variables(index)}
     axes = sorted(node.reduce_axes, key=lambda axis: place.get(axis.name, -1))
     return replace(node, reduce_axes=tuple(axes))
