@@ -18,6 +18,9 @@ from .ranking import Example, Ranker
 
 STOP_S = 0.5
 DRIFT_S = 10
+DISTURBED = 3
+"""A re-timing in which every program is so many times slower has timed some other work."""
+
 FEW_TASKS = 4
 BASELINE_SHARE = 0.03
 """With more than a few tasks, a baseline waits while they have had this share of the time."""
@@ -187,7 +190,8 @@ class Trials:
         task, programs = planner.task.name, [planner.measured[trial].steps for trial in trials]
         timings = self.measurer.retime(task, programs, seconds, halt)
         timed = {trial: timing for trial, timing in zip(trials, timings) if timing is not None}
-        if planner.best not in timed:
+        disturbed = all(s > DISTURBED * planner.latencies[trial] for trial, s in timed.items())
+        if planner.best not in timed or disturbed:
             return
         planner.latencies.update(timed)
         planner.best = min(timed, key=timed.__getitem__)
