@@ -31,6 +31,7 @@ from . import commands
 from .outputs import Outputs
 
 _PUSH_SECONDS = 0.3
+_SECONDS_PER_TRIAL = 1e-4  # a long run is redrawn less often, so that its search keeps the cores
 _SLOW_VIEWS = ("code", "download", "compare")
 
 _open: dict[str, Explorer] = {}
@@ -191,7 +192,8 @@ def _start_carrying() -> None:
 
     def push_for_ever() -> None:
         while True:
-            time.sleep(_PUSH_SECONDS)
+            held = max((each._sent or 0 for each in list(_open.values())), default=0)
+            time.sleep(_PUSH_SECONDS + held * _SECONDS_PER_TRIAL)
             _push_all()
 
     def deliver(message: Mapping[str, Any]) -> None:

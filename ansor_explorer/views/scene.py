@@ -57,7 +57,7 @@ class Scene:
     def elapsed_s(self) -> float:
         """The search's own clock where there is one, since that also runs between events."""
         if self.driver and self.state.state == "running":
-            return self.driver.budget.offset_s + self.driver.budget.clock()
+            return self.driver.budget.elapsed_s
         return self.state.elapsed_s
 
     def track(self, task: int) -> Track:

@@ -29,6 +29,8 @@ export function clock(value: number): string {
 }
 
 export const whole = (value: number) => value.toLocaleString('en-US');
+export const compact = (value: number) =>
+  value < 1000 ? String(value) : `${Math.round(value / 1000)}k`;
 export const count = (value: number, noun: string) =>
   `${whole(value)} ${noun}${value === 1 ? '' : 's'}`;
 export const percent = (share: number) => `${Math.round(share * 100)}%`;

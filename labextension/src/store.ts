@@ -128,8 +128,8 @@ export class Store {
         this.trials.value = [];
         this.openTask(0);
       }
-      this.run.value = update.run;
-      this.actions.value = update.actions;
+      if (differs(known, update.run)) this.run.value = update.run;
+      if (differs(this.actions.peek(), update.actions)) this.actions.value = update.actions;
       const held = this.trials.peek();
       if (update.since > held.length) return void this.refresh(); // a message was missed
       const added = rows(update.trials).slice(held.length - update.since);
@@ -140,6 +140,8 @@ export class Store {
     });
   }
 }
+
+const differs = (a: unknown, b: unknown) => JSON.stringify(a) !== JSON.stringify(b);
 
 function costliest(tasks: Task[]): number {
   const costs = tasks.map((task) => task.weight * (task.bests.at(-1)?.seconds ?? 0));

@@ -2,7 +2,7 @@ import pytest
 from lab_driver import launch_chromium, running_lab
 from playwright.sync_api import expect, sync_playwright
 
-expect.set_options(timeout=45_000)
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="package")

@@ -5,6 +5,8 @@ import type { Host } from '../protocol';
 import { Store } from '../store';
 
 const [LIVE_MS, IDLE_MS] = [700, 2000];
+/** A long run takes longer to draw, so it is drawn less often and the search keeps the cores. */
+const MS_PER_TRIAL = 0.1;
 
 export function mountViewer(element: HTMLElement, ask: Host['ask']): () => void {
   const store = new Store({
@@ -21,7 +23,8 @@ export function mountViewer(element: HTMLElement, ask: Host['ask']): () => void 
     const resting =
       store.problem.peek() ||
       ['finished', 'stopped', 'failed'].includes(store.run.peek()?.state ?? '');
-    setTimeout(follow, inSight && resting ? IDLE_MS : LIVE_MS);
+    const redrawing = store.trials.peek().length * MS_PER_TRIAL;
+    setTimeout(follow, inSight && resting ? IDLE_MS : LIVE_MS + redrawing);
   };
   void store.refresh().then(() => setTimeout(follow, LIVE_MS));
   return () => {

@@ -30,7 +30,7 @@ function Verdict({ rounds }: Props) {
   const accuracy = rounds.findLast((round) => round.running !== null)?.running;
   if (accuracy == null)
     return <p class="ax-caption">Too few predictions to judge the model yet.</p>;
-  const verdict = accuracy >= 0.75 ? 'Good' : accuracy >= 0.6 ? 'Useful' : 'Weak so far';
+  const verdict = accuracy >= 0.75 ? 'Good' : accuracy >= 0.6 ? 'Useful' : 'Weak';
   return (
     <p
       class="ax-caption"

@@ -1,7 +1,7 @@
 /** Sketch tree: edges are rules applied to stages, and each leaf shows how its trials went. */
 
 import { useEffect, useMemo } from 'preact/hooks';
-import { count, extent, seconds, whole } from '../format';
+import { compact, count, extent, seconds } from '../format';
 import type { Tree } from '../protocol';
 import { isTimed, useStore } from '../store';
 import { type Answer, Answered, Empty } from '../ui/answer';
@@ -200,7 +200,7 @@ function Node(props: { node: Placed; layout: Layout; leafWidth: number; tally?: 
           {leafWidth === LEAF_WIDTH && (
             <>
               <Histogram bins={tally?.bins ?? []} colour={store.sketch(node.sketch).colour} />
-              <span class="ax-faint">{resting ? 'off' : whole(tally?.trials ?? 0)}</span>
+              <span class="ax-faint">{resting ? 'off' : compact(tally?.trials ?? 0)}</span>
               <b>{tally && tally.best < Infinity ? seconds(tally.best) : '–'}</b>
             </>
           )}

@@ -18,6 +18,7 @@ interface Layer {
 
 /** Past this many points one canvas is drawn instead of an element for each. */
 const MOST_ELEMENTS = 1500;
+const BATCH = 200;
 const REACH = 14;
 const DIMMED = 0.1;
 
@@ -34,11 +35,11 @@ export function Scatter(props: {
   const nearest = (at: Range | null, plot: Plot) => {
     if (!at) return null;
     const matches = store.matches.peek();
-    let [found, least]: [number | null, number] = [null, REACH];
+    let [found, least]: [number | null, number] = [null, REACH ** 2];
     for (const trial of trials) {
       if (!matches(trial)) continue;
       const [x, y] = locate(trial, plot);
-      const distance = Math.hypot(x - at[0], y - at[1]);
+      const distance = (x - at[0]) ** 2 + (y - at[1]) ** 2;
       if (distance <= least) [found, least] = [trial.number, distance];
     }
     return found;
@@ -105,16 +106,21 @@ function CanvasPoints({ trials, locate, plot }: Layer) {
   const [width, height] = [plot.right + 4, plot.bottom + 4];
   useLayoutEffect(() => {
     const context = blankCanvas(canvas.current as HTMLCanvasElement, width, height);
+    // Changing colour is slow, so it is done once for each sketch in a batch.
     for (const wanted of [false, true]) {
       context.globalAlpha = wanted ? 0.6 : DIMMED / 2;
-      let sketch: number | undefined;
-      for (const trial of trials) {
-        if (matches(trial) !== wanted) continue;
-        if (trial.sketch !== sketch) context.fillStyle = store.sketch(trial.sketch).colour;
-        sketch = trial.sketch;
-        const [x, y] = locate(trial, plot);
-        context.fillRect(x - 1.25, y - 1.25, 2.5, 2.5);
-      }
+      const layer = trials.filter((trial) => matches(trial) === wanted);
+      for (let first = 0; first < layer.length; first += BATCH)
+        for (const [sketch, members] of Map.groupBy(
+          layer.slice(first, first + BATCH),
+          (trial) => trial.sketch,
+        )) {
+          context.fillStyle = store.sketch(sketch).colour;
+          for (const trial of members) {
+            const [x, y] = locate(trial, plot);
+            context.fillRect(Math.round(x) - 1, Math.round(y) - 1, 2, 2);
+          }
+        }
     }
   });
   return (
