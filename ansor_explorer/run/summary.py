@@ -53,6 +53,8 @@ def _track_lines(state: RunState, track: Track) -> Iterator[str]:
         if (search := state.search_of(trial)) and trial.origin != "imported":
             if search.hardware.kind == "cpu":
                 facts.append(counted(search.hardware.cores, "thread"))
+            elif search.hardware.name:
+                facts.append(search.hardware.name)
             facts.append(f"{search.cache} cache")
         yield f"  best: {', '.join(facts)}"
     for baseline in list(track.baselines.values()):

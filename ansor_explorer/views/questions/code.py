@@ -59,7 +59,7 @@ def code(scene: Scene, trial: int, kind: str) -> Json:
     return {
         "tokens": _tokens(text, _KINDS[kind][1]),
         "facts": anatomy.as_json(facts),
-        "line": _densest_arithmetic(text) if kind == "asm" else 0,
+        "line": _densest_arithmetic(text) if kind == "asm" else _first_kernel(text),
     }
 
 
@@ -68,6 +68,11 @@ def _densest_arithmetic(assembly: str) -> int:
     marks = [bool(_MULTIPLY_ADD.search(line)) for line in assembly.splitlines()]
     starts = (at for at, marked in enumerate(marks) if marked)
     return max(starts, key=lambda at: sum(marks[at : at + _SCREENFUL]), default=0)
+
+
+def _first_kernel(code: str) -> int:
+    """The line where CUDA's long preamble ends."""
+    return next((at for at, line in enumerate(code.splitlines()) if "__global__" in line), 0)
 
 
 def _generate(

@@ -1,0 +1,94 @@
+"""GPU programs really run, on whichever OpenCL device there is."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from random import Random
+
+import numpy as np
+import pytest
+from gpu_programs import SMALL, reachable
+from random_graphs import assert_shows_what_tvm_built, random_graph
+from tvm import te
+
+import ansor_explorer as ax
+from ansor_explorer.measure.check import check
+from ansor_explorer.search.policy import Policy
+from ansor_explorer.search.task import space_of
+
+PATIENT = ax.Measure(build_seconds=60, run_seconds=60)  # PoCL compiles at the first launch
+
+
+def search(workload, machine, **options):
+    return ax.tune(workload, target=machine.config, measure=PATIENT, progress=False, **options)
+
+
+def test_a_search_gives_a_kernel_on_numpy_arrays_and_names_its_device(opencl, tmp_path):
+    run = search("matmul:32,48,24", opencl, trials=3)
+    assert list(run.trials.status) == ["ok"] * 3 and set(run.trials.target) == {"opencl"}
+    assert (run.trials.latency_s > 0).all()
+    assert opencl.hardware.name in str(run)
+    (track,) = run._state.tracks.values()
+    assert {each.name for each in track.baselines.values()} == {"NumPy on the CPU", "untuned"}
+    assert all(each.latency_s for each in track.baselines.values())
+
+    a, b = (np.arange(n * m, dtype="float32").reshape(n, m) % 7 for n, m in [(32, 24), (24, 48)])
+    kernel, out = ax.load(run.path).best.compile(), np.zeros((48, 32), "float32").T
+    np.testing.assert_array_equal(kernel(a, b), a @ b)
+    assert kernel(a[::-1], b, out=out) is out
+    np.testing.assert_array_equal(out, a[::-1] @ b)
+    with pytest.raises(ax.Error, match=r"as a \.cl file"):
+        run.best.export(tmp_path / "kernel.so")
+
+
+def test_a_constant_keeps_all_its_digits(opencl):
+    x = te.placeholder((4,), name="x")
+    (sketch,) = ax.sketches([x, te.compute((4,), lambda i: x[i] * (1 / 9))], target=opencl.config)
+    result = sketch.sample(1)[0].compile()(np.ones(4, "float32"))
+    assert result.tolist() == [np.float32(1 / 9)] * 4
+
+
+def check_graph(seed, machine):
+    graph, rng = random_graph(seed), Random(seed)
+    for policy in ("ansor", "default"):
+        for program in reachable(space_of(graph, machine.hardware, Policy.named(policy)), rng):
+            assert_shows_what_tvm_built(graph, program.steps, machine.hardware)
+            outcome = check(graph, program.steps, machine)
+            assert outcome.status == "ok", f"{outcome.error}\n{program}"
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(5), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(5, 60))]
+)
+def test_programs_of_a_random_graph_are_right_and_shown_as_built(seed, opencl):
+    check_graph(seed, opencl)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workload", SMALL)
+def test_every_catalogue_entry_completes_a_checked_search(workload, opencl):
+    run = search(workload, opencl, trials=3)
+    assert list(run.trials.status) == ["ok"] * 3, list(run.trials.error)
+
+
+@pytest.mark.skipif(not shutil.which("oclgrind"), reason="oclgrind is not installed")
+def test_each_rule_gives_programs_that_are_free_of_races():
+    script = Path(__file__).with_name("race_programs.py")
+    done = subprocess.run(
+        ["oclgrind", "--data-races", sys.executable, script],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    sound, _, sabotaged = done.stdout.partition("without barriers\n")
+    assert sound.splitlines() == [
+        "not a GPU: Oclgrind Simulator",
+        "tile, cache read: ok",
+        "special location: ok",
+        "cross-thread, fused: ok",
+        "cross-thread, one result for each block: ok",
+        "thread tile, padded: ok",
+        "reduction across blocks: ok",
+    ]
+    assert "data race" in sabotaged
