@@ -89,7 +89,7 @@ class Cuda(Device):
 
 
 def _load_runtime() -> None:
-    """TVM tries once, on import, and says nothing if it fails. Nor does it look where pip installs."""
+    """TVM tries on import and says nothing if it fails. Nor does it look where pip installs."""
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:

@@ -1,4 +1,4 @@
-"""A GPU target's limits: the device's own where there is one, and common ones where there is not."""
+"""A GPU target's limits: those of its device or, where there is none, common ones."""
 
 from __future__ import annotations
 

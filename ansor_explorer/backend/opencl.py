@@ -73,7 +73,8 @@ class OpenCl(Device):
             ) from error
         import pyopencl
 
-        self._cl, self._context = pyopencl, self._queue.context
+        self._cl: Any = pyopencl
+        self._context = self._queue.context
         self._programs: WeakKeyDictionary[GpuCode, Any] = WeakKeyDictionary()
         self._events: list[Any] | None = None  # of the launches that are being timed
         self._flood_bytes = min(2 * hardware.l2_bytes, 256 << 20)

@@ -1,4 +1,4 @@
-"""What makes a sampled program invalid. A reason is short and general: rejections are counted by it."""
+"""What makes a program invalid. A reason is short and general: rejections are counted by it."""
 
 from math import prod
 
@@ -49,7 +49,7 @@ def reduces_whole_tiles(bounds: Bounds, hardware: Hardware) -> str | None:
 
 
 def keeps_uneven_sums_in_rows(bounds: Bounds, hardware: Hardware) -> str | None:
-    """TVM cannot move an uneven rfactor, only merge its row loops with equal ones of a root stage."""
+    """TVM cannot move an uneven rfactor, only merge its row loops with a root stage's."""
     nest = bounds.nest
     for stage in (stage for stage in nest.stages if stage.overhangs and stage.site):
         around = bounds.moving_loops_around(stage.name)
@@ -69,7 +69,7 @@ def recomputes_within_reason(bounds: Bounds, hardware: Hardware) -> str | None:
     nest = bounds.nest
     needed = sum(node.size * node.reduce_size for node in nest.graph.nodes)
     for stage in nest.stages:
-        if stage.site and stage.has_loops and stage.scope != "shared":  # threads share that work
+        if stage.site and stage.has_loops and stage.scope != "shared":  # threads share those
             loops = [*nest.loops_around(stage.name), *((stage.name, x) for x in stage.loops)]
             if prod(bounds.extent(*loop) for loop in loops) > MAX_RECOMPUTATION * needed:
                 return "an attached stage would be recomputed over and over"
