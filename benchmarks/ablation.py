@@ -1,6 +1,6 @@
 """What each part of the search gains, on one convolution over three seeds.
 
-    python benchmarks/ablation.py paper [--plot out.html]      the paper's ablations, 320 trials each
+    python benchmarks/ablation.py paper [--plot out.html]      the paper's, 320 trials each
     python benchmarks/ablation.py additions [--plot out.html]  ours, 48 trials each
 
 When all searches have ended, their best kernels are timed against each other, interleaved.

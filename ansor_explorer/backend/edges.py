@@ -1,4 +1,4 @@
-"""Where tiles run past the end of a tensor, and which loops to peel so that the others need no test.
+"""Where tiles run past the end of a tensor, and which loops to peel so that most need no test.
 
 TVM guards every statement of a tile that may overhang, and a guard inside a vector makes it scalar.
 Asked to partition a loop, it runs the iterations that cannot overhang in a copy with no guards.

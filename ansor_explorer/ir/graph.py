@@ -41,7 +41,7 @@ class Reducer(msgspec.Struct, frozen=True):
 
     @property
     def is_splittable(self) -> bool:
-        """Whether parts can be reduced on their own: any order will do, and `identity` is neutral."""
+        """Whether parts can be reduced apart: any order will do, and `identity` is neutral."""
         start, operator = self.identity, self.operator
         if operator is None or not isinstance(start, Const) or start.dtype in ("bool", "bfloat16"):
             return False
@@ -58,7 +58,7 @@ class Hints(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Node(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
-    """One tensor: an input if it has no body, else `name[axes] = reducer(body over reduce_axes)`."""
+    """A tensor: an input if it has no body, else `name[axes] = reducer(body over reduce_axes)`."""
 
     name: str
     dtype: str

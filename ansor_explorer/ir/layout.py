@@ -17,10 +17,8 @@ class Dimension(NamedTuple):
 def stored_shape(bounds: Bounds, stage: Stage) -> dict[str, int]:
     """The extent of each axis of a stage's whole buffer, padding included."""
     padded = bounds.padded_axes(stage)
-    return {
-        axis.name: max(axis.extent, bounds.reach(stage.name, axis.name) if axis.name in padded else 0)
-        for axis in stage.node.axes
-    }
+    reach = {a.name: bounds.reach(stage.name, a.name) for a in stage.node.axes if a.name in padded}
+    return {axis.name: max(axis.extent, reach.get(axis.name, 0)) for axis in stage.node.axes}
 
 
 def layout(bounds: Bounds, stage: Stage) -> list[Dimension]:

@@ -26,7 +26,7 @@ Role = Literal["", "cache_write", "cache_read", "pack", "rfactor"]
 
 @dataclass(frozen=True, slots=True)
 class Loop:
-    """A loop over one part, or over several that were fused. A part is an axis or a piece of one."""
+    """A loop over one part, or several that were fused. A part is an axis or a piece of one."""
 
     parts: tuple[str, ...]
     reduce: bool = False

@@ -70,7 +70,7 @@ class Pack(BaseStep, frozen=True, tag="pack"):
 
     @staticmethod
     def axes(node: Node, read: Read) -> tuple[Axis, ...]:
-        """The axes of the copy: those longer than 1 that the read goes by, in the tensor's order."""
+        """The copy's axes: those longer than 1 that the read goes by, in the tensor's order."""
         real = {axis.name: axis for axis in node.axes + node.reduce_axes if axis.extent > 1}
         names = (part.name for part in walk(read) if isinstance(part, Var))
         return tuple(dict.fromkeys(real[name] for name in names if name in real))

@@ -106,7 +106,8 @@ class Planner:
         distinct: dict[object, Candidate] = {}
         for drawn, sketch in enumerate(self.rng.choices(sketches, weights, k=20 * wanted)):
             attempt = max(drawn, len(distinct) + plan.rejected.total())  # a draw may try many
-            if attempt >= wanted and (len(distinct) >= size or attempt >= 2048) or halt():
+            enough = attempt >= wanted and (len(distinct) >= size or attempt >= PAPER.samples)
+            if enough or halt():
                 break
             if (found := sketch.draw(self.rng, plan.rejected)) and found.key not in self._keys:
                 distinct[found.key] = found
@@ -163,7 +164,7 @@ class Planner:
         return (c for c in sorted(candidates, key=turn.__getitem__) if (c.score or 0) >= bar)
 
     def _descend(self, plan: Plan, starts: list[Candidate]) -> list[Candidate]:
-        """Untried neighbours, best first. So that all decisions get a try, each has one turn at a time."""
+        """Untried neighbours, best first, with a handicap so that every decision gets a turn."""
         near = [
             c for start in starts for c in neighbours(start, self.rng) if c.key not in self._keys
         ]

@@ -32,7 +32,7 @@ FINALISTS = 5
 """How many of a task's fastest programs are timed again at the end."""
 
 CLEARLY_FASTER = 0.8
-"""A trial that takes under this share of the best time is confirmed at once, not after its round."""
+"""A trial under this share of the best time is confirmed at once, not after its round."""
 
 
 class Trials:
@@ -156,12 +156,12 @@ class Trials:
                 finalists = [t for t in planner.fastest(FINALISTS) if planner.latencies[t] <= bar]
                 self._retime(planner, finalists, seconds, lambda: monotonic() > deadline)
         if len(planners) == 1 and self.budget.clock() > DRIFT_S and not self.budget.stopped():
-            name = planners[0].task.name  # the machine drifts, so time the library now as well
+            name = planners[0].task.name  # the machine drifts: time the library again too
             for baseline in self.measurer.baselines(name, 0.4, lambda: monotonic() > deadline):
                 self.emit(baseline)
 
     def failure(self, task: str) -> str:
-        """Why a task has no result: the count of each kind of failure, and the whole first error."""
+        """Why a task has no result: each kind of failure counted, and the whole first error."""
         failures = self._failures.get(task, [])
         kinds = Counter(trial.status.replace("_", " ") for trial in failures)
         counts = ", ".join(f"{count} × {kind}" for kind, count in kinds.most_common())

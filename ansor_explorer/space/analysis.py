@@ -13,7 +13,7 @@ def is_output(nest: Nest, stage: Stage) -> bool:
 
 
 def simple_axes(stage: Stage, read: Read) -> list[int] | None:
-    """The space axes that a read goes by, if each index is a constant or an axis plus a constant."""
+    """The space axes that a read goes by, if each index is at most an axis plus a constant."""
     positions = {axis.name: at for at, axis in enumerate(stage.node.axes)}
     used = []
     for index in read.args:
@@ -28,7 +28,7 @@ def simple_axes(stage: Stage, read: Read) -> list[int] | None:
 
 
 def inlining_obstacle(stage: Stage) -> str | None:
-    """Why a stage is not "strictly inlinable": a cheap function of the same element of its inputs."""
+    """Why a stage is not "strictly inlinable": a cheap function of one element of each input."""
     if not stage.node.reads:
         return None
     assert stage.node.body is not None

@@ -108,7 +108,7 @@ class Microkernel:
 
 
 def microkernels(nest: Nest, stage: Stage, hardware: Hardware) -> list[Microkernel]:
-    """Ways to vectorise a reduction: along its last axis, and along another if that may be better."""
+    """Ways to vectorise a reduction: along its last axis, and along a better one if any."""
     axes = [axis for axis in reversed(stage.node.axes) if axis.extent > 1]
     found = [k for axis in axes if (k := _along(nest, stage, axis, hardware)) and tiles(k)]
     if not found:
@@ -232,7 +232,7 @@ def _phases(node: Node) -> dict[str, int]:
     A transposed convolution has such conditions. Unrolled, they leave only the terms that count.
     """
     assert node.body is not None
-    periods = {}
+    periods: dict[str, int] = {}
     for part in walk(node.body):
         match part:
             case Op("==", (Op("floormod", (index, Const(int(period)))), _)) if period > 1:

@@ -211,7 +211,8 @@ class _Tiler:
             passes, reduction[reduction.index(name)] = [f"{name}.0"], f"{name}.1"
         last = reduction.pop()
         steps += (Split(stage, last, (Blank.of(self._decision("unroll")),)),)
-        rows, phases = [f"{axis.name}.1" for axis in kernel.rows], []
+        rows = [f"{axis.name}.1" for axis in kernel.rows]
+        phases: list[str] = []
         for at, axis in enumerate(kernel.rows):
             if kernel.period(axis) > 1:
                 steps += (Split(stage, rows[at], (kernel.period(axis),)),)

@@ -59,7 +59,7 @@ def compute_location(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | S
 
 
 def vectorize(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
-    """Vectorise the innermost loop, however long. It is cut into the hardware's vectors when built."""
+    """Vectorise the innermost loop, however long. Building cuts it into the hardware's vectors."""
     real = [loop for loop in stage.loops if not annotation.is_unit(stage, loop)]
     if not real or not annotation.is_free(nest, stage, real[-1]):
         return ()
@@ -122,7 +122,7 @@ def unroll_limit(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps
 
 
 def _is_cheap_inline(nest: Nest, stage: Stage) -> bool:
-    """A mere rearrangement is best done by a pack that copies anyway, or by a stage with no reuse."""
+    """A mere rearrangement is best left to a pack that copies anyway, or a stage with no reuse."""
     assert stage.node.body is not None
     parts = list(walk(stage.node.body))
     branches = any(isinstance(part, Op) and part.op == "if_then_else" for part in parts)

@@ -1,4 +1,4 @@
-"""Definitions that have broken other auto-schedulers. Each is tuned for real, under both policies."""
+"""Definitions that have broken other auto-schedulers. Each is tuned under both policies."""
 
 import numpy as np
 import pytest

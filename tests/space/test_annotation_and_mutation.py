@@ -1,4 +1,5 @@
 from collections import Counter
+from itertools import pairwise
 from math import prod
 from random import Random
 
@@ -74,7 +75,7 @@ def test_each_other_mutation_changes_its_own_kind_of_decision(convolutions, muta
 
 def test_crossover_takes_all_of_a_stages_tiles_from_one_parent(convolutions):
     sources = Counter()
-    for seed, (mother, father) in enumerate(zip(convolutions, convolutions[1:])):
+    for seed, (mother, father) in enumerate(pairwise(convolutions)):
         if child := crossover(mother, father, Random(seed)):
             tiles = [c.name for c in child.choices if c.kind == "tile"]
             same = [all(p.decisions[n] == child.decisions[n] for n in tiles) for p in child.parents]
