@@ -1,6 +1,6 @@
 """The explorer in real JupyterLab: a very long run, and what watching costs a live search.
 
-    python benchmarks/explorer.py
+    python benchmarks/explorer.py [starting] [long_run] [watching]
 
 It needs the `test` extra and Chromium, and takes about 100 seconds.
 """
@@ -23,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "browser"))
 from lab_driver import launch_chromium, running_lab
 
 TRIALS = 50_000
-WINDOWS, WINDOW_SECONDS = 5, 3.5
+WINDOWS, WINDOW_SECONDS = 4, 3.0
 
 # Every trial of this search times one program, so only the conditions differ.
 SEARCH = """
@@ -144,17 +144,20 @@ def watching(lab, page) -> None:
     )
 
 
+PARTS = {"starting": starting, "long_run": long_run, "watching": watching}
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, running_lab(Path(folder)) as lab:
         run = ax.tune(
-            "matmul:512,512,512", trials=24, path=lab.root / "short.ansor", progress=False
+            "matmul:512,512,512", trials=12, path=lab.root / "short.ansor", progress=False
         )
         lengthen(run, lab.root / "long.ansor")
         with sync_playwright() as playwright:
             browser = launch_chromium(playwright)
-            for part in starting, long_run, watching:
+            for name in sys.argv[1:] or PARTS:
                 page = browser.new_page(viewport={"width": 1600, "height": 1200})
-                part(lab, page)
+                PARTS[name](lab, page)
                 page.close()
 
 

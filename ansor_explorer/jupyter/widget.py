@@ -30,7 +30,7 @@ from ..views.scene import Scene
 from . import commands
 from .outputs import Outputs
 
-_PUSH_SECONDS = 0.3
+_PUSH_SECONDS = 0.5
 _SECONDS_PER_TRIAL = 1e-4  # a long run is redrawn less often, so that its search keeps the cores
 _SLOW_VIEWS = ("code", "download", "compare")
 

@@ -1,8 +1,6 @@
 /** Numbers as people read them: three digits and a unit. */
 
-export function digits(value: number): string {
-  return Number(value.toPrecision(3)).toLocaleString('en-US', { maximumSignificantDigits: 3 });
-}
+export const digits = new Intl.NumberFormat('en-US', { maximumSignificantDigits: 3 }).format;
 
 const TIME_UNITS: [number, string][] = [
   [1, 's'],
@@ -28,7 +26,7 @@ export function clock(value: number): string {
   return `${head}:${two(whole % 60)}`;
 }
 
-export const whole = (value: number) => value.toLocaleString('en-US');
+export const whole = new Intl.NumberFormat('en-US').format;
 export const compact = (value: number) =>
   value < 1000 ? String(value) : `${Math.round(value / 1000)}k`;
 export const count = (value: number, noun: string) =>

@@ -2,7 +2,7 @@
 
 import { useState } from 'preact/hooks';
 import { digits, extent, seconds, whole } from '../format';
-import type { Rival, Task, Trial } from '../protocol';
+import type { Baseline, Rival, Task, Trial } from '../protocol';
 import { isTimed, useStore } from '../store';
 import { Empty, useAnswer } from '../ui/answer';
 import { Legend, Level, type Plot, padded, type Range } from '../ui/chart';
@@ -11,6 +11,7 @@ import { Scatter } from '../ui/scatter';
 import { RooflineView } from './roofline';
 
 const STRIP = 18;
+const FAR_ABOVE = 3;
 const RIVAL_COLOURS = ['#d6409f', '#12a594', '#ad7f58'];
 
 export function LatencyPanel() {
@@ -26,6 +27,9 @@ export function LatencyPanel() {
     </Panel>
   );
 }
+
+const caption = (line: Baseline) =>
+  `${line.name} ${line.atLeast ? '> ' : ''}${seconds(line.seconds)}`;
 
 function staircase(plot: Plot, steps: Range[], end: number): string {
   const path = steps.map(([x, y], index) =>
@@ -71,8 +75,14 @@ function HistoryView() {
   const rivalSteps = rivals.flatMap(({ steps }) => steps);
 
   const timed = all.filter(isTimed);
+  // An untuned program far slower than any trial would squeeze them all into a sliver.
+  const ceiling = FAR_ABOVE * extent(timed.map((trial) => trial.latency))[1];
+  const offScale = task.baselines.filter(
+    (line) => line.untuned && timed.length && line.seconds > ceiling,
+  );
+  const baselines = task.baselines.filter((line) => !offScale.includes(line));
   const levels = [
-    ...[...task.baselines, ...task.bests].map((line) => line.seconds),
+    ...[...baselines, ...task.bests].map((line) => line.seconds),
     ...rivalSteps.map((step) => step[1]),
   ];
   const latencies = [...timed.map((trial) => trial.latency), ...levels];
@@ -139,14 +149,19 @@ function HistoryView() {
                 </text>
               </g>
             )}
-            {task.baselines.map(({ name, seconds: time, untuned, atLeast }) => (
+            {baselines.map((line) => (
               <Level
-                key={name}
+                key={line.name}
                 plot={plot}
-                value={time}
-                name={`${name} ${atLeast ? '> ' : ''}${seconds(time)}`}
-                below={!untuned}
+                value={line.seconds}
+                name={caption(line)}
+                below={!line.untuned}
               />
+            ))}
+            {offScale.map((line) => (
+              <text key={line.name} x={plot.left + 4} y={plot.top + 3}>
+                ↑ {caption(line)}
+              </text>
             ))}
             {rivals.map(({ name, colour, steps }) => (
               <path

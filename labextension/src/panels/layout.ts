@@ -19,7 +19,7 @@ export interface Layout {
   height: number;
 }
 
-const ROOT_X = 48;
+const ROOT_X = 52;
 const LETTER = 6.2;
 const WIDEST_EDGE = 190;
 const INDENT = 14;

@@ -4,7 +4,7 @@
 // biome-ignore-all lint/a11y/useFocusableInteractive: the grid as a whole takes the focus
 // biome-ignore-all lint/a11y/useKeyWithClickEvents: the grid as a whole takes the keys
 
-import { useEffect, useMemo, useState } from 'preact/hooks';
+import { useLayoutEffect, useMemo, useState } from 'preact/hooks';
 import { count, score, words } from '../format';
 import type { Trial } from '../protocol';
 import { useStore } from '../store';
@@ -47,10 +47,11 @@ function Table() {
   }, [shown, matches, order]);
 
   const current = store.current.value;
-  useEffect(() => {
+  useLayoutEffect(() => {
     const [list, top] = [ref.current as HTMLElement, rows.indexOf(current as Trial) * ROW];
     if (top >= 0 && store.picked.value !== null)
       list.scrollTop = Math.min(top, Math.max(list.scrollTop, top + 2 * ROW + 2 - height));
+    setScrolled(list.scrollTop);
   }, [store.picked.value]);
 
   const onKeyDown = (event: KeyboardEvent) => {

@@ -38,7 +38,7 @@ export function ProgramPanel({ tree }: { tree: Answer<Tree> }) {
 function TrialPanel({ trial }: { trial: Trial }) {
   const store = useStore();
   const { pinned, picked } = store;
-  const answer = useAnswer('program', { trial: trial.number }, store.run.value?.state);
+  const answer = useAnswer('program', { trial: trial.number }, store.task.value?.bests.length);
   const hasNest = !answer.value?.missing;
   const differs = pinned.value !== null && pinned.value !== trial.number;
   const { tabs, View, choose } = useTabs<Subject>({

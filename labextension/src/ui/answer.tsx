@@ -1,7 +1,7 @@
 /** Asking Python from a view, with words for waiting and for failure. */
 
 import type { ComponentChildren } from 'preact';
-import { useEffect, useState } from 'preact/hooks';
+import { useLayoutEffect, useState } from 'preact/hooks';
 import type { Views } from '../protocol';
 import { useStore } from '../store';
 
@@ -21,7 +21,7 @@ export function useAnswer<V extends keyof Views>(
   const store = useStore();
   const key = JSON.stringify([store.run.peek()?.id, view, args]);
   const [held, hold] = useState<Answer<Views[V][1]> & { key?: string }>({});
-  useEffect(() => {
+  useLayoutEffect(() => {
     if (args === null) return;
     let wanted = true;
     store.ask(view, args).then(
