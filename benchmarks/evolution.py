@@ -1,0 +1,70 @@
+"""How many distinct candidates evolution handles in a second: mutate, bounds, features, predict.
+
+    python benchmarks/evolution.py [RUN_FILE]
+
+The model is trained on 500 real trials of a convolution under the paper's policy. They are measured
+first, unless RUN_FILE holds them already. The peer, interleaved with the rounds, is the least that
+ranking through TVM would cost: making each candidate's schedule.
+"""
+
+import statistics
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from random import Random
+
+import ansor_explorer as ax
+from ansor_explorer.backend.lower import lower
+from ansor_explorer.journal.source import Source
+from ansor_explorer.search.evolution import Evolution
+from ansor_explorer.search.ranking import Ranker
+from ansor_explorer.search.task import space_of
+
+WORKLOAD = "conv2d:1,14,14,256,256,padding=1"
+TRIALS, POPULATION, GENERATIONS, ROUNDS = 500, 2048, 4, 5
+
+
+def through_tvm(candidates: list, graph, hardware) -> float:
+    """Candidates a second."""
+    started = time.perf_counter()
+    for candidate in candidates:
+        lower(graph, candidate.steps, hardware)
+    return len(candidates) / (time.perf_counter() - started)
+
+
+def main(path: Path) -> None:
+    policy = ax.Policy.named("ansor")
+    if (missing := TRIALS - (len(ax.load(path).trials) if path.exists() else 0)) > 0:
+        ax.tune(WORKLOAD, trials=missing, policy=policy, seed=0, path=path)
+    state, rng = Source(path).state, Random(0)
+    trials, hardware = state.trials[:TRIALS], state.searches[0].hardware
+    task = trials[0].task
+    space = space_of(state.graph_of(task), hardware, policy)
+    measured = [space[trial.sketch].decide(trial.decisions, rng) for trial in trials]
+    ranker = Ranker(policy, hardware, seed=0)
+    for trial, example in zip(trials, ranker.examples_of(task, measured)):
+        example.latency_s, ranker.examples[trial.trial] = trial.latency_s, example
+    ranker.train()
+
+    print("| round | distinct candidates | a second | through TVM, a second | ratio |")
+    print("|---|---|---|---|---|")
+    rates = []
+    for number in range(1, ROUNDS + 1):
+        population = [rng.choice(space.sketches).sample(1, rng)[0] for _ in range(POPULATION)]
+        evolution = Evolution(partial(ranker.score, task), space.recipe.mutations, rng)
+        started = time.perf_counter()
+        list(evolution.run(population, POPULATION, GENERATIONS))
+        rates.append(len(evolution.scored) / (time.perf_counter() - started))
+        peer = through_tvm(population[:12], space.graph, hardware)
+        print(
+            f"| {number} | {len(evolution.scored):,} | {rates[-1]:,.0f} | {peer:.0f} "
+            f"| {rates[-1] / peer:.0f} |"
+        )
+    print(f"\nMedian: {statistics.median(rates):,.0f} distinct candidates a second on one core.")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(sys.argv[1]) if len(sys.argv) > 1 else Path(folder, "conv2d.ansor"))
