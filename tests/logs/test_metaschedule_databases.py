@@ -88,7 +88,8 @@ from log_definitions import conv2d, matmul
 
 for folder, tensors in zip(sys.argv[1:], [matmul(64, 16, 32), conv2d(1, 3, 7, 5)]):
     module = tvm.IRModule({"main": tvm.te.create_prim_func(tensors)})
-    schedule = JSONDatabase(work_dir=folder).query_schedule(module, tvm.target.Target("llvm"), "main")
+    database = JSONDatabase(work_dir=folder)
+    schedule = database.query_schedule(module, tvm.target.Target("llvm"), "main")
     open(folder + "/applied", "w").write(tvm.ir.save_json(schedule.mod))
 shapes = [[int(n) for n in tensor.shape] for tensor in tensors]
 arrays = [tvm.runtime.tensor(np.ones(shape, "float32")) for shape in shapes]
