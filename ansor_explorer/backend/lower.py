@@ -8,6 +8,7 @@ first (`lower_stages`), and then each is given the loops of the final nest, cons
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from ..ir.bounds import Bounds
@@ -57,11 +58,11 @@ def lower(graph: Graph, steps: Steps, hardware: Hardware, finish: bool = True) -
         lowering.lay_out(stage)
     for stage in stages:
         lowering.mark(stage, finish)
+    for stage in stages if finish else ():
+        lowering.start_reduction(stage)
     script.comment("Peel off the tiles that overhang")
     for owner, loop in peeled_loops(bounds) if finish and hardware.kind == "cpu" else ():
         script.call("annotate", lowering.loops[owner, loop.name], PARTITION, 1)
-    for stage in stages if finish else ():
-        lowering.start_reduction(stage)
     return Lowered(script, lowering.blocks)
 
 
@@ -159,7 +160,20 @@ class _Lowering:
         if reduction and not any(loop.annotation.startswith("threadIdx") for loop in reduction):
             self.script.comment(f"Start the reduction of {stage.name} in loops of its own")
             first = self.loops[stage.name, reduction[0].name]
-            self.call("decompose_reduction", self.blocks[stage.name].handle, first)
+            block, name = self.blocks[stage.name].handle, f"{stage.name}_start"
+            start = self.call("decompose_reduction", block, first, to=name)
+            if stage.laid_out_for == stage.name:
+                self._fuse_tile_loops(start, block)
+
+    def _fuse_tile_loops(self, start: Any, update: Any) -> None:
+        """LLVM would unroll a nest of short loops that store zeros, and take seconds over it."""
+        get, loops_of = self.script.schedule.get, self.script.schedule.get_loops
+        shared = [get(loop) for loop in loops_of(update)]
+        own = [loop for loop in map(get, loops_of(start)) if not any(map(loop.same_as, shared))]
+        plain = len(list(takewhile(lambda loop: not (int(loop.kind) or loop.annotations), own)))
+        if plain > 1:
+            loops = self.call("get_loops", start, to=["start"] * len(own))
+            self.call("fuse", *loops[:plain])
 
     def _attach(self, stage: Stage) -> dict[str, Any]:
         """Move a stage into its host, and return its loops by axis."""
