@@ -171,3 +171,23 @@ def test_explorers_take_turns_and_leave_a_small_notebook_that_reads_without_a_ke
     (lab.root / "clone.ipynb").write_text(json.dumps(saved))
     lab.open(page, "clone.ipynb")
     expect(page.get_by_alt_text("The latency of each trial").first).to_be_visible()
+
+
+def test_an_explorer_works_after_a_kernel_restart_and_where_the_extension_is_absent(lab, page):
+    book = lab.notebook(page, "restart.ipynb", IMPORT + "ax.explore()")
+    book.run(0)
+    expect(page.get_by_label("Shape")).to_be_visible()
+    book.command("notebook:clear-all-cell-outputs")
+    expect(page.get_by_label("Shape")).to_have_count(0)
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    book.await_kernel()
+    page.evaluate("delete globalThis.loadAnsorExplorer")
+    book.run(0)
+    expect(page.get_by_label("Shape")).to_be_visible()
+
+
+def test_the_launcher_opens_a_copy_of_the_tour(lab, page):
+    lab.open(page)
+    page.locator(".jp-LauncherCard", has_text="Ansor Explorer Tour").click()
+    expect(page.locator(".jp-Notebook")).to_contain_text("ax.explore(")
+    assert (lab.root / "ansor-explorer-tour.ipynb").is_file()

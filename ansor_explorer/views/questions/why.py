@@ -15,7 +15,8 @@ def why(scene: Scene, trial: int) -> Json:
     track = scene.state.tracks[measured.task, measured.target]
     ranker = next((each.ranker for each in track.rounds if each.round == measured.round), "model")
     judge = "analytic estimate" if ranker == "estimate" else "learned model"
-    factors = sorted(measured.contributions.items(), key=lambda factor: -abs(factor[1]))
+    visible = (factor for factor in measured.contributions.items() if abs(factor[1]) >= 0.0005)
+    factors = sorted(visible, key=lambda factor: -abs(factor[1]))
     shown = sorted(factors[:_SHOWN], key=lambda factor: -factor[1])
     if factors[_SHOWN:]:
         shown.append(("everything else", sum(value for _, value in factors[_SHOWN:])))

@@ -103,7 +103,7 @@ function Coordinates({ axes, rows }: Decisions) {
   useLayoutEffect(() => {
     const context = blankCanvas(canvas.current as HTMLCanvasElement, width, height);
     for (const { trial, levels } of lines) {
-      context.globalAlpha = kept && !kept.has(trial.number) ? 0.04 : 0.25 + 0.4 * levels[0];
+      context.globalAlpha = kept && !kept.has(trial.number) ? 0.04 : lines.length > 300 ? 0.2 : 0.7;
       context.strokeStyle = colourOf(levels[0]);
       context.stroke(new Path2D(path(levels)));
     }

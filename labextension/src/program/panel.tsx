@@ -75,7 +75,12 @@ function TrialPanel({ trial }: { trial: Trial }) {
             </span>
           ))}
           {trial.predicted !== null && ` · predicted ${score(trial.predicted)}`}
-          {confirmed != null && ` · timed again: ${seconds(confirmed)}`}
+          {confirmed != null && (
+            <>
+              {' '}
+              · <span class="ax-unbroken">timed again: {seconds(confirmed)}</span>
+            </>
+          )}
         </span>
         {picked.value !== null && (
           <Button title="Show whichever program is best" onClick={() => store.pick(null)}>

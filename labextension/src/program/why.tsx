@@ -1,9 +1,16 @@
 /** Why: what sets this program apart from the untuned and the first one, and what the model saw in it. */
 
+import type { Program } from '../protocol';
 import { isTimed, useStore } from '../store';
 import { Answered, useAnswer } from '../ui/answer';
 import { Contrast, type Side, side } from './diff';
 import type { Subject } from './panel';
+
+const decisionsApart = (program: Program, other: Program) =>
+  program.decisions.filter(
+    ({ name, value }) =>
+      !other.decisions.some((each) => each.name === name && each.value === value),
+  );
 
 export function WhyView({ trial, program }: Subject) {
   const store = useStore();
@@ -24,12 +31,20 @@ export function WhyView({ trial, program }: Subject) {
       atLeast: untuned?.atLeast,
       values: naive,
     });
-  if (other && theirs.value) others.push(side(other, theirs.value));
+  const ours = side(trial, program);
+  if (other && theirs.value) {
+    const rival = side(other, theirs.value);
+    others.push(rival);
+    if (other.sketch === trial.sketch) {
+      ours.values.push(...decisionsApart(program, theirs.value));
+      rival.values.push(...decisionsApart(theirs.value, program));
+    }
+  }
   const why = useAnswer('why', { trial: trial.number });
   return (
     <div class="ax-scroll">
       <div class="ax-split ax-even">
-        {others.length > 0 && <Contrast ours={side(trial, program)} others={others} />}
+        {others.length > 0 && <Contrast ours={ours} others={others} />}
         <Answered answer={why}>
           {({ summary, contributions }) => {
             const largest = Math.max(...contributions.map(({ value }) => Math.abs(value))) || 1;
