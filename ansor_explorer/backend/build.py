@@ -42,12 +42,13 @@ class Built:
     graph: Graph
     module: Any
     packed: tuple[Packed, ...]
+    packer: Any = None  # the module that holds `prepare`, if that is another
 
     def pack(self, device: Device, constants: Mapping[str, Tensor]) -> list[Tensor]:
         buffers = [device.allocate(*buffer) for buffer in self.packed]
         if buffers:
             sources = [constants[name] for name in self.graph.constants]
-            device.call(device.load(self.module, PREPARE), [*sources, *buffers], ())
+            device.call(device.load(self.packer or self.module, PREPARE), [*sources, *buffers], ())
         return buffers
 
 
@@ -67,11 +68,27 @@ def build(
     """
     main, prepare, packed = split_functions(graph, function, machine)
     functions = {export_as or MAIN: main} | ({PREPARE: prepare} if packed else {})
-    module = tvm.IRModule(
-        {name: f.with_attr("global_symbol", name) for name, f in functions.items()}
-    )
-    with tvm.transform.PassContext(config={"tirx.disable_assert": export_as is None}):
-        return Built(graph, compiled(module, machine), packed)
+    return Built(graph, _module(functions, machine, checked=export_as is not None), packed)
+
+
+def build_sharing(
+    graph: Graph, function: tirx.PrimFunc, machine: Machine, packers: dict[int | None, Any]
+) -> Built:
+    """`build` for many programs of a search, most of which pack their constants alike.
+
+    `packers` keeps each distinct `prepare`, which would be a third of the time of every build.
+    """
+    main, prepare, packed = split_functions(graph, function, machine)
+    key = tvm_ffi.structural_hash(prepare) if packed else None
+    if key is not None and key not in packers:
+        packers[key] = _module({PREPARE: prepare}, machine)
+    return Built(graph, _module({MAIN: main}, machine), packed, packers.get(key))
+
+
+def _module(functions: Mapping[str, Any], machine: Machine, checked: bool = False) -> Any:
+    named = {name: f.with_attr("global_symbol", name) for name, f in functions.items()}
+    with tvm.transform.PassContext(config={"tirx.disable_assert": not checked}):
+        return compiled(tvm.IRModule(named), machine)
 
 
 def split_functions(

@@ -32,20 +32,30 @@ def tile_loop(bounds: Bounds, stage: Stage, axis: str) -> tuple[str, Loop] | Non
 
 
 def peeled_loops(bounds: Bounds) -> list[tuple[str, Loop]]:
+    """Peeling doubles the code inside a loop, so a copy's edge is left to its own vectors."""
     stages = [stage for stage in bounds.nest.stages if stage.has_loops]
-    found = (tile_loop(bounds, s, axis) for s in stages for axis in overhanging_axes(bounds, s))
+    found = (
+        tile_loop(bounds, stage, axis)
+        for stage in stages
+        for axis in overhanging_axes(bounds, stage)
+        if stage.node.reduce_axes or axis not in _vector_axes(bounds, stage)
+    )
     steps = [(s.name, [x for x in s.loops if x.reduce][-1]) for s in stages if s.overhangs]
     return list(dict.fromkeys([*filter(None, found), *steps]))
 
 
-def has_guarded_lanes(bounds: Bounds, stage: Stage, loop: Loop) -> bool:
-    """Whether a vectorised loop meets an edge, or a border, that no loop around it peels off."""
-    strides = bounds.strides[stage.name]
-    axes = {axis for axis in strides if (stage.name, loop.parts[-1]) in strides[axis]}
+def has_guarded_lanes(bounds: Bounds, stage: Stage) -> bool:
+    """Whether the stage's vectors meet an edge, or a border, that no loop around them peels off."""
+    axes = _vector_axes(bounds, stage)
     for axis in axes.intersection(overhanging_axes(bounds, stage)):
-        # Accumulators must stay unrolled to stay in registers; a copy can afford both.
+        # Accumulators must stay unrolled to stay in registers.
         if not (stage.node.reduce_axes and tile_loop(bounds, stage, axis)):
             return True
     branches = (part for part in walk(bounds.nest.body(stage.name)) if isinstance(part, Op))
     borders = [part.args[0] for part in branches if part.op == "if_then_else"]
     return not stage.node.reduce_axes and any(axes & variables(border) for border in borders)
+
+
+def _vector_axes(bounds: Bounds, stage: Stage) -> set[str]:
+    lanes = {(stage.name, x.parts[-1]) for x in stage.loops if x.annotation == "vectorize"}
+    return {axis for axis, strides in bounds.strides[stage.name].items() if lanes & strides.keys()}

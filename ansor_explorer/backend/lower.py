@@ -206,7 +206,7 @@ class _Lowering:
         """LLVM handles one odd or overlong vector badly, and a row of the hardware's own well."""
         handle, extent = self.loops[stage.name, loop.name], self.bounds.extent(stage.name, loop)
         lanes = self.hardware.lanes(stage.node.dtype)
-        edge = has_guarded_lanes(self.bounds, stage, loop)
+        edge = has_guarded_lanes(self.bounds, stage)
         if extent > lanes or (edge and extent > 1):
             width = min(lanes, extent)
             outer, handle = self.call("split", handle, [None, width], to=["vectors", "lanes"])

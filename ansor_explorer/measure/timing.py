@@ -59,7 +59,7 @@ def time_candidate(sample: Sampler, first_s: float, best_s: float | None) -> Tim
         return _timing(samples, watch.crowded())
     slow = first_s > 0.1
     samples += repeat(sample, 0.006, min(samples))
-    if not slow and (best_s is None or min(samples) < 1.2 * best_s):
+    if min(samples) < 0.01 and (best_s is None or min(samples) < 1.2 * best_s):
         samples += repeat(sample, 0.012, min(samples), fewest=2)
     if slow or not watch.crowded():
         return _timing(samples, watch.crowded())

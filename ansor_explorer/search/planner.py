@@ -37,7 +37,7 @@ class Sizes:
 
 
 PAPER = Sizes(trials=64, population=2048, samples=2048, generations=4, pressure=1)
-SMALL = Sizes(trials=12, population=192, samples=48, generations=3, pressure=4, random_share=0.09)
+SMALL = Sizes(trials=12, population=192, samples=32, generations=2, pressure=4, random_share=0.09)
 
 CONSTRUCTED_SKETCHES, CONSTRUCTED_VARIANTS = 6, 8
 

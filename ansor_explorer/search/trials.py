@@ -112,9 +112,9 @@ class Trials:
         if planner.best is None:
             return
         bar, new = 1.01 * planner.latencies[planner.best], {c.trial for c in candidates}
-        rivals = [t for t in planner.fastest(len(planner.latencies))[1:] if t in new][:3]
+        rivals = [t for t in planner.fastest(len(planner.latencies))[1:] if t in new][:2]
         if rivals := [trial for trial in rivals if planner.latencies[trial] < bar]:
-            seconds = min(0.5, max(0.05, 12 * bar * (1 + len(rivals))))
+            seconds = min(0.3, max(0.05, 12 * bar * (1 + len(rivals))))
             self._retime(planner, [planner.best, *rivals], seconds, halt)
 
     def compare_with_baselines(self, planner: Planner, tasks: int, halt: Halt) -> None:
@@ -129,14 +129,15 @@ class Trials:
             self.emit(roofline)
         self._compared.add(task)
         for baseline in self.measurer.baselines(
-            task, min(1.5, 0.06 * (seconds or 20)) / tasks, halt
+            task, min(1.0, 0.06 * (seconds or 20)) / tasks, halt
         ):
             self.emit(baseline)
         self._baselines_s += self.budget.clock() - start
 
     def reserve_s(self, planners: Collection[Planner]) -> float:
         """The time to keep back for `conclude`."""
-        needed = sum(map(self._final_s, _worth_retiming(planners)))
+        # A worker may have to build the finalists again.
+        needed = sum(self._final_s(p) + 4 * p.trial_s for p in _worth_retiming(planners))
         return min(needed, 0.08 * (self.budget.seconds or 0))
 
     def conclude(self, planners: Sequence[Planner]) -> None:
@@ -169,7 +170,7 @@ class Trials:
         return f"all {len(failures)} trials of {task} failed ({counts}).{first}"
 
     def _final_s(self, planner: Planner) -> float:
-        return min(2.0, 0.1 + 25 * FINALISTS * planner.best_s) if planner.best_s else 0.0
+        return min(1.5, 0.1 + 25 * FINALISTS * planner.best_s) if planner.best_s else 0.0
 
     def _record(
         self,

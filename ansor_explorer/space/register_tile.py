@@ -129,7 +129,7 @@ class _Tiler:
             self.stage,
             "unroll",
             self._unroll_options,
-            construct=lambda c: max(n for n in self._unroll_options(c.decided) if n <= 4),
+            construct=lambda c: max(n for n in self._unroll_options(c.decided) if n <= 2),
         )
         return [*choices, unroll]
 
@@ -165,7 +165,7 @@ class _Tiler:
     def _unroll_options(self, decided: dict[str, Any]) -> list[int]:
         last = self.kernel.node.reduce_axes[-1]
         extent = decided[self._decision("depth")] if last == self.blocked else last.extent
-        return [n for n in divisors(extent) if n <= (1 if self.kernel.phases else 8)]
+        return [n for n in divisors(extent) if n <= (1 if self.kernel.phases else 4)]
 
     # Loops
 
