@@ -3,11 +3,14 @@
     python benchmarks/ablation.py paper [--plot out.html]      the paper's, 320 trials each
     python benchmarks/ablation.py additions [--plot out.html]  ours, 48 trials each
 
-When all searches have ended, their best kernels are timed against each other, interleaved.
+When all searches have ended, their best kernels are timed against each other, interleaved. Each
+counts with the fastest of its nine rounds, since a shared machine can halve the speed of any one.
 """
 
 import argparse
 from functools import partial
+from itertools import product
+from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -51,19 +54,18 @@ def main() -> None:
     parser.add_argument("study", choices=STUDIES)
     parser.add_argument("--workload", default=WORKLOAD)
     parser.add_argument("--plot", help="an HTML file for the curves")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="an empty one, for the runs")
     given = parser.parse_args()
     trials, policies = STUDIES[given.study]
-    runs = {
-        (name, seed): ax.tune(
-            given.workload, trials=trials, policy=policy, seed=seed, progress=False
-        )
-        for seed in SEEDS
-        for name, policy in policies.items()
-    }
+    runs = {}
+    for seed, (name, policy) in product(SEEDS, policies.items()):
+        path = given.keep and given.keep / f"{name.replace(' ', '-')}-{seed}.ansor"
+        options = {"trials": trials, "policy": policy, "seed": seed, "path": path}
+        runs[name, seed] = ax.tune(given.workload, progress=False, **options)
 
     rng, tensors = np.random.default_rng(0), ax.workloads.catalogue.parse(given.workload).tensors()
     *inputs, out = (rng.random(tuple(map(int, tensor.shape)), "float32") for tensor in tensors)
-    times = race({key: partial(run.compile(), *inputs, out=out) for key, run in runs.items()}, 5)
+    times = race({key: partial(run.compile(), *inputs, out=out) for key, run in runs.items()}, 9)
     first = next(iter(runs.values())).trials.query("status == 'ok'").iloc[0]
     work = first["gflops"] * first["latency_s"]
 
@@ -76,7 +78,7 @@ def main() -> None:
     for name in policies:
         curves = [runs[name, seed].trials["gflops"].fillna(0).cummax() for seed in SEEDS]
         curve = np.median([each.reindex(range(trials)).ffill() for each in curves], axis=0)
-        final = [work / median(times[name, seed]) for seed in SEEDS]
+        final = [work / min(times[name, seed]) for seed in SEEDS]
         cells = [
             *(f"{curve[mark - 1]:.0f}" for mark in marks),
             ", ".join(f"{f:.0f}" for f in final),

@@ -1,61 +1,48 @@
 """How well the cost model and the estimate rank programs from real searches.
 
-    python benchmarks/cost_model.py [FOLDER]
+    python benchmarks/ablation.py paper --keep runs
+    python benchmarks/cost_model.py runs/*.ansor
 
 As in the paper, the model is trained on a random four fifths of the trials and judged on the rest.
 No model can do better than the measurements repeat, so some of the held-out programs are timed a
-second time, and that timing is judged as if it were a prediction. FOLDER keeps the searches; those
-that it holds already are not run again.
+second time, and that timing is judged as if it were a prediction. A program that several searches
+tried counts once, so none is both learned and judged.
 """
 
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import ansor_explorer as ax
+from ansor_explorer.ir.printing import text
 from ansor_explorer.journal.source import Source
 from ansor_explorer.model.cost_model import CostModel
 from ansor_explorer.model.estimate import estimate
 from ansor_explorer.model.features import Features, extract
 from ansor_explorer.model.metrics import pairwise_accuracy, r_squared, recall, rmse
 
-WORKLOADS = (
-    "matmul:128,128,128",
-    "conv2d:1,14,14,32,32,padding=1",
-    "conv2d:1,28,28,32,64,kernel=1",
-    "depthwise_conv2d:1,28,28,64,padding=1",
-    "conv_layer:1,14,14,32,64,stride=2,padding=1",
-    "dense:16,256,256",
-)
-TRIALS = 512  # of each
-THREADS = 1  # so that the timings repeat even where other work shares the machine
-RETIMED = 120
-
-
-def searched(folder: Path) -> list[Path]:
-    paths = [folder / f"{number}.ansor" for number in range(len(WORKLOADS))]
-    for workload, path in zip(WORKLOADS, paths):
-        if (missing := TRIALS - (len(ax.load(path).trials) if path.exists() else 0)) > 0:
-            ax.tune(workload, trials=missing, policy="ansor", threads=THREADS, seed=0, path=path)
-    return paths
+RETIMED = 100
 
 
 def report(paths: list[Path]) -> None:
-    parts, programs, bests, latencies, estimated = [], [], [], [], []
+    parts, programs, tasks, latencies, seconds, seen = [], [], [], [], [], set()
     for path in paths:
         state, run = Source(path).state, ax.load(path)
-        trials = [trial for trial in state.trials if trial.status == "ok"]
+        timed = {(t.task, text(state.nest_of(t))): t for t in state.trials if t.status == "ok"}
+        trials = [trial for key, trial in timed.items() if key not in seen]
+        seen |= timed.keys()
         nests, hardware = [(state.nest_of(t), {}) for t in trials], state.searches[0].hardware
         parts.append(extract(nests, hardware))
         programs += [run.program(trial.trial) for trial in trials]
+        tasks += [trial.task for trial in trials]
         latencies += [trial.latency_s for trial in trials]
-        bests += [min(trial.latency_s for trial in trials)] * len(trials)
-        seconds = estimate(nests, hardware)
-        estimated += list(seconds.min() / seconds)
-    features, speeds = Features.concatenate(parts), np.divide(bests, latencies)
+        seconds += list(estimate(nests, hardware))
+    bests = pd.Series(latencies).groupby(tasks).transform("min").to_numpy()
+    estimated = pd.Series(seconds).groupby(tasks).transform("min").to_numpy() / seconds
+    features, speeds = Features.concatenate(parts), bests / latencies
     test, train = np.split(np.random.default_rng(0).permutation(len(speeds)), [len(speeds) // 5])
     model = CostModel()
     model.check()
@@ -66,7 +53,7 @@ def report(paths: list[Path]) -> None:
     scores, again = model.predict(features), test[:RETIMED]
     rows = {
         "model": (scores[test], test),
-        "estimate": (np.array(estimated)[test], test),
+        "estimate": (estimated[test], test),
         "model, on those timed again": (scores[again], again),
         "second timing": ([bests[at] / programs[at].measure() for at in again], again),
     }
@@ -79,5 +66,4 @@ def report(paths: list[Path]) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        report(searched(Path(sys.argv[1] if len(sys.argv) > 1 else scratch)))
+    report([Path(name) for name in sys.argv[1:]])

@@ -22,7 +22,7 @@ from ansor_explorer.search.evolution import Evolution
 from ansor_explorer.search.ranking import Ranker
 from ansor_explorer.search.task import space_of
 
-WORKLOAD = "conv2d:1,14,14,256,256,padding=1"
+WORKLOAD = "conv2d:1,14,14,64,64,3,1,1"
 TRIALS, POPULATION, GENERATIONS, ROUNDS = 500, 2048, 4, 5
 
 

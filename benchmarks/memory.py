@@ -1,6 +1,6 @@
 """The memory of the searching process and of its workers over a long search.
 
-    python benchmarks/memory.py [--trials 5000] [--workload matmul:48,48,48]
+    python benchmarks/memory.py [--trials 5000] [--workload matmul:48,48,48] [--policy NAME]
 
 Each row is the peak resident memory during one tenth of the trials. The workers' figure is a sum,
 in which the pages that they share count once for each.
@@ -26,9 +26,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=5000)
     parser.add_argument("--workload", default="matmul:48,48,48")
+    parser.add_argument("--policy", default="default")
     arguments = parser.parse_args()
 
-    run = ax.explore(arguments.workload, trials=arguments.trials, seed=0, threads=1).run
+    options = {"trials": arguments.trials, "policy": arguments.policy, "seed": 0, "threads": 1}
+    run = ax.explore(arguments.workload, **options).run
     this = psutil.Process()
     print("| trials | this process, MiB | its workers, MiB |\n|---|---|---|")
     for tenth in range(1, 11):

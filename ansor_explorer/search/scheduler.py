@@ -64,6 +64,10 @@ class Scheduler:
         if gradients[name] >= 0:
             why = "No task can improve the objective, and this one has had the fewest rounds."
             return Turn(neediest, why, gradients)
+        if neglected := self._neglected(live, name):
+            return Turn(
+                neglected, "It is a fair part of the total, and has waited long.", gradients
+            )
         gain = "the objective" if self.policy.objective else "the total"
         amount = (
             f"{-gradients[name]:.3g}"
@@ -73,6 +77,15 @@ class Scheduler:
         return Turn(
             name, f"One more round here should take the most off {gain}: {amount}.", gradients
         )
+
+    def _neglected(self, live: dict[str, Progress], favourite: str) -> str | None:
+        """The gradient is a guess, so no task that matters may fall far behind in rounds."""
+        if self.policy.objective:
+            return None
+        cost = {name: each.task.weight * (each.best_s or 0) for name, each in live.items()}
+        mattering = [name for name in live if cost[name] >= 0.05 * sum(cost.values())]
+        name = min(mattering, key=lambda name: len(live[name].history), default=favourite)
+        return name if 4 * len(live[name].history) <= len(live[favourite].history) else None
 
     def gradient(self, name: str) -> float:
         """The expected change in the objective from one more round of this task."""

@@ -1,6 +1,6 @@
 import pytest
 from lab_driver import launch_chromium, running_lab
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Error, expect, sync_playwright
 
 expect.set_options(timeout=60_000)
 
@@ -8,11 +8,17 @@ expect.set_options(timeout=60_000)
 @pytest.fixture(scope="package")
 def chromium():
     with sync_playwright() as playwright:
-        yield launch_chromium(playwright)
+        try:
+            browser = launch_chromium(playwright)
+        except Error as error:
+            if "Executable doesn't exist" not in str(error):
+                raise
+            pytest.skip("there is no Chromium: install it, or run `playwright install chromium`")
+        yield browser
 
 
 @pytest.fixture(scope="package")
-def lab(tmp_path_factory):
+def lab(tmp_path_factory, chromium):
     with running_lab(tmp_path_factory.mktemp("lab")) as server:
         yield server
 

@@ -48,6 +48,12 @@ def test_a_task_far_behind_a_similar_one_expects_to_catch_up_until_it_has_long_f
     assert stuck.gradient(SMALL) == pytest.approx(0.8 * -10 / 8 * MS)
 
 
+def test_a_task_that_matters_is_not_starved_but_a_trifle_is():
+    assert scheduler_after({SMALL: [1], LARGE: [10] * 3}).next().task == LARGE
+    assert scheduler_after({SMALL: [1], LARGE: [10] * 4}).next().task == SMALL
+    assert scheduler_after({SMALL: [0.1], LARGE: [10] * 4}).next().task == LARGE
+
+
 def test_round_robin_ignores_the_latencies():
     histories = {SMALL: [1], LARGE: [50, 50]}
     assert scheduler_after(histories).next().task == LARGE
@@ -89,7 +95,7 @@ def test_a_task_that_never_builds_is_set_aside_and_the_others_share_its_trials(m
     real = local.LocalMeasurer
     monkeypatch.setattr(local, "LocalMeasurer", lambda *given: real(*given, lowering=lowering))
     small, failing, large = workloads = [f"matmul:{n},{n},{n}" for n in (32, 48, 64)]
-    run = ax.tune(workloads, trials=96, seed=0, progress=False)
+    run = ax.tune(workloads, trials=96, seed=0, threads=1, progress=False)
 
     counts = run.trials.task.value_counts()
     assert (counts.sum(), counts[failing]) == (96, 16)
