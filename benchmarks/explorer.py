@@ -23,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "browser"))
 from lab_driver import launch_chromium, running_lab
 
 TRIALS = 50_000
-WINDOWS, WINDOW_SECONDS = 4, 3.0
+WINDOWS, WINDOW_SECONDS = 8, 2.0
 
 # Every trial of this search times one program, so only the conditions differ.
 SEARCH = """

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean, median
-from time import perf_counter
+from time import perf_counter, sleep
 from typing import NamedTuple
 
 Sampler = Callable[[int], float]
@@ -15,7 +16,9 @@ Sampler = Callable[[int], float]
 
 SAMPLE_S = 0.001  # shorter launches are timed in batches of about this length
 _LONGEST_PAUSE_S = 0.05  # a run that is shorter than this may be mostly an interruption
-_CROWDED = 0.2  # of the time, some thread of ours waited for a core
+_PATIENCE, _WAIT_S = 6, 0.03
+_were_disturbed = deque([False], maxlen=3)  # this worker's latest timings
+_CROWDED = 0.1  # of the time, some thread of ours waited for a core
 
 
 class Timing(NamedTuple):
@@ -42,10 +45,22 @@ def repeat(sample: Sampler, seconds: float, first_s: float, fewest: int = 1) -> 
 
 
 def time_candidate(sample: Sampler, first_s: float, best_s: float | None) -> Timing:
-    """Spend time where it matters: one run on a loser, and the most on a rival to the best.
+    """Time a program, and wait out a short disturbance such as the explorer's own redrawing.
 
     `first_s` is the checked run, which also paid for cold caches, page faults and waking threads.
     """
+    timings = [_time_once(sample, first_s, best_s)]
+    lasting = all(_were_disturbed)  # then waiting would only slow the search
+    for _ in range(0 if first_s > 0.1 else 1 if lasting else _PATIENCE):
+        if timings[-1].disturbed:
+            sleep(0 if lasting else _WAIT_S)
+            timings.append(_time_once(sample, timings[-1].latency_s, best_s))
+    _were_disturbed.append(timings[-1].disturbed)
+    return min(timings, key=lambda timing: (timing.disturbed, timing.latency_s))
+
+
+def _time_once(sample: Sampler, first_s: float, best_s: float | None) -> Timing:
+    """Spend time where it matters: one run on a loser, and the most on a rival to the best."""
     watch = _Crowding()
     if first_s > 1.0 or (best_s is not None and first_s > 4 * best_s + 0.004):
         if first_s > _LONGEST_PAUSE_S:
@@ -57,16 +72,10 @@ def time_candidate(sample: Sampler, first_s: float, best_s: float | None) -> Tim
     samples = repeat(sample, 0.004, first_s)
     if best_s is not None and min(samples) > 2 * best_s:
         return _timing(samples, watch.crowded())
-    slow = first_s > 0.1
     samples += repeat(sample, 0.006, min(samples))
     if min(samples) < 0.01 and (best_s is None or min(samples) < 1.2 * best_s):
         samples += repeat(sample, 0.012, min(samples), fewest=2)
-    if slow or not watch.crowded():
-        return _timing(samples, watch.crowded())
-    watch = _Crowding()
-    again = repeat(sample, 0.012, min(samples), fewest=2)
-    crowded = watch.crowded()
-    return _timing(samples + again if crowded else again, crowded)
+    return _timing(samples, watch.crowded())
 
 
 def _timing(samples: Sequence[float], disturbed: bool) -> Timing:

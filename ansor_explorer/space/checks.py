@@ -1,11 +1,13 @@
 """What makes a program invalid. A reason is short and general: rejections are counted by it."""
 
+from functools import lru_cache
 from math import prod
 
 from ..ir.bounds import Bounds
+from ..ir.expr import Expr, Op, variables, walk
 from ..ir.hardware import Hardware
 from ..ir.printing import listing
-from ..ir.spans import Key
+from ..ir.spans import Key, affine
 from .rule import Rule
 from .sketch import Check
 
@@ -64,6 +66,25 @@ def keeps_uneven_sums_in_rows(bounds: Bounds, hardware: Hardware) -> str | None:
     return None
 
 
+def divides_forwards(bounds: Bounds, hardware: Hardware) -> str | None:
+    """TVM 0.27 can be off by one in `(n - i) // 2`, so inlining and attaching must not make one."""
+    for stage in (stage for stage in bounds.nest.stages if stage.has_loops):
+        strides = bounds.strides[stage.name]
+        backwards = {axis for axis in strides if min(strides[axis].values(), default=0) < 0}
+        written = _divisions(stage.node.body)
+        for part in _divisions(bounds.nest.body(stage.name)):
+            falling = any(coefficient < 0 for _, coefficient in affine(part.args[0])[0])
+            if backwards & variables(part) or (falling and part not in written):
+                return "an index would be divided while it runs backwards"
+    return None
+
+
+@lru_cache(maxsize=256)
+def _divisions(body: Expr | None) -> frozenset[Op]:
+    parts = walk(body) if body else ()
+    return frozenset(p for p in parts if isinstance(p, Op) and p.op in ("//", "floormod"))
+
+
 def recomputes_within_reason(bounds: Bounds, hardware: Hardware) -> str | None:
     """Such a program could only run into the time limit."""
     nest = bounds.nest
@@ -86,5 +107,6 @@ COMMON = (
     has_no_nested_parallelism,
     reduces_whole_tiles,
     keeps_uneven_sums_in_rows,
+    divides_forwards,
     recomputes_within_reason,
 )
