@@ -34,6 +34,9 @@ from .trials import Trials
 EMPTY_ROUNDS = 2
 """After this many rounds in a row with nothing new to measure, a task's space is used up."""
 
+GRACE_S = 60
+"""A late result is better than none: the first trial may overrun the budget by this much."""
+
 HOPELESS = 16
 """A task is set aside if its first so many trials all fail."""
 
@@ -232,15 +235,15 @@ class Search:
             events.ModelTrained(samples=len(self.ranker.examples), seconds=seconds, elapsed_s=at)
         )
 
-    def _halted(self) -> bool:
-        return self.budget.halted(self.trials.reserve_s(self.planners.values()))
+    def _halted(self, reserve_s: float | None = None) -> bool:
+        if not any(planner.measured for planner in self.planners.values()):
+            return self.budget.halted(-GRACE_S)
+        return self.budget.halted(reserve_s or self.trials.reserve_s(self.planners.values()))
 
     def _has_time_for_a_round(self) -> bool:
         trial_s = min(planner.trial_s for planner in self.planners.values())
         reserve_s = self.trials.reserve_s(self.planners.values())
-        return not self.budget.halted(
-            min(reserve_s + 2 * trial_s, 0.08 * (self.budget.seconds or 0))
-        )
+        return not self._halted(min(reserve_s + 2 * trial_s, 0.08 * (self.budget.seconds or 0)))
 
     def _ending(self) -> str:
         several = len(self.tasks) > 1

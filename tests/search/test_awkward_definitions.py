@@ -202,3 +202,9 @@ def test_a_users_rule_appears_in_the_tree_and_its_blanks_are_searched():
     (track,) = ax.load(run.path)._state.tracks.values()
     assert (track.tree[1].rule, track.tree[1].reason) == ("SplitRows", "Rows first.")
     assert len({program.steps[0] for program in run.trials["program"]}) > 1
+
+
+def test_a_budget_too_short_to_start_in_still_gives_one_kernel():
+    run, (x, y) = ax.tune(matmul(16, 16, 16), seconds=0.001, progress=False), normal(2, 16, 16)
+    assert len(run.trials) == 1
+    assert_allclose(run.compile()(x, y), x @ y, atol=1e-4)
