@@ -5,7 +5,7 @@ Asked to partition a loop, it runs the iterations that cannot overhang in a copy
 """
 
 from ..ir.bounds import Bounds
-from ..ir.expr import Op, variables, walk
+from ..ir.expr import Expr, Op, variables, walk
 from ..ir.nest import Loop, Stage
 
 PARTITION = "pragma_loop_partition_hint"
@@ -51,9 +51,23 @@ def has_guarded_lanes(bounds: Bounds, stage: Stage) -> bool:
         # Accumulators must stay unrolled to stay in registers.
         if not (stage.node.reduce_axes and tile_loop(bounds, stage, axis)):
             return True
-    branches = (part for part in walk(bounds.nest.body(stage.name)) if isinstance(part, Op))
-    borders = [part.args[0] for part in branches if part.op == "if_then_else"]
+    borders = _conditions(bounds, stage)
     return not stage.node.reduce_axes and any(axes & variables(border) for border in borders)
+
+
+def is_safe_to_peel(bounds: Bounds, stage: Stage) -> bool:
+    """TVM 0.27 can get a peeled loop's ends wrong where a condition divides the loop's index."""
+    axes = _vector_axes(bounds, stage)
+    return not any(
+        isinstance(part, Op) and part.op == "//" and axes & variables(part)
+        for condition in _conditions(bounds, stage)
+        for part in walk(condition)
+    )
+
+
+def _conditions(bounds: Bounds, stage: Stage) -> list[Expr]:
+    parts = (part for part in walk(bounds.nest.body(stage.name)) if isinstance(part, Op))
+    return [part.args[0] for part in parts if part.op == "if_then_else"]
 
 
 def _vector_axes(bounds: Bounds, stage: Stage) -> set[str]:

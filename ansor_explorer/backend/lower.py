@@ -18,7 +18,7 @@ from ..ir.layout import layout, stored_shape
 from ..ir.nest import BINDINGS, Loop, Stage
 from ..ir.steps import Steps, replay
 from .definition import to_prim_func
-from .edges import PARTITION, has_guarded_lanes, peeled_loops
+from .edges import PARTITION, has_guarded_lanes, is_safe_to_peel, peeled_loops
 from .lower_stages import SPARE, Block, add_stages
 from .script import Code, Script
 
@@ -211,7 +211,8 @@ class _Lowering:
             width = min(lanes, extent)
             outer, handle = self.call("split", handle, [None, width], to=["vectors", "lanes"])
             self.loops[stage.name, loop.name] = outer
-            if edge or extent % width:  # whole vectors get a loop with no test for the edge
+            # Whole vectors get a loop with no test for the edge.
+            if (edge or extent % width) and is_safe_to_peel(self.bounds, stage):
                 self.call("annotate", outer, PARTITION, 1)
             elif extent <= MAX_UNROLLED_VECTORS * lanes:
                 self.call("unroll", outer)

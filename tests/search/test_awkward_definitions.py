@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tvm import te
 
 import ansor_explorer as ax
+from ansor_explorer.backend.build import scheduled
+from ansor_explorer.measure import local
 
 rng = np.random.default_rng(0)
 
@@ -208,3 +210,19 @@ def test_a_budget_too_short_to_start_in_still_gives_one_kernel():
     run, (x, y) = ax.tune(matmul(16, 16, 16), seconds=0.001, progress=False), normal(2, 16, 16)
     assert len(run.trials) == 1
     assert_allclose(run.compile()(x, y), x @ y, atol=1e-4)
+
+
+def test_a_program_that_skips_its_work_is_marked_wrong_and_never_becomes_best(monkeypatch):
+    a, b, c = matmul(64, 64, 64)
+    lazy = te.create_prim_func([a, b, te.compute(c.shape, lambda i, j: a[i, j] * b[i, j], "C")])
+    text, real = tvm.ir.save_json(lazy), local.LocalMeasurer
+
+    def lowering(graph, steps, hardware):
+        cached = any(isinstance(step, ax.steps.CacheWrite) for step in steps)
+        return tvm.ir.load_json(text) if cached else scheduled(graph, steps, hardware)
+
+    monkeypatch.setattr(local, "LocalMeasurer", lambda *given: real(*given, lowering=lowering))
+    run = ax.tune([a, b, c], trials=10, policy="ansor", seed=0, progress=False)
+    statuses = run.trials.groupby(run.trials["sketch"] == "S1")["status"].agg(set)
+    assert statuses.to_dict() == {False: {"wrong_answer"}, True: {"ok"}}
+    assert run.trials["sketch"][run.best.trial] == "S1"

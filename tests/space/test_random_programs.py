@@ -52,7 +52,7 @@ def check_graph(seed):
     return count
 
 
-@pytest.mark.parametrize("seed", [*range(24), 1044])  # that one divides a reversed index
+@pytest.mark.parametrize("seed", [*range(24), 1044, 1212])  # those two met faults in TVM
 def test_programs_of_a_random_graph_are_right_and_shown_as_built(seed):
     assert check_graph(seed) >= 2
 
