@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 # A target can also name compiler flags, plugins and libraries. A file gets no say in those.
 _PLAIN_TARGET_KEYS = frozenset({
     "kind", "mcpu", "mtriple", "mattr", "num-cores", "arch", "max_num_threads", "thread_warp_size",
-    "max_threads_per_block", "max_shared_memory_per_block", "registers_per_block",
+    "max_threads_per_block", "max_shared_memory_per_block", "registers_per_block", "opt-level",
 })  # fmt: skip
 
 

@@ -69,6 +69,6 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
 
 def test_every_link_in_the_manual_leads_to_a_file():
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    links = [(p, link) for p in pages for link in re.findall(r"\]\(([^)#:]+)[#)]", p.read_text())]
+    links = [(p, link) for p in pages for link in re.findall(r"\]\(([^)#: ]+)[#)]", p.read_text())]
     assert len(links) > 20
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
