@@ -16,11 +16,11 @@ from ..ir.hardware import Hardware
 from ..ir.steps import Steps
 from . import gpu_code
 from .device import Device, Tensor
+from .lower import PRECOMPUTED, lower
 from .target import Machine, tvm_target
 from .vector_math import with_vector_math
 
 MAIN, PREPARE = "main", "prepare"
-_RUNS_ONCE = "meta_schedule.layout_rewrite_preproc"
 
 Lowering = Callable[[Graph, Steps, Hardware], tirx.PrimFunc]
 
@@ -53,8 +53,6 @@ class Built:
 
 
 def scheduled(graph: Graph, steps: Steps, hardware: Hardware) -> tirx.PrimFunc:
-    from .lower import lower
-
     return lower(graph, steps, hardware).schedule.mod[MAIN]
 
 
@@ -132,7 +130,7 @@ def _split(function: tirx.PrimFunc, constants: Sequence[Any]) -> tuple[Any, Any,
     once, always, written = [], [], set()
     for nest in root.body.seq:
         blocks = _blocks(nest)
-        if any(_RUNS_ONCE in block.annotations for block in blocks):
+        if any(PRECOMPUTED in block.annotations for block in blocks):
             once.append(nest)
             written |= {region.source for block in blocks for region in block.writes}
         else:
