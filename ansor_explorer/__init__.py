@@ -18,11 +18,11 @@ if _TYPE_CHECKING:
     from .api import explore, load, naive, sketches, tune
     from .jupyter.widget import Explorer
     from .measure.options import Measure
+    from .networks.model import Network
     from .run.program import Program
     from .run.run import Run
     from .run.sketch import Sketch
     from .search.policy import Policy
-    from .workloads.network.model import Network
 
 __all__ = [
     "Error",
@@ -47,7 +47,7 @@ __all__ = [
 _HOMES = {
     "Explorer": ".jupyter.widget",
     "Measure": ".measure.options",
-    "Network": ".workloads.network.model",
+    "Network": ".networks.model",
     "Policy": ".search.policy",
     "Program": ".run.program",
     "Run": ".run.run",

@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from .backend.names import identifier
+from .backend.definitions.names import identifier
 from .errors import Error
 from .journal.events import SketchesDerived
-from .journal.source import Source
 from .journal.state import RunState
+from .logs.source import Source
 from .measure import pool
 from .run.files import as_path
 from .run.options import Options
@@ -126,7 +126,7 @@ def sketches(
 
     >>> programs = ax.sketches("matmul:512,512,512", policy="ansor")[0].sample(3)
     """
-    from .backend.target import resolve
+    from .backend.targets.target import resolve
     from .search.policy import Policy
     from .search.task import space_of, tree_nodes
 
@@ -155,7 +155,7 @@ def naive(
 
     >>> ax.naive("matmul:512,512,512").then(ax.steps.Reorder("C", ["k", "j"])).measure()
     """
-    from .backend.target import resolve
+    from .backend.targets.target import resolve
 
     options = Options.checked({"target": target, "constants": constants})
     machine, (definition, *others) = resolve(options.target), checked_definitions(workload, options)

@@ -105,7 +105,7 @@ def export(file: str, out: str, workload: tuple[str, ...], shapes: tuple[str, ..
 
 
 def _workloads(texts: tuple[str, ...], shapes: tuple[str, ...]) -> list[Any]:
-    from .workloads.network.model import Network
+    from .networks.model import Network
 
     fixed: dict[str, Any] = {}
     for shape in shapes:

@@ -16,7 +16,7 @@ if core := os.environ.get("NUMPY_KERNEL"):
 import numpy as np  # noqa: E402
 
 import ansor_explorer as ax  # noqa: E402
-from ansor_explorer.backend.processor import usable_cores  # noqa: E402
+from ansor_explorer.backend.targets.processor import usable_cores  # noqa: E402
 from ansor_explorer.workloads.catalogue import parse  # noqa: E402
 from ansor_explorer.workloads.libraries import onnx_call  # noqa: E402
 

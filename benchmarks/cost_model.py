@@ -18,7 +18,7 @@ import pandas as pd
 
 import ansor_explorer as ax
 from ansor_explorer.ir.printing import text
-from ansor_explorer.journal.source import Source
+from ansor_explorer.logs.source import Source
 from ansor_explorer.model.cost_model import CostModel
 from ansor_explorer.model.estimate import estimate
 from ansor_explorer.model.features import Features, extract

@@ -12,8 +12,8 @@ from time import perf_counter
 from cases import Case
 
 import ansor_explorer as ax
-from ansor_explorer.backend.device import open_device
-from ansor_explorer.backend.target import resolve
+from ansor_explorer.backend.runtime.device import open_device
+from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.measure.timing import time_candidate
 
 

@@ -16,8 +16,8 @@ from pathlib import Path
 from random import Random
 
 import ansor_explorer as ax
-from ansor_explorer.backend.lower import lower
-from ansor_explorer.journal.source import Source
+from ansor_explorer.backend.schedule.loops import lower
+from ansor_explorer.logs.source import Source
 from ansor_explorer.search.evolution import Evolution
 from ansor_explorer.search.ranking import Ranker
 from ansor_explorer.search.task import space_of

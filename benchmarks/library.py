@@ -25,8 +25,8 @@ def one_case(text: str, options: dict) -> dict:
     import numpy as np
     from threadpoolctl import threadpool_info
 
-    from ansor_explorer.backend.device import open_device
-    from ansor_explorer.backend.target import resolve
+    from ansor_explorer.backend.runtime.device import open_device
+    from ansor_explorer.backend.targets.target import resolve
     from ansor_explorer.measure.yardsticks import multiply_adds
 
     ours, calls, machine = case.call(run.best), case.library_calls(), resolve(options["target"])

@@ -22,7 +22,7 @@ from msgspec.structs import replace
 import ansor_explorer as ax
 from ansor_explorer.journal.events import RoundPlanned, TrialMeasured, TrialsRetimed
 from ansor_explorer.journal.file import encode
-from ansor_explorer.journal.source import Source
+from ansor_explorer.logs.source import Source
 
 SEARCH = Path(__file__).parents[1] / "tests" / "fixtures" / "version1.ansor"
 SIZES = 10_000, 50_000, 100_000

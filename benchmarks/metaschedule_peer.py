@@ -23,7 +23,7 @@ import tvm
 from tvm import s_tir, te, tirx
 from tvm.s_tir import meta_schedule
 
-from ansor_explorer.backend.target import resolve
+from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.workloads.catalogue import parse
 
 RECORDS, ARRIVALS = "database_tuning_record.json", "arrivals.json"

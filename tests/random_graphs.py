@@ -6,12 +6,12 @@ import numpy as np
 import tvm
 from tvm import te
 
-from ansor_explorer.backend.build import scheduled
-from ansor_explorer.backend.definition import to_prim_func
-from ansor_explorer.backend.importing import to_graph
-from ansor_explorer.backend.lower import lower
+from ansor_explorer.backend.definitions.importing import to_graph
+from ansor_explorer.backend.definitions.te import to_prim_func
+from ansor_explorer.backend.lowering.build import scheduled
 from ansor_explorer.backend.passes import for_a_cpu
 from ansor_explorer.backend.passes.stack import PIPELINE
+from ansor_explorer.backend.schedule.loops import lower
 from ansor_explorer.ir import printing
 from ansor_explorer.ir.steps import replay
 

@@ -10,7 +10,7 @@ from threading import Thread
 from typing import Any
 
 from ..errors import Error
-from ..journal.source import Source
+from ..logs.source import Source
 from ..views.registry import answer
 from ..views.scene import Scene
 

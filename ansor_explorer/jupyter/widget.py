@@ -18,7 +18,7 @@ import traitlets
 from IPython import get_ipython
 
 from ..errors import Error
-from ..journal.source import Source
+from ..logs.source import Source
 from ..run.files import as_path
 from ..run.program import Program
 from ..run.run import Run

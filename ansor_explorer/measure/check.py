@@ -6,15 +6,15 @@ from time import perf_counter
 
 import numpy as np
 
-from ..backend.build import Lowering, build, scheduled
-from ..backend.device import open_device
-from ..backend.target import Machine, resolve
+from ..backend.lowering.build import Lowering, build, scheduled
+from ..backend.runtime.device import open_device
+from ..backend.targets.target import Machine, resolve
 from ..ir.graph import Graph
 from ..ir.steps import Steps
 from ..search.measurer import Outcome
 from .cases import make_cases
 from .expected import WrongAnswer
-from .stand import Stand
+from .harness import Harness
 
 _usual_cases = lru_cache(maxsize=4)(lambda graph: make_cases(graph, {}))
 
@@ -34,9 +34,9 @@ def check(
     built = build(graph, lowering(graph, steps, machine.hardware), machine)
     build_s = perf_counter() - start
     cases = make_cases(graph, inputs) if inputs else _usual_cases(graph)
-    stand = Stand(graph, cases, open_device(machine), cold=False)
+    harness = Harness(graph, cases, open_device(machine), cold=False)
     try:
-        latency_s, error = stand.check(built, guard=lambda sample: sample)
+        latency_s, error = harness.check(built, guard=lambda sample: sample)
     except WrongAnswer as wrong:
         return Outcome("wrong_answer", error=str(wrong), build_s=build_s)
     return Outcome("ok", latency_s, output_error=error, build_s=build_s)

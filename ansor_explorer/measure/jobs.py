@@ -14,22 +14,22 @@ from time import perf_counter
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ..backend.build import MAIN, Built, Lowering, build, scheduled
-from ..backend.definition import to_prim_func
-from ..backend.device import open_device
-from ..backend.processor import usable_cores
-from ..backend.target import Machine
+from ..backend.definitions.te import to_prim_func
+from ..backend.lowering.build import MAIN, Built, Lowering, build, scheduled
+from ..backend.runtime.device import open_device
+from ..backend.targets.processor import usable_cores
+from ..backend.targets.target import Machine
 from ..errors import Error
 from ..ir.graph import Graph
 from ..ir.steps import Steps
 from ..search.measurer import Outcome
-from ..space.gpu_annotation import untuned_steps
+from ..space.ansor.gpu_annotation import untuned_steps
 from ..workloads.libraries import Library
 from . import yardsticks
 from .cases import Case, make_cases
 from .expected import WrongAnswer
+from .harness import Harness
 from .options import Measure
-from .stand import Stand
 from .timing import SAMPLE_S, Sampler, repeat, time_candidate, typical
 
 _KEPT_PROGRAMS = 64
@@ -71,7 +71,7 @@ class Bench:
         self._device, self._on_cpu = open_device(machine), machine.hardware.kind == "cpu"
         self._programs: OrderedDict[tuple[Graph, Steps], Built] = OrderedDict()
         self._packers: dict[int, object] = {}
-        self._stands: OrderedDict[Path, Stand] = OrderedDict()
+        self._harnesses: OrderedDict[Path, Harness] = OrderedDict()
         self._samplers: dict[tuple[Path, Steps], tuple[Sampler, float]] = {}
 
     write_cases = staticmethod(write_cases)
@@ -96,12 +96,12 @@ class Bench:
 
     def trial(self, graph: Graph, cases: Path, steps: Steps, best_s: float | None) -> Outcome:
         """Check and time a program that this worker has built."""
-        stand, built = self._stand(graph, cases), self._programs[graph, steps]
+        harness, built = self._harness(graph, cases), self._programs[graph, steps]
         self._samplers.clear()
         try:
             with self._device.steadied():
-                first_s, output_error = stand.check(built, self._guarded)
-                timing = time_candidate(self._guarded(stand.sampler(built)), first_s, best_s)
+                first_s, output_error = harness.check(built, self._guarded)
+                timing = time_candidate(self._guarded(harness.sampler(built)), first_s, best_s)
         except WrongAnswer as wrong:
             return Outcome("wrong_answer", error=str(wrong))
         except Exception as error:
@@ -111,7 +111,9 @@ class Bench:
     def sample(self, graph: Graph, cases: Path, steps: Steps) -> float:
         """One more timing of a program that this worker has built."""
         if (cases, steps) not in self._samplers:
-            sample = self._guarded(self._stand(graph, cases).sampler(self._programs[graph, steps]))
+            sample = self._guarded(
+                self._harness(graph, cases).sampler(self._programs[graph, steps])
+            )
             self._samplers[cases, steps] = sample, sample(1)
         sample, known_s = self._samplers[cases, steps]
         with self._device.steadied():
@@ -123,11 +125,11 @@ class Bench:
         return latency_s
 
     def library(self, graph: Graph, cases: Path, library: Library, seconds: float) -> float:
-        stand, threads = self._stand(graph, cases), self._machine.hardware.cores
+        harness, threads = self._harness(graph, cases), self._machine.hardware.cores
         threads = threads if self._on_cpu else usable_cores()
         with threadpool_limits(threads), np.errstate(all="ignore"):
             with limited(self._options.build_seconds + self._options.run_seconds):
-                sample = stand.sampler_of(library.prepare(stand.inputs, threads))
+                sample = harness.sampler_of(library.prepare(harness.inputs, threads))
                 first_s = sample(1)
             if first_s > max(seconds, 1.0):
                 return first_s
@@ -149,7 +151,7 @@ class Bench:
             hardware = self._machine.hardware
             function = scheduled(graph, untuned_steps(graph, hardware), hardware)
             patience = seconds + _FIRST_LAUNCH_S
-        sample = self._stand(graph, cases).sampler(build(graph, function, self._machine))
+        sample = self._harness(graph, cases).sampler(build(graph, function, self._machine))
         with limited(patience):
             first_s = sample(1)
         if first_s > seconds / 4:
@@ -169,12 +171,12 @@ class Bench:
 
         return guarded
 
-    def _stand(self, graph: Graph, cases: Path) -> Stand:
-        if cases not in self._stands:
+    def _harness(self, graph: Graph, cases: Path) -> Harness:
+        if cases not in self._harnesses:
             self._samplers.clear()
-            while sum(a.nbytes for s in self._stands.values() for a in s.inputs) > _KEPT_BYTES:
-                self._stands.popitem(last=False)
+            while sum(a.nbytes for s in self._harnesses.values() for a in s.inputs) > _KEPT_BYTES:
+                self._harnesses.popitem(last=False)
             cold = self._options.cache == "cold"
-            self._stands[cases] = Stand(graph, load_cases(cases), self._device, cold)
-        self._stands.move_to_end(cases)
-        return self._stands[cases]
+            self._harnesses[cases] = Harness(graph, load_cases(cases), self._device, cold)
+        self._harnesses.move_to_end(cases)
+        return self._harnesses[cases]

@@ -18,8 +18,8 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 import psutil
 
-from ..backend.device import open_device
-from ..backend.processor import usable_cores
+from ..backend.runtime.device import open_device
+from ..backend.targets.processor import usable_cores
 from ..errors import DefinitionError, Error
 from ..ir.expr import dtype_bytes
 from ..ir.steps import Steps
@@ -30,8 +30,8 @@ from .pool import Halted, JobFailed, Worker, finished, warm_up
 from .timing import typical
 
 if TYPE_CHECKING:
-    from ..backend.build import Lowering
-    from ..backend.target import Machine
+    from ..backend.lowering.build import Lowering
+    from ..backend.targets.target import Machine
     from ..workloads.tasks import Definition
 
 _MOST_WORKERS = 8

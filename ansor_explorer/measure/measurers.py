@@ -9,7 +9,7 @@ from . import local
 from .options import Measure
 
 if TYPE_CHECKING:
-    from ..backend.target import Machine
+    from ..backend.targets.target import Machine
     from ..workloads.tasks import Definition
 
 

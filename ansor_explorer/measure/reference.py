@@ -12,10 +12,10 @@ from math import prod
 
 import numpy as np
 
-from ..backend.numeric import Array, evaluate, literal, mesh, thinned, wide
 from ..errors import DefinitionError
 from ..ir.expr import BRANCHES, Const, Expr, Op, Read, Var, reads, show, variables
 from ..ir.graph import ACCUMULATOR, VALUE, Graph, Node
+from ..ir.numeric import Array, evaluate, literal, mesh, thinned, wide
 from .rounding import Value, apply, sum_of_products
 
 Points = dict[str, np.ndarray]

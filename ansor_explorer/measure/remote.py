@@ -27,8 +27,8 @@ from .remote_jobs import RemoteBench
 from .yardsticks import UNTUNED_ITERATIONS_PER_S, iterations
 
 if TYPE_CHECKING:
-    from ..backend.build import Built
-    from ..backend.target import Machine
+    from ..backend.lowering.build import Built
+    from ..backend.targets.target import Machine
     from ..workloads.tasks import Definition
 
 ATTEMPTS = 3

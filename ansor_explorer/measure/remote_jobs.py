@@ -15,18 +15,18 @@ import numpy as np
 import tvm
 import tvm.rpc
 
-from ..backend.build import Built, Lowering, build, scheduled
-from ..backend.device import Device, Tensor
-from ..backend.exporting import write_library
-from ..backend.target import Machine
+from ..backend.lowering.build import Built, Lowering, build, scheduled
+from ..backend.runtime.device import Device, Tensor
+from ..backend.runtime.exporting import write_library
+from ..backend.targets.target import Machine
 from ..errors import Error
 from ..ir.graph import Graph
 from ..ir.steps import Steps
 from ..search.measurer import Outcome
 from .expected import WrongAnswer
+from .harness import Harness
 from .jobs import explain, limited, load_cases, write_cases
 from .options import Measure, tracker_address
-from .stand import Stand
 from .timing import SAMPLE_S, repeat, time_candidate, typical
 
 _RUNS = 3  # a session's time limit allows for so many of the slowest runs
@@ -70,14 +70,14 @@ class RemoteBench:
         return Outcome("ok", build_s=perf_counter() - start), replace(built, module=path)
 
     def trial(self, cases: Path, built: Built, best_s: float | None) -> Outcome:
-        def work(stand: Stand, loaded: Built) -> Outcome:
+        def work(harness: Harness, loaded: Built) -> Outcome:
             try:
-                first_s, output_error = stand.check(loaded, guard=lambda sample: sample)
+                first_s, output_error = harness.check(loaded, guard=lambda sample: sample)
             except WrongAnswer as wrong:
                 return Outcome("wrong_answer", error=str(wrong))
             if first_s > self._options.run_seconds:
                 return Outcome("run_timeout")
-            latency_s, spread, _ = time_candidate(stand.sampler(loaded), first_s, best_s)
+            latency_s, spread, _ = time_candidate(harness.sampler(loaded), first_s, best_s)
             return Outcome("ok", latency_s, spread, output_error=output_error)
 
         try:
@@ -88,8 +88,8 @@ class RemoteBench:
     def retime(self, cases: Path, programs: Sequence[Built], seconds: float) -> list[float]:
         """Interleaved, on one device."""
 
-        def work(stand: Stand, *loaded: Built) -> list[float]:
-            samplers, end = [*map(stand.sampler, loaded)], perf_counter() + seconds
+        def work(harness: Harness, *loaded: Built) -> list[float]:
+            samplers, end = [*map(harness.sampler, loaded)], perf_counter() + seconds
             timings = [[sample(1)] for sample in samplers]
             while len(timings[0]) < 3 or perf_counter() < end:
                 for sample, found in zip(samplers, timings):
@@ -111,10 +111,10 @@ class RemoteBench:
             for built in programs:
                 session.upload(str(built.module))
                 loaded.append(replace(built, module=session.load_module(built.module.name)))
-            stand = Stand(
+            harness = Harness(
                 programs[0].graph, load_cases(cases), device, self._options.cache == "cold"
             )
-            return work(stand, *loaded)
+            return work(harness, *loaded)
 
     def _tracker(self) -> Any:
         try:

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backend.numeric import Array, operate
 from ..ir.expr import COMPARISONS, Call, Cast, Op, is_float
+from ..ir.numeric import Array, operate
 
 _NEVER_ROUND = frozenset(
     {"min", "max", "select", "if_then_else", "fabs", "floor", "ceil", "trunc", "round",

@@ -54,7 +54,7 @@ def _warm() -> None:
 
     del sys.modules["torch"]
 
-    from ..backend.target import resolve
+    from ..backend.targets.target import resolve
     from ..workloads.tasks import define
     from .jobs import Bench
     from .options import Measure

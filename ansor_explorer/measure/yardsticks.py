@@ -9,11 +9,11 @@ import tvm
 from msgspec.structs import replace
 from tvm.script import tirx as T
 
-from ..backend.build import build
-from ..backend.definition import to_prim_func
-from ..backend.device import Device
-from ..backend.kernel import Kernel
-from ..backend.target import Machine, tvm_target
+from ..backend.definitions.te import to_prim_func
+from ..backend.lowering.build import build
+from ..backend.runtime.device import Device
+from ..backend.runtime.kernel import Kernel
+from ..backend.targets.target import Machine, tvm_target
 from ..ir.graph import Axis, Graph, Node
 from .timing import repeat
 

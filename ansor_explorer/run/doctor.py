@@ -48,14 +48,14 @@ def _tvm() -> str:
     warm_up()
     import tvm
 
-    from ..backend.target import check_ffi_version
+    from ..backend.targets.target import check_ffi_version
 
     check_ffi_version()
     return tvm.__version__
 
 
 def _target(name: str) -> str:
-    from ..backend.target import resolve
+    from ..backend.targets.target import resolve
     from ..measure.local import LocalMeasurer
     from ..search.policy import Policy
     from ..search.task import space_of
@@ -76,8 +76,8 @@ def _target(name: str) -> str:
 
 
 def _cuda_compiler() -> str:
-    from ..backend import cuda_compiler
-    from ..backend.gpu_target import DEFAULT_ARCH
+    from ..backend.targets import cuda_compiler
+    from ..backend.targets.gpu import DEFAULT_ARCH
 
     compiler = cuda_compiler.find()
     compiler.compile("__global__ void probe(float* x) { *x = 1; }", DEFAULT_ARCH)

@@ -20,10 +20,10 @@ from ..ir.sizes import Value
 from ..journal import events as ev
 from ..journal.file import Writer
 from ..journal.state import RunState
+from ..measure.lock import machine_lock
 from ..search.budget import Budget
 from .clock import Clock
 from .options import Options
-from .turns import machine_turn
 
 if TYPE_CHECKING:
     from ..search.search import Search
@@ -253,7 +253,7 @@ class Driver:
         upcoming = self._phase
         while True:
             self._await_order(upcoming)
-            with machine_turn(self._keep_waiting(time.monotonic())) as granted:
+            with machine_lock(self._keep_waiting(time.monotonic())) as granted:
                 self._clock.release("turn")
                 with self._changed:
                     if self._order == "stop" and not granted:

@@ -40,7 +40,7 @@ def _csv(run: Run, path: Path) -> None:
 
 def write_database(run: Run, folder: Path) -> None:
     """The best program of each task on each target, for stock TVM to apply."""
-    from ..backend.metaschedule import Tuned, export_database
+    from ..backend.schedule.database import Tuned, export_database
 
     state = run._state
     tracks = [track for track in list(state.tracks.values()) if track.best]

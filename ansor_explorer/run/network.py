@@ -7,19 +7,19 @@ from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING
 
-from ..backend.exporting import write_library
-from ..backend.target import Machine, packing_machine
+from ..backend.runtime.exporting import write_library
+from ..backend.targets.target import Machine, packing_machine
 from ..errors import Error
 from ..ir.steps import Steps
 from ..journal.events import NetworkMeasured
+from ..measure.lock import machine_lock, patience
 from ..measure.measurers import measurer_for
 from ..measure.timing import repeat, typical
+from ..networks.assembly import assemble
+from ..networks.kernel import NetworkKernel
+from ..networks.model import Network
 from ..search.planner import first_guesses
-from ..workloads.network.assembly import assemble
-from ..workloads.network.kernel import NetworkKernel
-from ..workloads.network.model import Network
 from ..workloads.tasks import Definition
-from .turns import machine_turn, patience
 
 if TYPE_CHECKING:
     from .run import Run
@@ -76,7 +76,7 @@ class _Compiled:
                 kernel(*inputs)
             return (perf_counter() - start) / number
 
-        with machine_turn(patience(5)):
+        with machine_lock(patience(5)):
             error = kernel._check()
             latency_s = typical(repeat(sample, _TIMING_S, sample(1)))
         self._run._note(
@@ -104,7 +104,7 @@ def _constructed(run: Run, definitions: list[Definition], machine: Machine) -> d
     try:
         for each in definitions:
             guesses = first_guesses(each.graph, machine.hardware, _GUESSES)
-            with machine_turn():
+            with machine_lock():
                 good = passing(each.name, guesses) or passing(each.name, [()])
             if not good:
                 raise Error(f"No program of {each.name} works, not even the untuned one.")

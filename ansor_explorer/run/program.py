@@ -19,16 +19,16 @@ from ..ir.steps import Step, Steps
 from ..journal.checks import checked_nest
 from ..journal.events import SearchStarted, TrialMeasured, decode_steps, encode_steps
 from ..journal.state import RunState
+from ..measure.lock import machine_lock, patience
 from ..views import units
 from .files import as_path, replacing, suffix_of
 from .setting import Setting
-from .turns import machine_turn, patience
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ..backend.kernel import Kernel
-    from ..backend.target import Machine
+    from ..backend.runtime.kernel import Kernel
+    from ..backend.targets.target import Machine
     from ..search.measurer import Outcome
     from ..space.sketch import Candidate
 
@@ -115,13 +115,13 @@ class Program:
 
     def schedule(self) -> Any:
         """The program as a new `tvm.s_tir.Schedule`."""
-        from ..backend.lower import lower
+        from ..backend.schedule.loops import lower
 
         return lower(self._nest.graph, self.steps, self._hardware).schedule
 
     def source(self, kind: str = "python") -> str:
         """Its code: "python" (a TVM script to paste), "tir", "llvm", "asm", "cuda" or "opencl"."""
-        from ..backend.source import source
+        from ..backend.lowering.source import source
 
         if kind not in _SOURCE_SUFFIXES.values():
             kinds = ", ".join(_SOURCE_SUFFIXES.values())
@@ -133,10 +133,10 @@ class Program:
 
         A program that no search of ours has checked is first checked in a worker process.
         """
-        from ..backend.kernel import compile_kernel
+        from ..backend.runtime.kernel import compile_kernel
 
         constants = self._vouched_constants()
-        with machine_turn(patience(5)):
+        with machine_lock(patience(5)):
             return compile_kernel(self._graph, self.steps, self._here, constants)
 
     def measure(self) -> Timing:
@@ -154,11 +154,11 @@ class Program:
         suffix = suffix_of(path, [".so", *_SOURCE_SUFFIXES])
         with replacing(path) as draft:
             if suffix == ".so":
-                from ..backend.c_header import write_header
-                from ..backend.exporting import export_library
+                from ..backend.runtime.c_header import write_header
+                from ..backend.runtime.exporting import export_library
 
                 constants = self._vouched_constants()
-                with machine_turn(patience(5)):
+                with machine_lock(patience(5)):
                     here, compiler = self._here, self._setting.compiler
                     export_library(self._graph, self.steps, here, constants, draft, compiler)
                 if here.hardware.kind == "cpu":
@@ -245,7 +245,7 @@ class Program:
         definition = self._setting.definition(self.task, self._nest.graph)
         measurer = measurer_for([definition], self._here, self._setting.measure)
         try:
-            with machine_turn():
+            with machine_lock():
                 [outcome] = measurer.measure(self.task, [self.steps], best_s, lambda: False)
         finally:
             measurer.close()

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from ..errors import Error, FileError
 from ..journal.events import Event, State
 from ..journal.file import is_being_written
-from ..journal.source import Source
 from ..journal.state import RunState, Track
+from ..logs.source import Source
 from ..views.units import counted
 from .files import as_path, replacing, suffix_of
 from .options import duration, whole_number
@@ -23,9 +23,9 @@ from .summary import failures, summary
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ..backend.kernel import Kernel
-    from ..workloads.network.kernel import NetworkKernel
-    from ..workloads.network.model import Network
+    from ..backend.runtime.kernel import Kernel
+    from ..networks.kernel import NetworkKernel
+    from ..networks.model import Network
     from .driver import Driver
 
 _FOLLOW_SECONDS = 0.1
@@ -193,7 +193,7 @@ class Run:
 
     def _network(self, chosen: Any) -> Network | None:
         """The one that was asked for, or else the run's own, if it has one."""
-        from ..workloads.network.model import Network
+        from ..networks.model import Network
 
         if chosen is not None:
             if not isinstance(chosen, Network):

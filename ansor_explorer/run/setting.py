@@ -11,7 +11,7 @@ from ..ir.graph import Graph
 from ..journal.events import SearchStarted
 
 if TYPE_CHECKING:
-    from ..backend.target import Machine
+    from ..backend.targets.target import Machine
     from ..measure.options import Measure
     from ..workloads.tasks import Definition
 
@@ -37,8 +37,8 @@ class Setting:
         return self.measure.compiler if self.measure else None
 
     def definition(self, task: str, graph: Graph) -> Definition:
-        from ..backend.arrays import named_arrays
-        from ..backend.ranges import check_reads
+        from ..backend.runtime.arrays import named_arrays
+        from ..ir.ranges import check_reads
         from ..workloads.tasks import Definition
 
         if known := self.definitions.get(task):
@@ -55,7 +55,7 @@ class Setting:
 
     def measured_on(self, search: SearchStarted | None, target: str) -> Machine:
         """The machine as it was in that search, to show the code that ran there."""
-        from ..backend.target import Machine
+        from ..backend.targets.target import Machine
 
         if self.machine and self.machine.label == target:
             return self.machine
@@ -66,7 +66,7 @@ class Setting:
 
     def here(self, search: SearchStarted | None, target: str) -> Machine:
         """This machine's device of that kind, whose instructions may differ from the recorded."""
-        from ..backend.target import resolve
+        from ..backend.targets.target import resolve
 
         if self.machine and self.machine.label == target:
             return self.machine

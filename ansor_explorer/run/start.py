@@ -17,8 +17,8 @@ from ..errors import Error, FileError
 from ..journal import events as ev
 from ..journal.checks import check_graph
 from ..journal.file import HEADER, Writer
-from ..journal.source import Source, format_of
 from ..journal.state import RunState
+from ..logs.source import Source, format_of
 from ..measure import pool
 from ..search.policy import Policy, stored
 from .clock import Clock
@@ -29,7 +29,7 @@ from .run import Run
 from .setting import Setting
 
 if TYPE_CHECKING:
-    from ..backend.target import Machine
+    from ..backend.targets.target import Machine
     from ..measure.local import LocalMeasurer
     from ..search.budget import Budget
     from ..search.search import Search
@@ -86,7 +86,7 @@ class _Launch:
         self.measurer: LocalMeasurer | None = None
 
     def define(self) -> None:
-        from ..backend.target import resolve
+        from ..backend.targets.target import resolve
 
         self.definitions = checked_definitions(self.workload, self.options)
         self.machine = resolve(self.options.target, self.options.threads)

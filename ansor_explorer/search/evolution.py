@@ -10,8 +10,8 @@ from random import Random
 import numpy as np
 
 from ..errors import StepError
-from ..space.crossover import crossover
-from ..space.mutation import Mutation
+from ..space.ansor.crossover import crossover
+from ..space.ansor.mutation import Mutation
 from ..space.sketch import Candidate
 
 MUTATION_PROBABILITY = 0.85

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from ..errors import Error
 from ..ir.graph import Graph
 from ..ir.nest import Stage
-from ..space.analysis import reused_inputs
+from ..space.ansor.analysis import reused_inputs
 from ..space.sketch import Candidate, Sketch
 from ..space.space import Space
 

@@ -9,26 +9,19 @@ from ..errors import Error
 from ..ir.graph import Graph
 from ..ir.hardware import Hardware
 from ..ir.steps import Rfactor
-from . import (
-    annotation,
-    checks,
-    gpu_annotation,
-    gpu_checks,
-    gpu_mutation,
-    gpu_rules,
-    mutation,
-    paper_rules,
-    vector_annotation,
-)
-from .fewer_products import FewerProducts
-from .gpu_reduction import BlockReduction, ReductionAcrossBlocks
-from .gpu_thread_tile import ThreadTile
-from .mutation import Mutation
-from .register_tile import RegisterTile
+from . import checks
+from .ansor import annotation, gpu_annotation, gpu_checks, gpu_mutation, gpu_rules, mutation
+from .ansor import rules as paper_rules
+from .ansor.mutation import Mutation
+from .cpu import annotation as vector_annotation
+from .cpu.register_tile import RegisterTile
+from .cpu.vector_reduction import VectorReduction
+from .cpu.winograd import FewerProducts
+from .gpu.reduction import BlockReduction, ReductionAcrossBlocks
+from .gpu.thread_tile import ThreadTile
 from .rule import Rule
 from .sketch import Annotation, Check, Sketch
 from .tree import Derivation, derive
-from .vector_reduction import VectorReduction
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ..backend.arrays import named_arrays
-from ..backend.names import identifier
+from ..backend.definitions.names import identifier
+from ..backend.runtime.arrays import named_arrays
 from ..errors import DefinitionError
 from ..ir.graph import Graph
 from .catalogue import parse
 from .entry import Entry
 from .libraries import Library, user_call
-from .network.model import Network
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +29,7 @@ class Definition:
     constants: Mapping[str, np.ndarray] = field(default_factory=dict)  # made up where missing
     inputs: Mapping[str, np.ndarray] = field(default_factory=dict)  # real data to measure with
     library: Library | None = None
-    networks: tuple[Network, ...] = ()  # those that it is a task of
+    networks: tuple[Any, ...] = ()  # the `ax.Network`s that it is a task of
 
 
 def define(
@@ -72,14 +71,14 @@ def task_name(graph: Graph) -> str:
 def _tasks(workload: Any) -> list[Definition]:
     if isinstance(workload, str):
         workload = parse(workload)
-    if isinstance(workload, Network):
+    if hasattr(workload, "_definitions"):  # a network
         return workload._definitions()
     if isinstance(workload, list | tuple) and not workload:
         raise DefinitionError("The workload is an empty list.")
 
     import tvm
 
-    from ..backend.importing import to_graph
+    from ..backend.definitions.importing import to_graph
 
     if isinstance(workload, Entry):
         graph = to_graph(workload.tensors())

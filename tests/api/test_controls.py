@@ -7,8 +7,8 @@ import pytest
 from waiting import until
 
 import ansor_explorer as ax
+from ansor_explorer.measure.lock import machine_lock
 from ansor_explorer.run.clock import Clock
-from ansor_explorer.run.turns import machine_turn
 
 WORKLOAD = "matmul:64,64,64"
 
@@ -46,7 +46,7 @@ def test_a_paused_run_stands_still_from_the_first_instant_and_loses_nothing(star
 
 
 def test_each_step_is_one_phase_and_only_measuring_adds_trials(start):
-    with machine_turn():  # so that it is paused before it has done anything
+    with machine_lock():  # so that it is paused before it has done anything
         run = start()
         run.pause()
     steps = []
@@ -80,7 +80,7 @@ def test_budget_that_comes_during_the_final_timing_is_not_lost(start, stand_in):
         return retime(self, *arguments)
 
     stand_in.retime = retime_and_extend
-    with machine_turn():
+    with machine_lock():
         run = start(trials=1)
     assert (len(run.wait().trials), extra) == (3, [])
 
@@ -142,7 +142,7 @@ def test_an_edit_is_one_more_trial_and_leaves_the_search_as_it_was(start, stand_
 
 
 def test_two_searches_take_turns_and_never_overlap(start, stand_in):
-    with machine_turn():
+    with machine_lock():
         runs = [start(trials=12), start("matmul:48,48,48", trials=12)]
     assert [len(run.wait().trials) for run in runs] == [12, 12]
     spans = sorted(stand_in.spans)
@@ -151,7 +151,7 @@ def test_two_searches_take_turns_and_never_overlap(start, stand_in):
 
 
 def test_waiting_for_the_machine_is_shown_and_is_not_counted(start):
-    with machine_turn():
+    with machine_lock():
         run = start()
         until(lambda: "Waiting for another search" in str(run))
         clock = run._driver.budget.clock()

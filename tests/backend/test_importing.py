@@ -7,10 +7,10 @@ from tvm import te, tirx, topi
 from tvm.script import tirx as T
 
 from ansor_explorer import workloads
-from ansor_explorer.backend.definition import to_prim_func
-from ansor_explorer.backend.importing import to_graph
-from ansor_explorer.backend.kernel import compile_kernel
-from ansor_explorer.backend.target import resolve
+from ansor_explorer.backend.definitions.importing import to_graph
+from ansor_explorer.backend.definitions.te import to_prim_func
+from ansor_explorer.backend.runtime.kernel import compile_kernel
+from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.errors import DefinitionError
 
 X = te.placeholder((6, 10), name="X")

@@ -9,13 +9,13 @@ from numpy.testing import assert_array_equal
 from tvm import te
 
 from ansor_explorer import workloads
-from ansor_explorer.backend.arrays import placed, readable
-from ansor_explorer.backend.build import build, scheduled
-from ansor_explorer.backend.exporting import export_library
-from ansor_explorer.backend.importing import to_graph
-from ansor_explorer.backend.kernel import compile_kernel
-from ansor_explorer.backend.source import hot_loop, source
-from ansor_explorer.backend.target import resolve
+from ansor_explorer.backend.definitions.importing import to_graph
+from ansor_explorer.backend.lowering.build import build, scheduled
+from ansor_explorer.backend.lowering.source import hot_loop, source
+from ansor_explorer.backend.runtime.arrays import placed, readable
+from ansor_explorer.backend.runtime.exporting import export_library
+from ansor_explorer.backend.runtime.kernel import compile_kernel
+from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.errors import Error
 from ansor_explorer.ir.steps import (
     Annotate,

@@ -10,12 +10,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tvm import te
 
 from ansor_explorer import workloads
-from ansor_explorer.backend.build import MAIN, build, scheduled, split_functions
-from ansor_explorer.backend.device import Cpu
-from ansor_explorer.backend.importing import to_graph
-from ansor_explorer.backend.kernel import compile_kernel
-from ansor_explorer.backend.source import hot_loop, source
-from ansor_explorer.backend.target import resolve
+from ansor_explorer.backend.definitions.importing import to_graph
+from ansor_explorer.backend.lowering.build import MAIN, build, scheduled, split_functions
+from ansor_explorer.backend.lowering.source import hot_loop, source
+from ansor_explorer.backend.runtime.device import Cpu
+from ansor_explorer.backend.runtime.kernel import compile_kernel
+from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.ir.steps import Annotate, ComputeAt, Reorder, Rfactor, Split
 from ansor_explorer.search.planner import first_guesses
 

@@ -1,10 +1,10 @@
 import pytest
 import tvm
 
-from ansor_explorer.backend import target
-from ansor_explorer.backend.device import open_device
-from ansor_explorer.backend.processor import usable_cores
-from ansor_explorer.backend.target import resolve
+from ansor_explorer.backend.runtime.device import open_device
+from ansor_explorer.backend.targets import target
+from ansor_explorer.backend.targets.processor import usable_cores
+from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.errors import Error
 
 X86 = {"kind": "llvm", "mtriple": "x86_64-linux-gnu"}

@@ -6,10 +6,10 @@ import pytest
 from tvm import te
 
 from ansor_explorer import workloads
-from ansor_explorer.backend.importing import to_graph
-from ansor_explorer.backend.kernel import compile_kernel
-from ansor_explorer.backend.source import source
-from ansor_explorer.backend.target import resolve
+from ansor_explorer.backend.definitions.importing import to_graph
+from ansor_explorer.backend.lowering.source import source
+from ansor_explorer.backend.runtime.kernel import compile_kernel
+from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.ir.steps import Annotate, Split
 
 STEPS = Split("Y", "i", (8,)), Annotate("Y", "i.1", "vectorize")

@@ -1,8 +1,8 @@
 import pytest
 
-from ansor_explorer.backend import cuda_compiler
-from ansor_explorer.backend.device import open_device
-from ansor_explorer.backend.target import resolve
+from ansor_explorer.backend.runtime.device import open_device
+from ansor_explorer.backend.targets import cuda_compiler
+from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.errors import Error
 
 # A real GPU's limits, so that the programs which run on PoCL are those that a GPU would get.

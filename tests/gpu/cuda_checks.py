@@ -6,8 +6,8 @@ import tvm
 from gpu_programs import best_sketch, constructed, graph_of, space_for
 
 import ansor_explorer as ax
-from ansor_explorer.backend.kernel import compile_kernel
-from ansor_explorer.backend.target import resolve
+from ansor_explorer.backend.runtime.kernel import compile_kernel
+from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.measure.check import check
 
 

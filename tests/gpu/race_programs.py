@@ -5,10 +5,10 @@ from random import Random
 
 from gpu_programs import best_sketch, constructed, graph_of, space_for
 
-from ansor_explorer.backend.build import build, scheduled
-from ansor_explorer.backend.device import open_device
-from ansor_explorer.backend.gpu_code import GpuCode
-from ansor_explorer.backend.target import resolve
+from ansor_explorer.backend.lowering.build import build, scheduled
+from ansor_explorer.backend.lowering.gpu_code import GpuCode
+from ansor_explorer.backend.runtime.device import open_device
+from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.measure.check import check
 
 CASES = [

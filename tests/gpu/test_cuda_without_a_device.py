@@ -11,10 +11,10 @@ from gpu_programs import SM_90, best_sketch, constructed, graph_of, reachable, s
 from tvm import te
 
 import ansor_explorer as ax
-from ansor_explorer.backend import cuda_compiler
-from ansor_explorer.backend.source import source
+from ansor_explorer.backend.lowering.source import source
+from ansor_explorer.backend.targets import cuda_compiler
 from ansor_explorer.ir.bounds import Bounds
-from ansor_explorer.space.gpu_kernels import launches
+from ansor_explorer.space.ansor.gpu_kernels import launches
 from ansor_explorer.workloads import catalogue
 
 ENTRIES = [

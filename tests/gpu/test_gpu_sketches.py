@@ -8,9 +8,9 @@ from gpu_programs import SM_90, best_sketch, constructed, sm_90, space_for
 from tvm import te
 
 import ansor_explorer as ax
-from ansor_explorer.backend.target import resolve
+from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.ir.bounds import Bounds
-from ansor_explorer.space.gpu_kernels import launches, reduces_across_threads
+from ansor_explorer.space.ansor.gpu_kernels import launches, reduces_across_threads
 
 
 def two_products(n=512):

@@ -2,7 +2,7 @@ import pytest
 from definitions import matmul
 from random_graphs import assert_computes_its_definition, assert_shows_what_tvm_built
 
-from ansor_explorer.backend.importing import to_graph
+from ansor_explorer.backend.definitions.importing import to_graph
 from ansor_explorer.errors import StepError
 from ansor_explorer.ir import printing
 from ansor_explorer.ir.bounds import Bounds

@@ -9,9 +9,9 @@ from made_up_runs import VERSION_1, F, as_bytes, opening, product, trial
 from msgspec.structs import replace
 
 import ansor_explorer as ax
-from ansor_explorer.backend.numeric import FUNCTIONS
 from ansor_explorer.ir.expr import Call, Const, Op, Read, Var
 from ansor_explorer.ir.graph import Axis, Graph, Node
+from ansor_explorer.ir.numeric import FUNCTIONS
 from ansor_explorer.ir.steps import Annotate, CacheWrite, Inline, Split, UnrollLimit
 from ansor_explorer.journal.checks import check_graph
 

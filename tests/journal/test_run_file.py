@@ -9,8 +9,8 @@ import ansor_explorer as ax
 from ansor_explorer.journal import events as ev
 from ansor_explorer.journal import lines
 from ansor_explorer.journal.file import Writer, encode
-from ansor_explorer.journal.source import Source
 from ansor_explorer.journal.state import RunState
+from ansor_explorer.logs.source import Source
 
 CLEAN = as_bytes(three_trials())
 

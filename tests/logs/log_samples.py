@@ -6,10 +6,10 @@ from functools import cache
 
 from log_definitions import matmul
 
-from ansor_explorer.backend.importing import to_graph
+from ansor_explorer.backend.definitions.importing import to_graph
 from ansor_explorer.errors import Error
 from ansor_explorer.ir.printing import text
-from ansor_explorer.journal.source import Source
+from ansor_explorer.logs.source import Source
 
 TILED = [
     ["CHW", 2, "local"], ["SP", 2, 0, 64, [2, 4, 2], 1], ["SP", 2, 4, 32, [1, 2, 8], 1],

@@ -22,7 +22,7 @@ from ports import free_port
 from tvm import te
 
 import ansor_explorer as ax
-from ansor_explorer.backend.target import resolve
+from ansor_explorer.backend.targets.target import resolve
 
 QUICK = {"trials": 2, "seconds": None, "progress": False}
 SMALLER = {"1024": "32", "512,512,512": "64,64,64", "224,224": "8,8", "224, 224": "8, 8"}

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from tvm import te, tirx
 
-from ansor_explorer.backend.definition import to_prim_func
-from ansor_explorer.backend.importing import to_graph
+from ansor_explorer.backend.definitions.importing import to_graph
+from ansor_explorer.backend.definitions.te import to_prim_func
 from ansor_explorer.errors import DefinitionError
 from ansor_explorer.measure import reference
 from ansor_explorer.measure.cases import make_cases

@@ -12,8 +12,8 @@ import psutil
 import pytest
 from tvm import te, tirx
 
-from ansor_explorer.backend.definition import to_prim_func
-from ansor_explorer.backend.target import resolve
+from ansor_explorer.backend.definitions.te import to_prim_func
+from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.errors import Error
 from ansor_explorer.ir.steps import Annotate
 from ansor_explorer.measure import local, pool

@@ -7,12 +7,12 @@ from small_networks import assert_matches, convnet, model_of, normal
 from tvm import relax
 
 import ansor_explorer as ax
-from ansor_explorer.backend.target import resolve
+from ansor_explorer.backend.targets.target import resolve
+from ansor_explorer.networks import frontends
+from ansor_explorer.networks.assembly import assemble
+from ansor_explorer.networks.kernel import NetworkKernel
 from ansor_explorer.search.planner import first_guesses
 from ansor_explorer.steps import Winograd
-from ansor_explorer.workloads.network import frontends
-from ansor_explorer.workloads.network.assembly import assemble
-from ansor_explorer.workloads.network.kernel import NetworkKernel
 
 
 def imported(model):

@@ -12,8 +12,8 @@ from small_networks import assert_matches, convnet, model_of, normal
 
 import ansor_explorer as ax
 from ansor_explorer.cli import main
-from ansor_explorer.journal.source import Source
-from ansor_explorer.workloads.network.model import Network
+from ansor_explorer.logs.source import Source
+from ansor_explorer.networks.model import Network
 
 IMAGE = np.random.default_rng(5).standard_normal((1, 3, 10, 10), "float32")
 

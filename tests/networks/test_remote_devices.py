@@ -14,7 +14,7 @@ import pytest
 from ports import free_port
 
 import ansor_explorer as ax
-from ansor_explorer.backend.target import resolve
+from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.measure import remote
 from ansor_explorer.measure.remote_jobs import RemoteBench
 from ansor_explorer.workloads.tasks import define

@@ -5,8 +5,8 @@ from random import Random
 import pytest
 
 import ansor_explorer as ax
-from ansor_explorer.backend.build import scheduled
-from ansor_explorer.backend.target import resolve
+from ansor_explorer.backend.lowering.build import scheduled
+from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.measure import local
 from ansor_explorer.search.planner import Planner
 from ansor_explorer.search.ranking import Ranker

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tvm import te
 
 import ansor_explorer as ax
-from ansor_explorer.backend.build import scheduled
+from ansor_explorer.backend.lowering.build import scheduled
 from ansor_explorer.measure import local
 
 rng = np.random.default_rng(0)

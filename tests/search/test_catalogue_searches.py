@@ -3,7 +3,7 @@ from random import Random
 import pytest
 
 import ansor_explorer as ax
-from ansor_explorer.backend.target import resolve
+from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.measure.check import check
 from ansor_explorer.search.task import space_of
 from ansor_explorer.workloads.catalogue import operators

@@ -6,7 +6,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from ansor_explorer.backend.target import resolve
+from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.search.planner import Planner
 from ansor_explorer.search.policy import Policy
 from ansor_explorer.search.ranking import Ranker

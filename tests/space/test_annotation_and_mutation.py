@@ -7,12 +7,12 @@ import pytest
 from definitions import matmul
 
 import ansor_explorer as ax
-from ansor_explorer.backend.importing import to_graph
+from ansor_explorer.backend.definitions.importing import to_graph
 from ansor_explorer.ir.hardware import Hardware
 from ansor_explorer.search.task import space_of
-from ansor_explorer.space import mutation
+from ansor_explorer.space.ansor import mutation
+from ansor_explorer.space.ansor.crossover import crossover
 from ansor_explorer.space.choices import Factorisations
-from ansor_explorer.space.crossover import crossover
 
 AVX2, AVX512 = Hardware("cpu", 4), Hardware("cpu", 4, vector_bytes=64, vector_registers=32)
 

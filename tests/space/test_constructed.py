@@ -7,7 +7,7 @@ import pytest
 from random_graphs import assert_computes_its_definition
 from tvm import te
 
-from ansor_explorer.backend.importing import to_graph
+from ansor_explorer.backend.definitions.importing import to_graph
 from ansor_explorer.ir.hardware import Hardware
 from ansor_explorer.ir.steps import Pack
 from ansor_explorer.model.estimate import estimate

@@ -14,8 +14,8 @@ import tvm_ffi
 from tvm import s_tir, tirx
 
 from ...ir.sizes import ceil_div
+from ..definitions.expressions import dtype_of
 from ..edges import PARTITION
-from ..expressions import dtype_of
 from .statements import substituted, with_llvm
 
 _SHORT = 1 << 14  # updates in one turn

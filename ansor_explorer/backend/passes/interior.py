@@ -14,7 +14,7 @@ import tvm_ffi
 from tvm import s_tir, tirx
 
 from ..edges import PARTITION
-from ..lower import MAX_UNROLLED_VECTORS
+from ..schedule.loops import MAX_UNROLLED_VECTORS
 from .statements import found_in, indices_of, like, renewed, substituted
 
 _SIGNS = {tirx.LT: 1, tirx.LE: 1, tirx.GT: -1, tirx.GE: -1}

@@ -13,7 +13,7 @@ from tvm import s_tir, tirx
 
 from ...ir.expr import dtype_bytes
 from ...ir.hardware import Hardware
-from ..expressions import dtype_of
+from ..definitions.expressions import dtype_of
 from .statements import found_in, indices_of, like, substituted, with_llvm
 
 _LINES_AHEAD = 16

@@ -14,7 +14,7 @@ import tvm_ffi
 from tvm import tirx
 
 from ...ir.graph import Graph
-from ..expressions import cast, dtype_of
+from ..definitions.expressions import cast, dtype_of
 from .softmax import with_short_cuts
 
 _LN2_HIGH = 0.693359375  # has few bits, so that its product with a whole number is exact

@@ -18,7 +18,7 @@ from ..scene import Scene
 from ..units import size
 
 if TYPE_CHECKING:
-    from ...backend.target import Machine
+    from ...backend.targets.target import Machine
 
 _KINDS = {  # its name on screen, and Pygments' name for its language
     "python": ("Schedule", "python"),
@@ -78,8 +78,8 @@ def _first_kernel(code: str) -> int:
 def _generate(
     graph: Graph, steps: Steps, search: SearchStarted, kind: str
 ) -> tuple[str, list[anatomy.Fact]]:
-    from ...backend.source import hot_loop, source
-    from ...backend.target import Machine
+    from ...backend.lowering.source import hot_loop, source
+    from ...backend.targets.target import Machine
 
     machine = Machine(search.target, search.target_config, search.hardware)
     text = source(graph, steps, machine, kind)
@@ -97,8 +97,8 @@ def _generate(
 
 def _resources(cuda: str, machine: "Machine") -> list[anatomy.Fact]:
     """What ptxas gives each kernel, in the order of the source."""
-    from ...backend import cuda_compiler
-    from ...backend.gpu_target import arch_for
+    from ...backend.targets import cuda_compiler
+    from ...backend.targets.gpu import arch_for
 
     try:
         arch = arch_for(machine)

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from ...errors import Error
-from ...journal.source import Source
 from ...journal.state import RunState, Track
+from ...logs.source import Source
 from ..listing import Json
 from ..registry import view
 from ..scene import Scene

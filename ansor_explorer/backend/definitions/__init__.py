@@ -1,0 +1,1 @@
+"""Definitions: TE tensors and PrimFuncs as our graph, and back."""

@@ -1,0 +1,165 @@
+"""A graph in the making: what the readers of TE tensors and of PrimFuncs have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tvm
+from msgspec.structs import replace
+from tvm import te, tirx
+
+from ...errors import DefinitionError
+from ...ir.expr import Const, Expr, Op, Var, reads, show
+from ...ir.graph import ACCUMULATOR, VALUE, Axis, Graph, Hints, Node, Reducer
+from ...ir.numeric import DTYPES
+from ...ir.ranges import index_values
+from .expressions import dtype_of, from_tvm
+from .names import identifier
+from .te import HINT_ATTRIBUTES
+
+
+class Draft:
+    """Collects nodes, and gives each of TVM's tensors or buffers one unique name."""
+
+    def __init__(self, params: Sequence[Any]) -> None:
+        self._names: dict[Any, str] = {}
+        self.nodes: dict[str, Node] = {}
+        self.index_dtype = "int32"
+        self.params = tuple(map(self.name, params))
+
+    def name(self, tensor: Any) -> str:
+        key = (tensor.op, tensor.value_index) if isinstance(tensor, te.Tensor) else tensor
+        if key not in self._names:  # "root" is TVM's name for the outermost block
+            self._names[key] = identifier(str(tensor.name), {"root", *self._names.values()})
+        return self._names[key]
+
+    def declare(self, tensor: Any) -> Node:
+        """The tensor as an input; a computed one starts as this too."""
+        name, dtype = self.name(tensor), str(tensor.dtype)
+        if dtype not in DTYPES:
+            raise DefinitionError(f"{name} is {dtype}; the dtypes here are {', '.join(DTYPES)}.")
+        axes = []
+        for number, length in enumerate(tensor.shape):
+            extent = from_tvm(tvm.sym.Analyzer().simplify(length), f"The shape of {name}", {}, str)
+            if not isinstance(extent, Const) or extent.number <= 0:
+                raise DefinitionError(
+                    f"Axis {number} of {name} has length {show(extent)}: there is nothing to tune."
+                )
+            if extent.dtype == "int64":
+                self.index_dtype = "int64"
+            axes.append(Axis(f"i{number}", int(extent.number)))
+        return Node(name, dtype, tuple(axes))
+
+    def graph(self) -> Graph:
+        """The nodes that the parameters need, in Ansor's order."""
+        ordered: dict[str, Node] = {}
+
+        def visit(name: str) -> None:
+            if name not in ordered:
+                for read in self.nodes[name].reads:
+                    visit(read.tensor)
+                ordered[name] = self.nodes[name]
+
+        read = {read.tensor for node in self.nodes.values() for read in node.reads}
+        for name in sorted(self.params, key=lambda n: (self.nodes[n].is_input, n in read)):
+            visit(name)
+        for node in ordered.values():
+            if node.is_input and node.name not in self.params:
+                raise DefinitionError(
+                    f"{node.name} is read but is not among the arguments "
+                    f"({', '.join(self.params)}). List every input, then the outputs."
+                )
+        if all(node.is_input for node in ordered.values()):
+            raise DefinitionError("The definition computes nothing: list its outputs too.")
+        large = any(node.size >= 2**31 for node in ordered.values())
+        index_dtype = "int64" if large else self.index_dtype
+        return Graph(tuple(ordered.values()), self.params, index_dtype=index_dtype)
+
+
+class Stage:
+    """One computed node in the making: its axes, and what TVM's variables stand for in it."""
+
+    def __init__(self, draft: Draft, tensor: Any) -> None:
+        self._draft = draft
+        self._declared = draft.declare(tensor)
+        self.name, self.dtype = self._declared.name, self._declared.dtype
+        self.shape = self._declared.shape
+        self.scope: dict[Any, Expr] = {}
+        self.conditions: list[Expr] = []  # where one is false, a reduction skips its term
+        self._axes: list[Axis] = []
+        self._reduce_axes: list[Axis] = []
+        self._renamed: dict[str, str] = {}
+
+    def convert(self, value: Any) -> Expr:
+        return from_tvm(value, self.name, self.scope, self._draft.name)
+
+    def add_axis(self, var: Any | None) -> None:
+        """The next dimension, which `var` runs over; None if it has length 1 and no variable."""
+        name = self._fresh(f"i{len(self._axes)}" if var is None else var.name)
+        self._axes.append(Axis(name, self.shape[len(self._axes)]))
+        if var is not None:
+            self.scope[var] = Var(name, dtype_of(var))
+
+    def add_reduce_axis(self, var: Any, start: Any, length: Any) -> None:
+        """Shift the axis to start at 0. One whose length varies runs to its longest, guarded."""
+        axis = Var(self._fresh(var.name), dtype_of(var))
+        first, extent = (self.convert(tvm.sym.Analyzer().simplify(e)) for e in (start, length))
+        if reads(extent):
+            raise DefinitionError(
+                f"The length of the loop {axis.name} in {self.name} depends on data "
+                f"({show(extent)}). Only loops of fixed length can be tuned."
+            )
+        so_far = Node(self.name, self.dtype, tuple(self._axes + self._reduce_axes))
+        longest = int(index_values(so_far, extent).max())
+        if longest <= 0:
+            raise DefinitionError(
+                f"The reduction axis {axis.name} of {self.name} has length {longest}: "
+                "its end must lie after its start."
+            )
+        if not isinstance(extent, Const):
+            self.conditions.append(Op("<", (axis, extent), "bool"))
+        self._reduce_axes.append(Axis(axis.name, longest))
+        at_zero = isinstance(first, Const) and first.number == 0
+        self.scope[var] = axis if at_zero else Op("+", (axis, first), axis.dtype)
+
+    def finish(self, body: Expr, reducer: Reducer | None, attrs: Mapping[str, Any]) -> None:
+        if reducer and (reads(reducer.combine) or reads(reducer.identity)):
+            raise DefinitionError(
+                f"The reducer of {self.name} reads a tensor. Start the reduction from a constant, "
+                "and bring the tensor in with a stage of its own."
+            )
+        for condition in self.conditions if reducer else ():
+            assert reducer is not None
+            body = Op("if_then_else", (condition, body, reducer.identity), self.dtype)
+        hints = {
+            field: tuple(self._renamed[str(n)] for n in attrs[key] if str(n) in self._renamed)
+            for field, key in HINT_ATTRIBUTES.items()
+            if key in attrs
+        }
+        self._draft.nodes[self.name] = replace(
+            self._declared,
+            axes=tuple(self._axes),
+            body=body,
+            reduce_axes=tuple(self._reduce_axes),
+            reducer=reducer,
+            hints=Hints(**hints),
+        )
+
+    def _fresh(self, name: str) -> str:
+        taken = {ACCUMULATOR, VALUE, *(axis.name for axis in self._axes + self._reduce_axes)}
+        fresh = identifier(str(name), taken)
+        self._renamed.setdefault(str(name), fresh)
+        return fresh
+
+
+def is_true(condition: Any) -> bool:
+    return isinstance(condition, tirx.IntImm) and bool(condition.value)
+
+
+def refuse_paired(name: str) -> DefinitionError:
+    return DefinitionError(
+        f"{name} is a paired reduction (several values folded together, as in argmax), which "
+        "cannot be tuned. Write one reduction for each value: the maximum, then the lowest "
+        "index that reaches it."
+    )

@@ -1,0 +1,106 @@
+"""A user's definition as a graph, or a refusal that names what cannot be tuned."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import tvm
+from msgspec.structs import replace
+from tvm import te, tirx
+
+from ...errors import DefinitionError
+from ...ir.expr import Var
+from ...ir.graph import ACCUMULATOR, VALUE, Graph, Reducer
+from ...ir.ranges import check_reads
+from .builder import Draft, Stage, is_true, refuse_paired
+from .names import input_names
+from .prim_func import read_prim_func
+
+
+def to_graph(workload: Any, constants: Iterable[str] = ()) -> Graph:
+    """The graph of a list of TE tensors, a PrimFunc, or an IRModule that holds one.
+
+    Names become identifiers, and a repeated one gets a number: `placeholder`, `placeholder_1`.
+    """
+    if isinstance(workload, tvm.IRModule):
+        functions = [f for f in workload.functions.values() if isinstance(f, tirx.PrimFunc)]
+        if len(functions) != 1:
+            raise DefinitionError(
+                f"The IRModule holds {len(functions)} PrimFuncs, and a workload is exactly one. "
+                "Pick one, or give a whole model to ax.Network.from_relax."
+            )
+        workload = functions[0]
+    if isinstance(workload, tirx.PrimFunc):
+        graph = read_prim_func(workload)
+    elif isinstance(workload, Sequence) and not isinstance(workload, str):
+        graph = _read_tensors(list(workload))
+    else:
+        raise DefinitionError(
+            "A definition is a list of TE tensors (inputs, then outputs), a PrimFunc or an "
+            f"IRModule, not {type(workload).__name__}."
+        )
+    check_reads(graph)
+    fixed = input_names(graph, constants, "constants")
+    return replace(graph, constants=tuple(name for name in graph.inputs if name in fixed))
+
+
+def _read_tensors(tensors: list[Any]) -> Graph:
+    for position, tensor in enumerate(tensors):
+        if isinstance(tensor, tirx.Var):
+            raise DefinitionError(
+                f"The argument {tensor.name} is a symbolic scalar. Give {tensor.name} a concrete "
+                "value, or pass it as a tensor with no dimensions."
+            )
+        if not isinstance(tensor, te.Tensor):
+            raise DefinitionError(f"Argument {position} is {type(tensor).__name__}, not a tensor.")
+        if any(tensor.same_as(other) for other in tensors[:position]):
+            raise DefinitionError(f"{tensor.name} is listed twice among the arguments.")
+
+    draft = Draft(tensors)
+
+    def visit(tensor: te.Tensor) -> None:
+        name = draft.name(tensor)
+        if name in draft.nodes:
+            return
+        if isinstance(tensor.op, te.PlaceholderOp):
+            draft.nodes[name] = draft.declare(tensor)
+        elif isinstance(tensor.op, te.ComputeOp):
+            for source in tensor.op.input_tensors:
+                visit(source)
+            _read_compute(draft, tensor)
+        else:
+            raise DefinitionError(
+                f"{name} is an opaque stage ({type(tensor.op).__name__}), which cannot be tuned. "
+                "Make its result an input, and tune the stages around it."
+            )
+
+    for tensor in tensors:
+        visit(tensor)
+    return draft.graph()
+
+
+def _read_compute(draft: Draft, tensor: te.Tensor) -> None:
+    stage, op = Stage(draft, tensor), tensor.op
+    for axis in op.axis:
+        stage.add_axis(axis.var)
+    body = op.body[tensor.value_index]
+    if not isinstance(body, tirx.Reduce):
+        return stage.finish(stage.convert(body), None, op.attrs)
+
+    if len(body.source) > 1:
+        raise refuse_paired(str(op.name))
+    if len(body.init):
+        raise DefinitionError(
+            f"The reduction {stage.name} has an `init`, which TVM ignores. "
+            "Bring the starting value in with a stage of its own."
+        )
+    for axis in body.axis:
+        stage.add_reduce_axis(axis.var, axis.dom.min, axis.dom.extent)
+    if not is_true(body.condition):
+        stage.conditions.append(stage.convert(body.condition))
+    value, combiner = stage.convert(body.source[0]), body.combiner
+    stage.scope = {
+        combiner.lhs[0]: Var(ACCUMULATOR, stage.dtype),
+        combiner.rhs[0]: Var(VALUE, stage.dtype),
+    }
+    reducer = Reducer(*map(stage.convert, (combiner.result[0], combiner.identity_element[0])))
+    return stage.finish(value, reducer if len(body.axis) else None, op.attrs)

@@ -1,0 +1,134 @@
+"""What TVM generates for a GPU, taken apart: the kernels' source, and how each is launched.
+
+TVM's wheel can write OpenCL but not run it, so `opencl` launches these itself. No device is needed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from math import isfinite, prod
+from threading import RLock
+from typing import Any, NamedTuple
+
+import numpy as np
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+from ...ir.expr import dtype_bytes
+from ..targets import cuda_compiler
+from ..targets.gpu import arch_for, written_for
+from ..targets.target import Machine, tvm_target
+
+_COMPILE_HOOK = "tvm_callback_cuda_compile"
+_LAUNCH = "tirx.call_ffi_kernel"
+_FROM_BITS = {"float32": ("as_float", "int32"), "float64": ("as_double", "int64")}
+_hooked = RLock()
+
+
+class Launch(NamedTuple):
+    kernel: str
+    arguments: tuple[int, ...]  # places among the function's parameters and then its temporaries
+    blocks: tuple[int, ...]
+    threads: tuple[int, ...]
+
+
+class Plan(NamedTuple):
+    """What the host does in one call of a function."""
+
+    temporaries: tuple[int, ...]  # the bytes of each buffer between its kernels
+    launches: tuple[Launch, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class GpuCode:
+    source: str
+    plans: dict[str, Plan]  # by function
+
+
+def generate(module: tvm.IRModule, config: Mapping[str, Any]) -> GpuCode:
+    """The steps of `tirx.build`, less the host's machine code."""
+    target = tvm_target(config).with_host(tvm.target.Target("llvm"))
+    pipeline, _, finish = tirx.get_tir_pipeline("default")
+    lowered = pipeline(tirx.transform.BindTarget(target)(module))
+    kernels = tirx.transform.Filter(lambda f: f.attrs["target"].kind.name != "llvm")(lowered)
+    kernels = finish()(kernels)
+    if config["kind"] == "opencl":
+        for name, kernel in list(kernels.functions.items()):
+            kernels[name] = tvm_ffi.structural_map(kernel, (tirx.FloatImm, _exact))
+    with _compiled_by(lambda source: b"not compiled"):
+        built = tvm.get_global_func(f"target.build.{config['kind']}")(kernels, target)
+    plans = {
+        name.name_hint: _plan(function.params, lowered[name.name_hint].body)
+        for name, function in module.functions.items()
+    }
+    return GpuCode(built.inspect_source(), plans)
+
+
+def source_of(function: tirx.PrimFunc, machine: Machine, kind: str) -> str:
+    """The kernels of a scheduled function as "cuda" or "opencl", whichever its machine runs."""
+    config = written_for(kind, machine.hardware)
+    config |= {"arch": arch_for(machine)} if kind == "cuda" else {}
+    return generate(tvm.IRModule({"main": function}), config).source
+
+
+def compiled_for(arch: str) -> AbstractContextManager[None]:
+    """Inside it, TVM's CUDA builds go through `cuda_compiler`."""
+    return _compiled_by(lambda source: cuda_compiler.find().compile(source, arch).cubin)
+
+
+@contextmanager
+def _compiled_by(compile_cuda: Callable[[str], bytes]) -> Iterator[None]:
+    """Where TVM has a CUDA runtime, every build hands its source to one global function."""
+    with _hooked:
+        usual = tvm.get_global_func(_COMPILE_HOOK, allow_missing=True)
+        tvm.register_global_func(_COMPILE_HOOK, lambda s: compile_cuda(str(s)), override=True)
+        try:
+            yield
+        finally:
+            if usual is None:
+                tvm_ffi.remove_global_func(_COMPILE_HOOK)
+            else:
+                tvm.register_global_func(_COMPILE_HOOK, usual, override=True)
+
+
+def _exact(constant: Any) -> Any:
+    """TVM writes seven digits of an OpenCL constant. One that has more is given by its bits."""
+    dtype = str(constant.ty.dtype)
+    if dtype not in _FROM_BITS or not isfinite(constant.value):
+        return constant
+    value = np.array(constant.value, dtype)
+    if np.array(f"{constant.value:e}").astype(dtype) == value:
+        return constant
+    function, integer = _FROM_BITS[dtype]
+    return tirx.call_pure_extern(dtype, function, tirx.const(int(value.view(integer)), integer))
+
+
+def _plan(params: Any, body: Any) -> Plan:
+    temporaries: list[Any] = []
+    calls: list[Any] = []
+
+    def visit(node: Any) -> None:
+        if isinstance(node, tirx.AllocBuffer):
+            temporaries.append(node.buffer)
+        elif isinstance(node, tvm.ir.Call) and getattr(node.op, "name", "") == _LAUNCH:
+            calls.append(node)
+
+    tvm_ffi.structural_walk(body, visit)
+    names = [buffer.name for buffer in [*params, *temporaries]]
+
+    def launch(call: Any) -> Launch:
+        tags, (kernel, *rest) = list(call.attrs.launch_params), call.args
+        count = len(rest) - len(tags)
+        extents = dict(zip(tags, map(int, rest[count:])))
+        blocks, threads = (
+            tuple(extents.get(f"{index}.{x}", 1) for x in "xyz")
+            for index in ("blockIdx", "threadIdx")
+        )
+        arguments = tuple(names.index(pointer.args[0].name) for pointer in rest[:count])
+        return Launch(str(kernel.value), arguments, blocks, threads)
+
+    sizes = (prod(map(int, b.shape)) * dtype_bytes(str(b.dtype)) for b in temporaries)
+    return Plan(tuple(sizes), tuple(map(launch, calls)))

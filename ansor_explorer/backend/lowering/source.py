@@ -1,0 +1,71 @@
+"""A program as text: TVM's schedule, its TIR, and what the compiler makes of it."""
+
+import re
+from typing import NamedTuple
+
+from ...errors import Error
+from ...ir.graph import Graph
+from ...ir.steps import Steps
+from ..targets.target import Machine
+
+_COMPILED = {"llvm": "ll", "asm": "asm"}
+
+_LABEL = re.compile(r"(\.?LBB\w+):")
+_BRANCH = re.compile(r"(?:j\w+|b|b\.\w+|b[a-z]{2}|[ct]bn?z)\s.*?(\.?LBB\w+)")
+_FMA = re.compile(r"v?fn?m(add|sub|la|ls)")
+_VECTOR_REGISTER = re.compile(r"%[xyz]mm|\b[qvdsz]\d+\b")
+_STACK = re.compile(r"\(%rsp\)|\[sp\b|\[x29\b")
+
+
+class HotLoop(NamedTuple):
+    fmas: int
+    spills: int  # vector instructions that touch a fixed place on the stack
+    instructions: int
+
+
+def source(graph: Graph, steps: Steps, machine: Machine, kind: str) -> str:
+    on_cpu = machine.hardware.kind == "cpu"
+    kinds = ("python", "tir", *(_COMPILED if on_cpu else ("cuda", "opencl")))
+    if kind not in kinds:
+        raise Error(
+            f"A {machine.label} program has no {kind!r} source. It has: {', '.join(kinds)}."
+        )
+
+    from ..schedule.loops import lower
+    from .build import build, scheduled
+
+    if kind == "python":
+        return lower(graph, steps, machine.hardware).python()
+    function = scheduled(graph, steps, machine.hardware)
+    if kind == "tir":
+        return function.script()
+    if not on_cpu:
+        from .gpu_code import source_of
+
+        return source_of(function, machine, kind)
+    return build(graph, function, machine).module.inspect_source(_COMPILED[kind])
+
+
+def hot_loop(assembly: str) -> HotLoop | None:
+    """The innermost loop with the most multiply-adds, or else with the most vector work."""
+    instructions: list[str] = []
+    labels: dict[str, int] = {}
+    loops: list[tuple[int, int]] = []
+    for line in map(str.strip, assembly.splitlines()):
+        if label := _LABEL.match(line):
+            labels[label[1]] = len(instructions)
+        elif line and line[0] not in ".#;/" and not line.endswith(":"):
+            instructions.append(line)
+            if (branch := _BRANCH.match(line)) and branch[1] in labels:
+                loops.append((labels[branch[1]], len(instructions)))
+
+    ranked = []
+    for start, end in loops:
+        if not any(start <= first and last < end for first, last in loops):
+            vector = [line for line in instructions[start:end] if _VECTOR_REGISTER.search(line)]
+            fmas, spills = (
+                sum(map(bool, map(_FMA.match, vector))),
+                sum(map(bool, map(_STACK.search, vector))),
+            )
+            ranked.append((fmas, len(vector), HotLoop(fmas, spills, end - start)))
+    return max(ranked)[-1] if ranked else None

@@ -1,0 +1,83 @@
+"""The user's arrays, checked against the tensors that they stand for."""
+
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ...errors import Error
+from ...ir.expr import Cast, Read
+from ...ir.graph import Graph, Node
+from ...ir.ranges import guarded_reads
+from ..definitions.names import identifier
+
+
+def checked_array(value: Any, node: Node, role: str) -> np.ndarray:
+    """A NumPy view of an array or a DLPack tensor that has the node's shape and dtype."""
+    expected = f"{role} {node.name} must be {node.dtype} of shape {node.shape}"
+    if isinstance(value, np.ndarray | np.generic):
+        array = np.asarray(value)
+    elif hasattr(value, "__dlpack__"):
+        try:
+            array = np.from_dlpack(value)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise Error(f"{expected}, in the CPU's memory: {error}") from None
+    elif isinstance(value, int | float) and np.result_type(node.dtype, value) == node.dtype:
+        array = np.asarray(value, node.dtype)
+    else:
+        raise Error(f"{expected}, as a NumPy array or a DLPack tensor, not {type(value).__name__}.")
+    if array.shape != node.shape or array.dtype != node.dtype:
+        raise Error(f"{expected}, not {array.dtype} of shape {array.shape}.")
+    return array
+
+
+def named_arrays(graph: Graph, given: Mapping[str, Any], option: str) -> dict[str, np.ndarray]:
+    """Copies of those arrays that name inputs of this graph, which later edits cannot reach."""
+    values = {identifier(str(name)): value for name, value in given.items()}
+    arrays = {
+        name: checked_array(values[name], graph[name], f"In `{option}`,").copy()
+        for name in graph.inputs
+        if name in values
+    }
+    for name, limit in index_limits(graph).items():
+        if name in arrays:
+            check_indices(name, arrays[name], limit)
+    return arrays
+
+
+def index_limits(graph: Graph) -> dict[str, int]:
+    """The inputs whose elements are used unguarded as indices, with the length that they index."""
+    limits: dict[str, int] = {}
+    for node in graph.nodes:
+        for read, guards in guarded_reads(node.body) if node.body else ():
+            for index, extent in zip(read.args, graph[read.tensor].shape):
+                source = index.args[0] if isinstance(index, Cast) else index
+                if isinstance(source, Read) and not guards and graph[source.tensor].is_input:
+                    limits[source.tensor] = min(extent, limits.get(source.tensor, extent))
+    return limits
+
+
+def check_indices(name: str, array: np.ndarray, limit: int) -> None:
+    low, high = array.min(), array.max()
+    if not 0 <= low <= high < limit:
+        raise Error(f"{name} holds indices from {low} to {high}; only 0 to {limit - 1} are valid.")
+
+
+def readable(array: np.ndarray) -> np.ndarray:
+    """The array as a kernel can read it: contiguous, and copied only if it is not."""
+    if not (array.flags.c_contiguous and array.flags.aligned):
+        return array.copy()
+    if array.flags.writeable:
+        return array
+    # TVM refuses read-only memory, though a kernel never writes to its inputs.
+    interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+
+
+def placed(shape: tuple[int, ...], dtype: Any, offset: int = 0, boundary: int = 64) -> np.ndarray:
+    """An empty array that starts `offset` bytes after a multiple of `boundary`."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.empty(size + boundary, np.uint8)
+    start = (offset - memory.ctypes.data) % boundary
+    return memory[start : start + size].view(dtype).reshape(shape)

@@ -1,0 +1,122 @@
+"""A program as a shared library, which needs TVM's runtime and nothing of ours."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tvm_ffi
+
+from ...errors import Error, FileError
+from ...ir.graph import Graph
+from ...ir.steps import Steps
+from ..lowering.build import MAIN, PREPARE, Built, build, scheduled
+from ..targets.target import Machine, packing_machine
+from .arrays import placed
+from .c_header import TYPE_CODES
+from .device import open_device
+from .kernel import constant_values
+
+_INNER = "main_with_constants"
+
+
+def export_library(
+    graph: Graph,
+    steps: Steps,
+    machine: Machine,
+    constants: Mapping[str, Any] | None,
+    path: str | os.PathLike[str],
+    compiler: str | None = None,
+) -> None:
+    """Its function `main` takes the graph's parameters, less the constants, which it holds."""
+    if machine.config["kind"] == "opencl":
+        raise Error(
+            "TVM's runtime cannot launch OpenCL. Export the kernels' source, as a .cl file."
+        )
+    values = constant_values(graph, constants)
+    if graph.constants and machine.hardware.kind != "cpu":
+        raise Error("Only a CPU library can hold constants. Tune without `constants` to export.")
+    function = scheduled(graph, steps, machine.hardware)
+    built = build(graph, function, machine, _INNER if graph.constants else MAIN)
+    if not graph.constants:
+        return write_library(built.module, machine, path, compiler)
+    with tempfile.TemporaryDirectory() as folder:
+        packer = packing_machine(machine)
+        packing = built if packer is machine else build(graph, function, packer)
+        wrapper = _write_wrapper(built, _held(packing, packer, values), Path(folder))
+        headers = tvm_ffi.libinfo.find_include_path(), tvm_ffi.libinfo.find_dlpack_include_path()
+        options = [f"-I{place}" for place in headers]
+        write_library(built.module, machine, path, compiler, addons=[str(wrapper)], options=options)
+
+
+def write_library(
+    module: Any, machine: Machine, path: str | os.PathLike[str], compiler: str | None, **extra: Any
+) -> None:
+    """Link a built module. `compiler` is a cross compiler, for another kind of processor."""
+    usual = os.environ.get("CXX", "c++"), "g++", "gcc", "clang++", "clang"
+    if not any(map(shutil.which, [compiler] if compiler else usual)):
+        wanted = compiler or "a C++ compiler"
+        raise Error(f"Writing a shared library needs {wanted}, and there is none on the PATH.")
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "kernel.so")
+        try:
+            module.export_library(str(library), cc=compiler, **extra)
+        except RuntimeError as error:
+            hint = " Name a cross compiler: ax.Measure(compiler=...)."
+            hint *= packing_machine(machine) is not machine and not compiler
+            raise Error(f"The library could not be linked.{hint}\n{error}") from None
+        try:
+            # Under a new name first: a process that has the old library loaded keeps its copy.
+            os.replace(shutil.copy(library, f"{os.fspath(path)}.part"), path)
+        except OSError as error:
+            raise FileError(f"{os.fspath(path)} cannot be written: {error.strerror}.") from None
+
+
+def _held(built: Built, machine: Machine, values: Mapping[str, np.ndarray]) -> list[Any]:
+    """For each argument of the built function, its fixed value or None."""
+    packed = [placed(*buffer) for buffer in built.packed]
+    if packed:
+        device, sources = open_device(machine), [values[name] for name in built.graph.constants]
+        device.call(device.load(built.module, PREPARE), [*sources, *packed], ())
+    graph = built.graph
+    return [*(values[name] if name in graph.constants else None for name in graph.params), *packed]
+
+
+def _write_wrapper(built: Built, held: list[Any], folder: Path) -> Path:
+    """C++ for a `main` that adds the fixed arguments and calls the built function."""
+    data, calls, given = [], [], 0
+    for n, array in enumerate(held):
+        if array is None:
+            calls.append(f"all[{n}] = args[{given}];")
+            given += 1
+            continue
+        array.tofile(file := folder / f"{n}.bin")
+        dtype = f"{{{TYPE_CODES[array.dtype.kind]}, {8 * array.itemsize}, 1}}"
+        data += [
+            f'asm(".data\\n.balign 64\\nheld{n}:\\n.incbin \\"{file}\\"\\n.text");',
+            f'extern char data{n}[] asm("held{n}") __attribute__((visibility("hidden")));',
+            f"static int64_t shape{n}[] = {{{', '.join(map(str, (*array.shape, 0)))}}};",
+            f"static DLTensor tensor{n} = {{data{n}, {{kDLCPU, 0}},",
+            f"{array.ndim}, {dtype}, shape{n}}};",
+        ]
+        calls.append(f"all[{n}].type_index = kTVMFFIDLTensorPtr; all[{n}].v_ptr = &tensor{n};")
+    signature = "(void* self, const TVMFFIAny* args, int32_t count, TVMFFIAny* result)"
+    lines = [
+        "#include <tvm/ffi/c_api.h>",
+        *data,
+        f'extern "C" int __tvm_ffi_{_INNER}{signature};',
+        f'extern "C" int __tvm_ffi_{MAIN}{signature} {{',
+        f"if (count != {given}) {{",
+        f'TVMFFIErrorSetRaisedFromCStr("TypeError", "{MAIN} takes {given} arguments");',
+        "return -1; }",
+        f"TVMFFIAny all[{len(held)}] = {{}};",
+        *calls,
+        f"return __tvm_ffi_{_INNER}(self, all, {len(held)}, result); }}",
+    ]
+    (wrapper := folder / "wrapper.cc").write_text("\n".join(lines))
+    return wrapper

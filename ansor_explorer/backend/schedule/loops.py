@@ -1,0 +1,230 @@
+"""A program as a TVM schedule.
+
+The steps are not replayed one by one. Ansor tiles a stage and then attaches it, but TVM's
+`compute_at` makes the loops of the block anew, which would lose the tiling. So the stages are added
+first (`lower_stages`), and then each is given the loops of the final nest, consumers first.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
+
+from ...ir.bounds import Bounds
+from ...ir.graph import Graph
+from ...ir.hardware import Hardware
+from ...ir.layout import layout, stored_shape
+from ...ir.nest import BINDINGS, Loop, Stage
+from ...ir.steps import Steps, replay
+from ...ir.steps.winograd import rewritten
+from ..definitions.te import to_prim_func
+from ..edges import PARTITION, has_guarded_lanes, is_safe_to_peel, peeled_loops
+from .script import Code, Script
+from .stages import SPARE, Block, add_stages
+
+PRECOMPUTED = "meta_schedule.layout_rewrite_preproc"
+"""Marks the blocks that depend on constants alone."""
+
+MAX_UNROLLED_VECTORS = 16
+
+
+@dataclass(frozen=True)
+class Lowered:
+    script: Script
+    blocks: dict[str, Block]
+
+    @property
+    def schedule(self) -> Any:
+        return self.script.schedule
+
+    def python(self) -> str:
+        """Source that rebuilds the schedule, as `sch`, with TVM alone."""
+        return self.script.source()
+
+
+def lower(graph: Graph, steps: Steps, hardware: Hardware, finish: bool = True) -> Lowered:
+    """Without `finish`, the loops are exactly those that the program prints.
+
+    Finishing cuts long vectors to the hardware's width, peels off tiles that overhang, and gives
+    the start of each reduction loops of its own.
+    """
+    bounds = Bounds(replay(graph, steps))
+    graph = rewritten(graph, steps)
+    script = Script(to_prim_func(graph))
+    blocks = add_stages(script, graph, bounds, steps, hardware)
+    lowering = _Lowering(script, bounds, hardware, blocks)
+    stages = [stage for stage in reversed(bounds.nest.stages) if stage.has_loops]
+    for stage in stages:
+        lowering.place(stage)
+    for stage in stages:
+        lowering.lay_out(stage)
+    for stage in stages:
+        lowering.mark(stage, finish)
+    for stage in stages if finish else ():
+        lowering.start_reduction(stage)
+    script.comment("Peel off the tiles that overhang")
+    for owner, loop in peeled_loops(bounds) if finish and hardware.kind == "cpu" else ():
+        script.call("annotate", lowering.loops[owner, loop.name], PARTITION, 1)
+    return Lowered(script, lowering.blocks)
+
+
+class _Lowering:
+    def __init__(
+        self, script: Script, bounds: Bounds, hardware: Hardware, blocks: dict[str, Block]
+    ) -> None:
+        self.call, self.script = script.call, script
+        self.bounds, self.nest, self.hardware, self.blocks = bounds, bounds.nest, hardware, blocks
+        self.loops: dict[tuple[str, str], Any] = {}  # by (stage, part), or (stage, fused loop)
+        self._bound: set[tuple[str, Loop]] = set()
+
+    def place(self, stage: Stage) -> None:
+        """Move a stage to its site, and split and order its loops."""
+        name, block = stage.name, self.blocks[stage.name]
+        if stage.scope == "shared":  # TVM sizes its buffer for the threads that it finds bound
+            self.script.comment(f"The threads that share {name}")
+            for owner, loop in self.nest.loops_around(name):
+                if loop.annotation in BINDINGS:
+                    self._bind(owner, loop)
+        self.script.comment(f"The loops of {name}")
+        current = self._attach(stage) if stage.site else block.loops(self.script)
+        self.loops.update(((name, axis), loop) for axis, loop in current.items())
+        order = list(current)
+
+        for tiling in stage.tilings:
+            if not tiling.source:
+                first = self.loops[name, order[0]] if order else block.handle
+                self.loops[name, tiling.pieces[0]] = self.call("add_unit_loop", first, to="unit")
+                order.insert(0, tiling.pieces[0])
+                continue
+            at = min(order.index(part) for part in tiling.source)
+            rest = [part for part in order[at:] if part not in tiling.source]
+            self._reorder(name, order, [*order[:at], *tiling.source, *rest])
+            extents = [self.bounds.extents[name, piece] for piece in tiling.pieces]
+            source = self._fused(name, tiling.source)
+            pieces = self.call("split", source, factors=extents, to=list(tiling.pieces))
+            self.loops.update(((name, piece), loop) for piece, loop in zip(tiling.pieces, pieces))
+            order = [*order[:at], *tiling.pieces, *rest]
+        self._reorder(name, order, list(stage.parts))
+
+    def lay_out(self, stage: Stage) -> None:
+        block, shape = self.blocks[stage.name], stored_shape(self.bounds, stage)
+        dimensions = layout(self.bounds, stage)
+        if [dimension.axis for dimension in dimensions] == list(filter(None, block.dimensions)):
+            return
+        # Each new index is (old dimension, divisor, modulus); 0 stands for no modulus.
+        digits = [(at, 1, 0) for at, axis in enumerate(block.dimensions) if axis == SPARE] + [
+            (block.dimensions.index(axis), stride, extent * (stride * extent < shape[axis]))
+            for axis, stride, extent in dimensions
+        ]
+
+        def index_map(*old: Any) -> list[Any]:
+            quotients = [
+                old[at] // divisor if divisor > 1 else old[at] for at, divisor, _ in digits
+            ]
+            return [q % modulus if modulus else q for q, (*_, modulus) in zip(quotients, digits)]
+
+        old = ", ".join(f"i{at}" for at in range(len(block.dimensions)))
+        new = (f"i{at}{f' // {d}' * (d > 1)}{f' % {m}' * (m > 0)}" for at, d, m in digits)
+        text = f"lambda {old}: [{', '.join(new)}]"
+        self.script.comment(f"The memory order of {stage.name}")
+        self.call(
+            "transform_layout",
+            block.handle,
+            ("write", 0),
+            Code(index_map, text),
+            assume_injective_transform=True,
+        )
+
+    def mark(self, stage: Stage, finish: bool) -> None:
+        """Fuse and annotate a stage's loops."""
+        name = stage.name
+        self.script.comment(f"How the loops of {name} run")
+        for loop in stage.loops:
+            if loop.annotation in BINDINGS:
+                self._bind(name, loop)
+                continue
+            handle = self.loops[name, loop.name] = self._fused(name, loop.parts)
+            if loop.annotation == "vectorize" and finish and self.hardware.kind == "cpu":
+                self._vectorize(stage, loop)
+            elif loop.annotation:
+                self.call(loop.annotation, handle)
+        if (limit := self.bounds.unroll_limit(stage)) and stage.loops:
+            outermost = self.loops[name, stage.loops[0].name]
+            self.call("annotate", outermost, "pragma_auto_unroll_max_step", limit)
+            self.call("annotate", outermost, "pragma_unroll_explicit", 1)
+        if name in self.nest.precomputed:
+            self.call("annotate", self.blocks[name].handle, PRECOMPUTED, True)
+
+    def start_reduction(self, stage: Stage) -> None:
+        """Set the accumulators to their start once, rather than test for it in the inner loop."""
+        # With the guard of an uneven rfactor TVM refuses; peeling takes the test out instead.
+        reduction = [loop for loop in stage.loops if loop.reduce and not stage.overhangs]
+        if reduction and not any(loop.annotation.startswith("threadIdx") for loop in reduction):
+            self.script.comment(f"Start the reduction of {stage.name} in loops of its own")
+            first = self.loops[stage.name, reduction[0].name]
+            block, name = self.blocks[stage.name].handle, f"{stage.name}_start"
+            start = self.call("decompose_reduction", block, first, to=name)
+            if stage.laid_out_for == stage.name:
+                self._fuse_tile_loops(start, block)
+
+    def _fuse_tile_loops(self, start: Any, update: Any) -> None:
+        """LLVM would unroll a nest of short loops that store zeros, and take seconds over it."""
+        get, loops_of = self.script.schedule.get, self.script.schedule.get_loops
+        shared = [get(loop) for loop in loops_of(update)]
+        own = [loop for loop in map(get, loops_of(start)) if not any(map(loop.same_as, shared))]
+        plain = len(list(takewhile(lambda loop: not (int(loop.kind) or loop.annotations), own)))
+        if plain > 1:
+            loops = self.call("get_loops", start, to=["start"] * len(own))
+            self.call("fuse", *loops[:plain])
+
+    def _attach(self, stage: Stage) -> dict[str, Any]:
+        """Move a stage into its host, and return its loops by axis."""
+        block, around = self.blocks[stage.name], self.nest.loops_around(stage.name)
+        if any(each.overhangs for each in self.nest.stages):  # merging needs all in one row loop
+            around = self.bounds.moving_loops_around(stage.name)
+        if not around:
+            return block.loops(self.script)
+        parts = [(owner, part) for owner, loop in around for part in loop.parts]
+        host = self.loops[parts[-1]]
+        if not stage.overhangs:
+            self.call("compute_at", block.handle, host, preserve_unit_loops=True, index=-2)
+            return block.loops(self.script, attached=True)
+        # `compute_at` would drop the guard on the last step; merging the row loops keeps it.
+        self.call("merge", list(block.loops(self.script).values())[len(parts) - 1], host)
+        merged = block.loops(self.script)
+        self.loops.update(zip(parts, merged.values()))
+        rows, first = block.root_loops[: len(parts)], merged[block.root_loops[len(parts)]]
+        return merged | {axis: self.call("add_unit_loop", first, to=axis) for axis in rows}
+
+    def _bind(self, stage: str, loop: Loop) -> None:
+        """Fuse a loop and give it to the GPU's blocks or threads, unless that has been done."""
+        if (stage, loop) not in self._bound:
+            self._bound.add((stage, loop))
+            handle = self._fused(stage, loop.parts)
+            self.loops[stage, loop.name] = self.loops[stage, loop.parts[-1]] = handle
+            self.call("bind", handle, loop.annotation.replace("vthread", "vthread.x"))
+
+    def _vectorize(self, stage: Stage, loop: Loop) -> None:
+        """LLVM handles one odd or overlong vector badly, and a row of the hardware's own well."""
+        handle, extent = self.loops[stage.name, loop.name], self.bounds.extent(stage.name, loop)
+        lanes = self.hardware.lanes(stage.node.dtype)
+        edge = has_guarded_lanes(self.bounds, stage)
+        if extent > lanes or (edge and extent > 1):
+            width = min(lanes, extent)
+            outer, handle = self.call("split", handle, [None, width], to=["vectors", "lanes"])
+            self.loops[stage.name, loop.name] = outer
+            # Whole vectors get a loop with no test for the edge.
+            if (edge or extent % width) and is_safe_to_peel(self.bounds, stage):
+                self.call("annotate", outer, PARTITION, 1)
+            elif extent <= MAX_UNROLLED_VECTORS * lanes:
+                self.call("unroll", outer)
+        self.call("vectorize", handle)
+
+    def _fused(self, stage: str, parts: tuple[str, ...]) -> Any:
+        loops = [self.loops[stage, part] for part in parts]
+        return loops[0] if len(loops) == 1 else self.call("fuse", *loops, to="_".join(parts))
+
+    def _reorder(self, stage: str, old: list[str], new: list[str]) -> None:
+        if old != new:
+            self.call("reorder", *(self.loops[stage, part] for part in new))

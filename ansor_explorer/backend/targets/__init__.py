@@ -1,0 +1,1 @@
+"""Targets: what TVM builds for, and what the search knows of that machine."""

@@ -1,0 +1,79 @@
+"""One task's arrays on a device, where built programs are checked and timed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from ..backend.lowering.build import MAIN, Built
+from ..backend.runtime.arrays import placed
+from ..backend.runtime.device import Device, Tensor
+from ..ir.graph import Graph
+from ..ir.hardware import PAGE
+from .cases import Case
+from .timing import Sampler
+
+# Where the C allocator puts a large NumPy array. Timing there gives the latency that users see,
+# and the same one in every worker.
+_OFFSET = 16
+
+
+class Harness:
+    def __init__(self, graph: Graph, cases: Sequence[Case], device: Device, cold: bool) -> None:
+        self._graph, self._device, self._cold = graph, device, cold
+        self._outputs = {
+            name: _ordinary(graph[name].shape, graph[name].dtype) for name in graph.outputs
+        }
+        self._expected = [case.expected for case in cases]
+        self._inputs = [{name: _copy(a) for name, a in case.inputs.items()} for case in cases]
+        arrays = self._inputs[0] | self._outputs
+        self._tensors = {name: device.upload(array) for name, array in arrays.items()}
+
+    @property
+    def inputs(self) -> list[np.ndarray]:
+        """The arrays that programs are timed on."""
+        return [self._inputs[0][name] for name in self._graph.inputs]
+
+    def check(self, built: Built, guard: Callable[[Sampler], Sampler]) -> tuple[float, float]:
+        """The seconds of a first run, and the output's largest error. Raises `WrongAnswer`."""
+        device, errors = self._device, []
+        for inputs, expected in reversed(list(zip(self._inputs, self._expected))):
+            for name, output in self._outputs.items():
+                expected[name].spoil(output)
+            tensors = {name: device.upload(a) for name, a in (inputs | self._outputs).items()}
+            seconds = guard(self._sampler(built, tensors))(1)
+            for name, output in self._outputs.items():
+                device.download(tensors[name], output)
+                errors.append(expected[name].compare(output))
+        return seconds, max(errors)
+
+    def sampler(self, built: Built) -> Sampler:
+        return self._sampler(built, self._tensors)
+
+    def sampler_of(self, launch: Callable[[], object], more: Sequence[Tensor] = ()) -> Sampler:
+        """Times a call on this harness's arrays, with the caches as the user asked."""
+        device, touched = self._device, [*self._tensors.values(), *more]
+
+        def cold(number: int) -> float:
+            device.evict(touched)
+            return device.time(launch, 1)
+
+        return cold if self._cold else partial(device.time, launch)
+
+    def _sampler(self, built: Built, tensors: dict[str, Tensor]) -> Sampler:
+        packed = built.pack(self._device, tensors)
+        arguments = [*(tensors[name] for name in self._graph.params), *packed]
+        self._device.enter()
+        return self.sampler_of(partial(self._device.load(built.module, MAIN), *arguments), packed)
+
+
+def _ordinary(shape: tuple[int, ...], dtype: object) -> np.ndarray:
+    return placed(shape, dtype, _OFFSET, PAGE)
+
+
+def _copy(array: np.ndarray) -> np.ndarray:
+    copy = _ordinary(array.shape, array.dtype)
+    copy[...] = array
+    return copy

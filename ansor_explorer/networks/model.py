@@ -1,0 +1,181 @@
+"""`ax.Network`: a model as a workload with many tasks."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..errors import DefinitionError, FileError
+from ..ir.graph import Graph
+from .parts import Example, Parts
+
+if TYPE_CHECKING:
+    from ..workloads.tasks import Definition
+
+
+class Network:
+    """A model, cut into fused tasks. Identical layers are one task, weighted by their number.
+
+    >>> network = ax.Network.from_onnx("resnet18.onnx")
+    >>> logits = ax.tune(network, seconds=180).compile()(image)
+    """
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+
+    @classmethod
+    def from_onnx(
+        cls, path_or_proto: Any, shapes: Mapping[str, Sequence[int] | int] | None = None
+    ) -> Network:
+        """`shapes` fixes open dimensions: `{"ids": (1, 128)}`, or by name, `{"batch": 1}`."""
+        _require("onnx")
+        shapes = _checked_shapes({} if shapes is None else shapes)
+        if hasattr(path_or_proto, "SerializeToString"):
+            return cls(_imported("The model", "onnx", path_or_proto.SerializeToString(), shapes))
+        if not isinstance(path_or_proto, str | os.PathLike):
+            kind = type(path_or_proto).__name__
+            raise DefinitionError(f"from_onnx takes a path or an onnx.ModelProto, not {kind}.")
+        if not (path := Path(path_or_proto).expanduser().absolute()).is_file():
+            raise FileError(f"There is no file {path}.")
+        return cls(_imported(str(path), "onnx", str(path), shapes))
+
+    @classmethod
+    def from_torch(cls, module: Any, example_inputs: Any) -> Network:
+        """The module in evaluation mode, for tensors of the examples' shapes."""
+        _require("torch")
+        import torch
+
+        inputs = (
+            tuple(example_inputs) if isinstance(example_inputs, tuple | list) else (example_inputs,)
+        )
+        if not isinstance(module, torch.nn.Module) or not all(map(torch.is_tensor, inputs)):
+            raise DefinitionError("from_torch takes a torch.nn.Module, and a tuple of tensors.")
+        modes = {part: part.training for part in module.modules()}
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                arrays = {str(n): x.detach().numpy().copy() for n, x in enumerate(inputs)}
+                program = torch.export.export(module.eval(), tuple(x.clone() for x in inputs))
+                with torch.no_grad():
+                    results = torch.utils._pytree.tree_leaves(module(*(x.clone() for x in inputs)))
+                outputs = tuple(result.numpy() for result in results)
+                torch.export.save(program, path := os.path.join(folder, "model.pt2"))
+            except Exception as error:
+                raise DefinitionError(f"torch.export cannot trace the module: {error}") from None
+            finally:
+                for part, training in modes.items():
+                    part.training = training
+            return cls(_imported("The module", "torch", path, Example(arrays, outputs, "PyTorch")))
+
+    @classmethod
+    def from_relax(cls, mod: Any) -> Network:
+        """The module's function `main`. Its constants are the weights."""
+        import tvm
+
+        if not isinstance(mod, tvm.IRModule):
+            raise DefinitionError(f"from_relax takes a tvm.IRModule, not {type(mod).__name__}.")
+        return cls(_imported("The module", "relax", tvm.ir.save_json(mod)))
+
+    @property
+    def tasks(self) -> dict[str, int]:
+        """Each task's name, with how often the network calls it."""
+        return dict(Counter(call.task for call in self._parts.calls if call.task))
+
+    @property
+    def untuned(self) -> tuple[str, ...]:
+        """The operators that are in no task, such as a sort. They run as TVM compiles them."""
+        return self._parts.remainder.untuned
+
+    def __repr__(self) -> str:
+        inputs = (f"{n}: {a.dtype}{list(a.shape)}" for n, a in self._parts.example.inputs.items())
+        left = f", untuned: {', '.join(self.untuned)}" if self.untuned else ""
+        counts = f"{len(self.tasks)} tasks in {sum(self.tasks.values())} calls"
+        return f"<Network ({', '.join(inputs)}), {counts}{left}>"
+
+    def _definitions(self) -> list[Definition]:
+        """Programs are checked with made-up weights, whose sums are exact. Indices are real."""
+        from ..workloads.tasks import Definition
+
+        if not self.tasks:
+            found = ", ".join(self.untuned) or "none"
+            raise DefinitionError(f"The network has nothing to tune. Its operators are: {found}.")
+        return [
+            Definition(name, self._parts.tasks[name], weight, whole, networks=(self,))
+            for name, weight in self.tasks.items()
+            for whole in [
+                {
+                    n: a
+                    for n, a in self._weights(self._parts.tasks[name]).items()
+                    if a.dtype.kind != "f"
+                }
+            ]
+        ]
+
+    def _weights(self, graph: Graph) -> dict[str, np.ndarray]:
+        """Those of the first layer that the task stands for."""
+        parts = self._parts
+        call = next(call for call in parts.calls if parts.tasks.get(call.task or "") == graph)
+        return {
+            name: parts.weights[argument].reshape(graph[name].shape)
+            for name, argument in zip(graph.inputs, call.arguments)
+            if name in graph.constants
+        }
+
+
+def _require(extra: str) -> None:
+    if find_spec(extra) is None:
+        raise DefinitionError(f'This needs {extra}. Run: pip install "ansor-explorer[{extra}]"')
+
+
+def _checked_shapes(shapes: Any) -> dict[str, Any]:
+    if not isinstance(shapes, Mapping):
+        raise DefinitionError(
+            f"`shapes` is a dict, such as {{'x': (1, 3, 224, 224)}}, not {shapes!r}."
+        )
+    for name, shape in shapes.items():
+        lengths = shape if isinstance(shape, list | tuple) else [shape]
+        if not all(isinstance(n, Integral) and int(n) > 0 for n in lengths):
+            raise DefinitionError(
+                f"In `shapes`, {name} needs whole numbers above 0, not {shape!r}."
+            )
+    return dict(shapes)
+
+
+def _imported(what: str, frontend: str, *arguments: Any) -> Parts:
+    # TVM imports PyTorch wherever it can, which takes seconds.
+    hiding = "" if frontend == "torch" else "sys.modules['torch'] = None; "
+    script = f"import sys; {hiding}from {__package__}.frontends import serve; serve(*sys.argv[1:])"
+    with tempfile.TemporaryDirectory() as folder:
+        request, answer = Path(folder, "request"), Path(folder, "answer")
+        request.write_bytes(pickle.dumps((frontend, arguments)))
+        process = subprocess.run(
+            [sys.executable, "-P", "-c", script, request, answer],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path)))},
+        )
+        printed = process.stdout.decode(errors="replace").splitlines()
+        if code := process.returncode:
+            how = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+            ending = "\n".join(printed[-20:])
+            raise DefinitionError(f"{what} crashed TVM's importer ({how}).\n{ending}".rstrip())
+        with answer.open("rb") as file:
+            parts = pickle.load(file)
+    if isinstance(parts, str):
+        # TVM prints the operator that it stumbled over, and leaves it out of the exception.
+        where = [line for line in printed if line.startswith("Error converting operator")]
+        operator = "".join(f"{line.partition(',')[0]}. " for line in where[:1])
+        raise DefinitionError(f"{what} cannot be imported. {operator}{parts}")
+    return parts

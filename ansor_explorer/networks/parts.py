@@ -1,0 +1,47 @@
+"""A network as plain data: what crosses from the importing process to the user's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..ir.graph import Graph
+
+
+@dataclass(frozen=True)
+class Call:
+    """One use of a task. It may see an argument under another shape, in the same order."""
+
+    task: str | None  # None for a reshape, whose result is its argument
+    arguments: tuple[str, ...]  # a tensor or a weight for each input of the task
+    result: str
+
+
+@dataclass(frozen=True)
+class Remainder:
+    """The Relax code that is in no task, and the tensors that pass between it and the tasks."""
+
+    code: str  # TVM's JSON of [module, bindings, variables taken, variables given]
+    taken: tuple[str, ...]  # what the tasks read from it, the network's inputs included
+    given: tuple[str | tuple[str, ...], ...]  # what it reads from them
+    untuned: tuple[str, ...]  # the operators in it
+
+
+@dataclass(frozen=True)
+class Example:
+    """Inputs, and the outputs that the model gave for them before we touched it."""
+
+    inputs: dict[str, np.ndarray]
+    outputs: tuple[np.ndarray, ...]
+    source: str  # who computed the outputs
+
+
+@dataclass(frozen=True)
+class Parts:
+    tasks: dict[str, Graph]
+    calls: tuple[Call, ...]  # in an order in which they can run
+    weights: dict[str, np.ndarray]
+    remainder: Remainder
+    example: Example
+    index_ranges: dict[int, range]  # for each input that holds indices, the valid ones

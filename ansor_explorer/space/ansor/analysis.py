@@ -1,0 +1,130 @@
+"""What the derivation rules want to know about a stage (the paper's table 1 and its predicates)."""
+
+from __future__ import annotations
+
+from ...ir.expr import BRANCHES, Call, Expr, Op, Read, Var, dtype_bytes, variables, walk
+from ...ir.hardware import Hardware
+from ...ir.nest import Nest, Stage
+from ...ir.spans import affine
+
+
+def is_output(nest: Nest, stage: Stage) -> bool:
+    return not stage.node.is_input and stage.name in nest.graph.params
+
+
+def simple_axes(stage: Stage, read: Read) -> list[int] | None:
+    """The space axes that a read goes by, if each index is at most an axis plus a constant."""
+    positions = {axis.name: at for at, axis in enumerate(stage.node.axes)}
+    used = []
+    for index in read.args:
+        match affine(index)[0]:
+            case ():
+                pass
+            case ((Var(name), 1),) if name in positions:
+                used.append(positions[name])
+            case _:
+                return None
+    return used
+
+
+def inlining_obstacle(stage: Stage) -> str | None:
+    """Why a stage is not "strictly inlinable": a cheap function of one element of each input."""
+    if not stage.node.reads:
+        return None
+    assert stage.node.body is not None
+    for part in walk(stage.node.body):
+        if isinstance(part, Op) and part.op in BRANCHES:
+            return "it branches, and the branch would end up in its reader's inner loop"
+        if isinstance(part, Call) and part.function == "exp":
+            return "exp costs too much to compute more than once"
+    for read in stage.node.reads:
+        axes = simple_axes(stage, read)
+        if axes is None or axes != sorted(set(axes)):
+            return f"it does not read {read.tensor} element by element, in order"
+    return None
+
+
+def reused_inputs(stage: Stage) -> list[str]:
+    """The tensors of which one element serves several elements of the stage."""
+    space = {axis.name for axis in stage.node.axes if axis.extent > 1}
+    used: dict[str, frozenset[str]] = {}
+    for read in stage.node.reads:
+        used[read.tensor] = used.get(read.tensor, frozenset()) | variables(read)
+    return [tensor for tensor, names in used.items() if space - names]
+
+
+def has_data_reuse(stage: Stage) -> bool:
+    """Whether tiling pays: true of a product or a convolution, false of pooling or a row sum."""
+    enough = 1 if stage.node.reduce_axes else 2
+    return not stage.node.hints.const_tensor and len(reused_inputs(stage)) >= enough
+
+
+def has_more_reduction_parallel(stage: Stage, hardware: Hardware) -> bool:
+    space, reduction = stage.node.size, stage.node.reduce_size
+    if has_data_reuse(stage):
+        return reduction > 1 and space <= reduction and space <= 16 * hardware.cores
+    return reduction > max(1, hardware.cores)
+
+
+def matches_elementwise(nest: Nest, producer: Stage, consumer: Stage) -> bool:
+    """Whether a chain of stages leads from one to the other, each reading just the same element."""
+    stage = producer
+    while stage.name != consumer.name:
+        readers = nest.readers(stage.name)
+        if len(readers) != 1 or is_output(nest, stage):
+            return False
+        reader = nest[readers[0]]
+        same = [Var(axis.name) for axis in reader.node.axes]
+        if reader.node.shape != stage.node.shape:
+            return False
+        for read in reader.node.reads:
+            indices = zip(read.args, same, reader.node.shape)
+            if read.tensor == stage.name and any(n > 1 and not _is(a, b) for a, b, n in indices):
+                return False
+        stage = reader
+    return True
+
+
+def fusible_consumer(nest: Nest, stage: Stage) -> Stage | None:
+    """The one consumer, if it can take the stage's tiles as they are finished."""
+    consumers = nest.consumers(stage.name)
+    if len(consumers) != 1:
+        return None
+    consumer = nest[consumers[0]]
+    both_reduce = stage.node.reduce_axes and consumer.node.reduce_axes
+    free = consumer.loops == Stage.naive(consumer.node).loops and consumer.role != "pack"
+    if both_reduce or consumer.scope == "shared" or not free:
+        return None
+    return consumer if matches_elementwise(nest, stage, consumer) else None
+
+
+def single_consumer(nest: Nest, stage: Stage) -> Stage | None:
+    """The only consumer or, if there are several, the stage whose loops hold them all."""
+    consumers = [nest[name] for name in nest.consumers(stage.name)]
+    if len(consumers) == 1:
+        return consumers[0]
+    hosts = {consumer.site.stage if consumer.site else consumer.name for consumer in consumers}
+    return nest[hosts.pop()] if len(hosts) == 1 else None
+
+
+def is_contiguous(nest: Nest, read: Read, axis: str) -> bool:
+    """Whether one step along the axis is one step in the tensor's memory."""
+    shape = nest[read.tensor].node.shape
+    indices = [index for index, extent in zip(read.args, shape) if extent > 1]
+    if not indices or any(axis in variables(index) for index in indices[:-1]):
+        return False
+    return [term for term in affine(indices[-1])[0] if axis in variables(term[0])] == [
+        (Var(axis), 1)
+    ]
+
+
+def pitch(nest: Nest, read: Read, axis: str) -> int:
+    """The bytes that one step along the axis moves in the tensor, by the indices' linear terms."""
+    tensor, elements = nest[read.tensor].node, 0
+    for index, extent in zip(read.args, tensor.shape):
+        elements = elements * extent + dict(affine(index)[0]).get(Var(axis), 0)
+    return abs(elements) * dtype_bytes(tensor.dtype)
+
+
+def _is(index: Expr, axis: Var) -> bool:
+    return affine(index) == affine(axis)

@@ -1,0 +1,183 @@
+"""Annotation on the GPU: bind every kernel to blocks and threads, and share out its fetches."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+
+from ...ir.bounds import Bounds
+from ...ir.graph import Graph
+from ...ir.hardware import Hardware
+from ...ir.nest import BINDINGS, Loop, Nest, Stage
+from ...ir.sizes import Blank, Length
+from ...ir.steps import Annotate, Fuse, Split, Steps
+from ..choices import Choice, Context
+from . import annotation
+from .gpu_kernels import (
+    BLOCK,
+    THREAD,
+    VTHREAD,
+    members,
+    reduces_across_threads,
+    root_of,
+    thread_count,
+)
+
+BUSY_THREADS = 256
+"""Enough threads in one block to hide the time that a load takes."""
+
+
+def bind_tiles(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
+    """The three outer levels of a tiled kernel become blocks, virtual threads and threads."""
+    levels = [tuple(f"{axis.name}.{level}" for axis in stage.node.axes) for level in range(3)]
+    wanted = [name for level in levels for name in level]
+    if stage.site or not wanted or [x.name for x in stage.loops[: len(wanted)]] != wanted:
+        return ()
+    if any(loop.annotation for loop in stage.loops[: len(wanted)]):
+        return ()
+    return bind_levels(stage.name, levels)
+
+
+def bind_levels(stage: str, levels: Sequence[tuple[str, ...]]) -> Steps:
+    steps: Steps = ()
+    for loops, index in zip(levels, (BLOCK, VTHREAD, THREAD)):
+        steps += (Fuse(stage, loops),) if len(loops) > 1 else ()
+        steps += (Annotate(stage, "@".join(loops), index),)
+    return steps
+
+
+def bind_rows(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
+    """Where the threads share a reduction, each result gets a block."""
+    if stage.site or any(loop.annotation == BLOCK for loop in stage.loops):
+        return ()
+    if not any(map(reduces_across_threads, members(nest, stage))):
+        return ()
+    fuse, loop = _outer_loop(nest, stage)
+    return (*fuse, Annotate(stage.name, loop, BLOCK))
+
+
+def bind_elements(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
+    """In any other kernel each element gets a thread, in blocks of one warp."""
+    return _elementwise(nest, stage, hardware.warp_size) if _is_unbound(stage) else ()
+
+
+def bind_elements_to_fill(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
+    """Not in the paper: the size of those blocks is a decision."""
+    if not _is_unbound(stage):
+        return ()
+    elements = _elements(nest, stage)
+    sizes = block_sizes(elements, hardware)
+    ideal = min(BUSY_THREADS, elements // hardware.cores)
+    return Choice(
+        f"{stage.name}.threads",
+        stage.name,
+        "option",
+        sizes,
+        steps=lambda threads: _elementwise(nest, stage, threads),
+        construct=lambda context: size_near(sizes, ideal, context.variant),
+    )
+
+
+def untuned_steps(graph: Graph, hardware: Hardware) -> Steps:
+    """The least that runs on a GPU: a kernel for each stage and a thread for each element."""
+    nest, threads = Nest.naive(graph), min(BUSY_THREADS, hardware.max_threads_per_block)
+    computed = (stage for stage in nest.stages if stage.has_loops)
+    return tuple(step for stage in computed for step in _elementwise(nest, stage, threads))
+
+
+def block_sizes(work: int, hardware: Hardware) -> list[int]:
+    """One warp, two, four and so on, as far as the device and the work go."""
+    sizes = [min(hardware.warp_size, hardware.max_threads_per_block)]
+    while sizes[-1] < work and 2 * sizes[-1] <= min(1024, hardware.max_threads_per_block):
+        sizes.append(2 * sizes[-1])
+    return sizes
+
+
+def size_near(sizes: Sequence[int], ideal: int, variant: int) -> int:
+    """The largest size within the ideal and, for later variants, those around it."""
+    at = sum(size <= ideal for size in sizes) - 1 + (0, 1, -1, 2)[variant % 4]
+    return sizes[max(0, min(at, len(sizes) - 1))]
+
+
+def fetch_together(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
+    """All of a block's threads fill a shared buffer, each with one vector at a time."""
+    if stage.scope != "shared" or not stage.site or stage.tilings or not stage.loops:
+        return ()
+    threads = thread_count(nest, root_of(nest, stage))
+    if threads is None or stage.node.reduce_axes:
+        return ()
+    fuse, loop = _fused(stage, stage.loops)
+    lengths: tuple[Length, ...] = (threads, Blank.of(_width_decision(stage)))
+    return (
+        *fuse,
+        Split(stage.name, loop, lengths),
+        Annotate(stage.name, f"{loop}.1", THREAD),
+        Annotate(stage.name, f"{loop}.2", "vectorize"),
+    )
+
+
+def fetch_width(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
+    """As in Ansor, a sample fetches single elements, and mutation widens them to vectors."""
+    name = _width_decision(stage)
+    if not any(Blank.of(name) in tiling.lengths for tiling in stage.tilings):
+        return ()
+    row = [axis for axis in stage.node.axes if axis.extent > 1][-1]
+    most = 1 if stage.node.dtype == "bool" else hardware.lanes(stage.node.dtype)
+    widths = [n for n in (1, 2, 4) if n <= most and row.extent % n == 0]
+
+    def widest(context: Context) -> int:
+        extent = context.bounds().extents[stage.name, row.name]
+        return max(width for width in widths if extent % width == 0)
+
+    return Choice(name, stage.name, "vectorize", widths, draw=lambda _: 1, construct=widest)
+
+
+def wide_fetch(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
+    """Not in the paper: samples too fetch the widest vectors that their tiles allow."""
+    choice = fetch_width(nest, stage, hardware)
+    return replace(choice, draw=choice.construct) if isinstance(choice, Choice) else choice
+
+
+def unroll_limit(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
+    choice = annotation.unroll_limit(nest, stage, hardware)
+    return replace(choice, construct=lambda _: 64) if isinstance(choice, Choice) else choice
+
+
+def _width_decision(stage: Stage) -> str:
+    return f"{stage.name}.vectorize"
+
+
+def _is_unbound(stage: Stage) -> bool:
+    return not stage.site and not any(loop.annotation in BINDINGS for loop in stage.loops)
+
+
+def _elements(nest: Nest, stage: Stage) -> int:
+    bounds = Bounds(nest, defaultdict(lambda: 1))
+    return prod(bounds.extent(stage.name, x) for x in annotation.fusible_outer_loops(nest, stage))
+
+
+def _elementwise(nest: Nest, stage: Stage, threads: int) -> Steps:
+    fuse, loop = _outer_loop(nest, stage)
+    if _elements(nest, stage) <= threads:
+        return (*fuse, Annotate(stage.name, loop, THREAD))
+    return (
+        *fuse,
+        Split(stage.name, loop, (threads,)),
+        Annotate(stage.name, f"{loop}.0", BLOCK),
+        Annotate(stage.name, f"{loop}.1", THREAD),
+    )
+
+
+def _outer_loop(nest: Nest, stage: Stage) -> tuple[Steps, str]:
+    """The steps that make one loop of the outer space loops, or add one if there are none."""
+    if loops := annotation.fusible_outer_loops(nest, stage):
+        return _fused(stage, loops)
+    unit = Fuse(stage.name, ())
+    return (unit,), unit.apply(nest)[stage.name].loops[0].name
+
+
+def _fused(stage: Stage, loops: Sequence[Loop]) -> tuple[Steps, str]:
+    names = tuple(loop.name for loop in loops)
+    return (Fuse(stage.name, names),) if len(names) > 1 else (), "@".join(names)

@@ -1,0 +1,1 @@
+"""Our rules and annotations for CPUs. None of them is in the paper."""

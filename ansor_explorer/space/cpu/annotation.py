@@ -1,0 +1,179 @@
+"""The default policy's annotations: the paper's decisions, with values that suit the hardware.
+
+Each choice can also be constructed, which is how the first candidates come to be good ones.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+from math import prod
+
+from ...errors import StepError
+from ...ir.bounds import Bounds
+from ...ir.expr import Call, Op, variables, walk
+from ...ir.hardware import Hardware
+from ...ir.nest import Loop, Nest, Stage
+from ...ir.sizes import ceil_div
+from ...ir.steps import Annotate, ComputeAt, Inline, Reorder, Split, Steps
+from .. import checks
+from ..ansor import annotation
+from ..ansor.annotation import ROOT
+from ..choices import Choice, Context
+from .vector_reduction import SHARED_WORK
+
+INLINE = "inline"
+FEW_READS = 16
+
+
+def compute_location(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
+    """Any loop that holds all of a stage's consumers will do. For softmax, that is the row loop."""
+    consumers = nest.consumers(stage.name)
+    if not annotation.is_movable(nest, stage) or not consumers:
+        return ()
+    last = nest[consumers[-1]]
+    places: dict[str, ComputeAt] = {}
+    for host, loop in [*nest.loops_around(last.name), *((last.name, x) for x in last.loops)]:
+        if loop.annotation or (loop.reduce and not nest[host].is_tiled) or loop == last.loops[-1]:
+            break
+        if nest[host].overhangs:  # TVM can move nothing in there
+            break
+        step = ComputeAt(stage.name, host, loop.name)
+        if not annotation.is_unit(nest[host], loop) and annotation.holds_all_consumers(nest, step):
+            places[annotation.place(step)] = step
+    hosts = any(nest.attached_at(stage.name, loop) for loop in stage.loops)
+    inlinable = not (stage.node.reduce_axes or hosts)
+
+    def construct(context: Context) -> str:
+        if inlinable and _is_cheap_inline(nest, stage):
+            return INLINE
+        if inlinable and context.variant % 4 != 2 and _is_dear_copy(nest, stage):
+            return INLINE
+        fitting = (p for p in reversed(places) if _pays(nest, places[p], hardware, context))
+        return ROOT if context.variant % 4 == 3 else next(fitting, ROOT)
+
+    def steps(value: str) -> Steps:
+        return (
+            () if value == ROOT else (Inline(stage.name),) if value == INLINE else (places[value],)
+        )
+
+    options = (ROOT, *([INLINE] if inlinable else []), *places)
+    name = f"{stage.name}.location"
+    return Choice(name, stage.name, "location", options, steps, construct=construct)
+
+
+def vectorize(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
+    """Vectorise the innermost loop, however long. Building cuts it into the hardware's vectors."""
+    real = [loop for loop in stage.loops if not annotation.is_unit(stage, loop)]
+    if not real or not annotation.is_free(nest, stage, real[-1]):
+        return ()
+    if any(loop.annotation == "vectorize" for loop in stage.loops):
+        return ()
+    loop, behind = real[-1].name, stage.loops[stage.loops.index(real[-1]) + 1 :]
+    if any(nest.attached_at(stage.name, unit) for unit in behind):
+        return ()
+    steps: Steps = (Reorder(stage.name, (*(x.name for x in behind), loop)),) if behind else ()
+    if len(real) == 1 and not stage.site and not stage.tilings and stage.node.size >= SHARED_WORK:
+        grain = 16 * hardware.lanes(stage.node.dtype)  # leave an outer loop for the threads
+        stretch = ceil_div(stage.node.size, grain * 4 * hardware.cores) * grain
+        steps, loop = (*steps, Split(stage.name, loop, (stretch,))), f"{loop}.1"
+    marked = (*steps, Annotate(stage.name, loop, "vectorize"))
+    return Choice(
+        f"{stage.name}.vectorize",
+        stage.name,
+        "vectorize",
+        (0, 1),
+        steps=lambda value: marked if value else steps,
+        draw=lambda context: int(context.rng.random() < 0.9),
+        construct=lambda context: 1,
+    )
+
+
+def parallel(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
+    """As in the paper, but small work stays on one thread and only outer stages are offered."""
+    choice = annotation.parallel(nest, stage, hardware)
+    around = nest.loops_around(stage.name)
+    if not isinstance(choice, Choice) or stage.name in nest.precomputed or hardware.cores == 1:
+        return ()
+    if any(not annotation.is_unit(nest[host], loop) for host, loop in around):
+        return ()
+    loops = annotation.fusible_outer_loops(nest, stage)
+    inside = [s for s in nest.stages if stage.name in dict(nest.loops_around(s.name))]
+    work = sum(s.node.size * s.node.reduce_size for s in [stage, *inside])
+
+    def construct(context: Context) -> int:
+        if work < SHARED_WORK:
+            return 0
+        tasks = 1
+        for count, loop in enumerate(loops, 1):
+            tasks *= context.bounds().extent(stage.name, loop)
+            if tasks >= 0.97 * ceil_div(tasks, hardware.cores) * hardware.cores:
+                return count
+        return len(loops) if tasks > 1 else 0
+
+    return replace(choice, construct=construct)
+
+
+def unroll(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
+    """As in the paper, for the stages whose rule has not unrolled them itself."""
+    marked = any(loop.annotation == "unroll" for loop in stage.loops)
+    return () if marked else annotation.unroll(nest, stage, hardware)
+
+
+def unroll_limit(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
+    choice = annotation.unroll_limit(nest, stage, hardware)
+    return replace(choice, construct=lambda _: 16) if isinstance(choice, Choice) else choice
+
+
+def _is_cheap_inline(nest: Nest, stage: Stage) -> bool:
+    """A mere rearrangement is best left to a pack that copies anyway, or a stage with no reuse."""
+    assert stage.node.body is not None
+    parts = list(walk(stage.node.body))
+    branches = any(isinstance(part, Op) and part.op == "if_then_else" for part in parts)
+    calls = any(isinstance(part, Call) for part in parts)
+    consumers = [nest[name] for name in nest.consumers(stage.name)]
+    once = len(consumers) == 1 and (
+        consumers[0].node.size * consumers[0].node.reduce_size <= 1.1 * stage.node.size
+    )
+    return not branches and (once or (not calls and all(c.role == "pack" for c in consumers)))
+
+
+def _is_dear_copy(nest: Nest, stage: Stage) -> bool:
+    """True of padding whose elements are each read a few times, with one test for a whole vector.
+
+    Its copy would then take about as long as the pooling or the depthwise convolution after it.
+    """
+    assert stage.node.body is not None
+    parts, consumers = list(walk(stage.node.body)), nest.consumers(stage.name)
+    tests = [part.args[0] for part in parts if isinstance(part, Op) and part.op == "if_then_else"]
+    if not tests or len(consumers) > 1 or any(isinstance(part, Call) for part in parts):
+        return False
+    lanes, reader = [a.name for a in stage.node.axes if a.extent > 1][-1:], nest[consumers[0]].node
+    few = reader.reduce_size > 1 and reader.size * reader.reduce_size <= FEW_READS * stage.node.size
+    return few and all(variables(test).isdisjoint(lanes) for test in tests)
+
+
+def _pays(nest: Nest, step: ComputeAt, hardware: Hardware, context: Context) -> bool:
+    """Whether a stage, moved here, recomputes little and leaves the host its parallel loops."""
+    moved = step.apply(nest)
+    stage, around = moved[step.stage], moved.loops_around(step.stage)
+    try:
+        bounds = Bounds(moved, defaultdict(lambda: 1, context.decided))
+    except StepError:
+        return False
+
+    def count(loops: list[tuple[str, Loop]]) -> int:
+        return prod(bounds.extent(*loop) for loop in loops)
+
+    own = count([(stage.name, loop) for loop in stage.loops])
+    host = nest[step.host].node
+    inside = max(own, host.size * host.reduce_size // count(list(around)))
+    root = nest[around[0][0]]
+    outer = [(root.name, loop) for loop in annotation.fusible_outer_loops(nest, root)]
+    threads = count([loop for loop in outer if loop in around])
+    return (
+        not any(check(bounds, hardware) for check in checks.COMMON)
+        and count(list(around)) * own <= 1.35 * stage.node.size * stage.node.reduce_size
+        and inside >= 8 * hardware.lanes(stage.node.dtype)
+        and threads >= min(hardware.cores, count(outer))
+    )

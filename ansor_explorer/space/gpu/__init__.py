@@ -1,0 +1,1 @@
+"""Our rules and annotations for GPUs. None of them is in the paper."""
