@@ -1,5 +1,5 @@
-/** The bundle's entry: one function for each host. */
+/** The bundle's entry: one function for each place that the app is shown in. */
 
-export { mountPage } from './hosts/page';
-export { mountViewer } from './hosts/viewer';
-export { mountWidget } from './hosts/widget';
+export { mountPage } from './mounts/page';
+export { mountViewer } from './mounts/viewer';
+export { mountWidget } from './mounts/widget';

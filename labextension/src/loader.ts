@@ -3,7 +3,7 @@
  * extension if there is one, or else by asking the kernel, once for each page.
  */
 
-import type { Model } from './hosts/widget';
+import type { Model } from './mounts/widget';
 
 function fromKernel(model: Model): Promise<typeof import('./index')> {
   return new Promise((resolve) => {

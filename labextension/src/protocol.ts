@@ -181,9 +181,9 @@ export interface TiledTensor {
   /** The dimensions before this one run down the picture, the others across it. */
   fold: number;
   origin: number[];
-  /** For each loop, how far one turn of it moves the tile in each dimension. */
+  /** For each loop, how far one iteration of it moves the tile in each dimension. */
   moves: number[][];
-  /** For each loop, the tile that one turn of it touches. */
+  /** For each loop, the tile that one iteration of it touches. */
   tiles: number[][];
 }
 
@@ -225,7 +225,7 @@ export interface Knob {
   options: string[];
 }
 
-/** Knobs and their new values, in the order that they were turned. */
+/** Knobs and their new values, in the order that they were set. */
 export type Changes = [string, string][];
 
 export interface Edit {
@@ -272,7 +272,7 @@ export interface Failure {
 }
 
 export interface Schedule {
-  turns: { at: number; task: number; reason: string }[];
+  rounds: { at: number; task: number; reason: string }[];
   measured: number | null;
 }
 
@@ -324,11 +324,17 @@ export interface Views {
   measure: [{ trial: number; changes: Changes }, number];
 }
 
+/** What every tab of the Program panel is given. */
+export interface Subject {
+  trial: Trial;
+  program: Program;
+}
+
 export type Reply = { answer: unknown } | { error: string };
 
 /** What carries questions to Python: the widget's comm, the Jupyter server, or a baked page. */
-export interface Host {
+export interface Connection {
   ask(view: string, args: object): Promise<Reply>;
-  /** Why this host cannot steer a search or measure. */
+  /** Why this connection cannot steer a search or measure. */
   readOnly?: string;
 }

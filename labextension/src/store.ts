@@ -1,9 +1,9 @@
-/** Everything that one explorer knows, as signals. Views read it and do not know their host. */
+/** Everything that one explorer knows, as signals. Views read it and do not know where they are shown. */
 
 import { batch, computed, signal } from '@preact/signals';
 import { createContext } from 'preact';
 import { useContext } from 'preact/hooks';
-import type { Action, Host, Rival, Run, Task, Trial, Update, Views } from './protocol';
+import type { Action, Connection, Rival, Run, Task, Trial, Update, Views } from './protocol';
 
 /** The tree node that filters the other views, with the sketches below it. */
 export interface Branch {
@@ -56,7 +56,7 @@ export class Store {
   /** The trial on show: the one picked, or else the best so far. */
   readonly current = computed(() => this.trial(this.picked.value ?? this.best.value?.trial));
 
-  constructor(readonly host: Host) {}
+  constructor(readonly connection: Connection) {}
 
   trial(number: number | null | undefined): Trial | undefined {
     const trials = this.trials.value;
@@ -101,7 +101,7 @@ export class Store {
   }
 
   async ask<V extends keyof Views>(view: V, args: Views[V][0]): Promise<Views[V][1]> {
-    const reply = await this.host.ask(view, args);
+    const reply = await this.connection.ask(view, args);
     if ('error' in reply) throw new Error(reply.error);
     return reply.answer as Views[V][1];
   }

@@ -71,7 +71,7 @@ def test_a_run_file_follows_another_process_survives_a_reload_and_shows_every_vi
     expect(program).to_contain_text(str(run.best.steps[0]))
     open_tab(page, "Program", "Tiles")
     expect(program.locator("figcaption").last).to_contain_text("64×96")
-    expect(program.locator("output")).to_have_text(re.compile("turn [2-9]"))
+    expect(program.locator("output")).to_have_text(re.compile("iteration [2-9]"))
     open_tab(page, "Program", "Lineage")
     expect(program.get_by_role("listitem").first).to_contain_text(f"#{run.best.trial} ")
     open_tab(page, "Program", "Code")

@@ -137,7 +137,7 @@ def test_a_search_is_started_from_the_form_steered_edited_and_given_more_time(la
     expect(explorer.get_by_role("status")).to_have_text("searching")
 
 
-def test_explorers_take_turns_and_leave_a_small_notebook_that_reads_without_a_kernel(lab, page):
+def test_explorers_share_the_lock_and_leave_a_small_notebook_that_reads_without_a_kernel(lab, page):
     book = lab.notebook(
         page,
         "three.ipynb",

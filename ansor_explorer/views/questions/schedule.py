@@ -1,17 +1,15 @@
 """Where did the search's time go? Which task got each round, and why."""
 
-from ..listing import Json
-from ..registry import view
-from ..scene import Scene
+from . import Json, Scene, view
 
 
 @view
 def schedule(scene: Scene) -> Json:
-    turns: list[Json] = [
+    rounds: list[Json] = [
         {"at": planned.elapsed_s, "task": task, "reason": planned.why}
         for task, track in enumerate(scene.tracks)
         for planned in track.rounds
     ]
-    turns.sort(key=lambda turn: turn["at"])
+    rounds.sort(key=lambda each: each["at"])
     network = scene.state.network
-    return {"turns": turns, "measured": network and network.latency_s}
+    return {"rounds": rounds, "measured": network and network.latency_s}

@@ -100,8 +100,8 @@ function Controls() {
           Search {MORE_SECONDS} s more
         </Button>
       )}
-      {store.host.readOnly && (
-        <span class="ax-faint" title={store.host.readOnly}>
+      {store.connection.readOnly && (
+        <span class="ax-faint" title={store.connection.readOnly}>
           read-only
         </span>
       )}

@@ -103,7 +103,7 @@ function HistoryView() {
     byTrial ? 0 : (task.bests.at(-1)?.at ?? 0),
     ...rivalSteps.map((step) => step[0]),
   ])[1];
-  // A task whose turn came late starts at its first trial.
+  // A task whose first round came late starts at its first trial.
   const first =
     rivals.length || run.tasks.length === 1 || along(all[0]) < end / 2 ? 0 : along(all[0]);
   const slack = (end - first || 1) * 0.02;

@@ -11,12 +11,12 @@ export function TasksPanel({ run }: { run: Run }) {
   const now = store.now.value;
   const revision = [run.state, run.phase, ...run.tasks.map((task) => task.revision)].join();
   const schedule = useAnswer('schedule', {}, revision).value;
-  const turns = schedule?.turns.filter((turn) => turn.at <= now) ?? [];
+  const rounds = schedule?.rounds.filter((round) => round.at <= now) ?? [];
   const tried = run.tasks.map(() => 0);
   for (const trial of store.trials.value) if (trial.at <= now) tried[trial.task]++;
   const given = run.tasks.map(() => 0);
-  turns.forEach((turn, index) => {
-    given[turn.task] += (turns[index + 1]?.at ?? Math.min(now, run.elapsed)) - turn.at;
+  rounds.forEach((round, index) => {
+    given[round.task] += (rounds[index + 1]?.at ?? Math.min(now, run.elapsed)) - round.at;
   });
   const rows = run.tasks.map((task, index) => {
     const best = store.bestOf(task)?.seconds;
@@ -56,7 +56,7 @@ export function TasksPanel({ run }: { run: Run }) {
             {rows
               .sort((a, b) => b.cost - a.cost)
               .map(({ task, index, best, cost }) => {
-                const latest = turns.findLast((turn) => turn.task === index);
+                const latest = rounds.findLast((round) => round.task === index);
                 const aside = tried[index] > 0 && best === undefined;
                 const reason = aside ? 'No trial has worked.' : latest?.reason || '–';
                 return (
@@ -77,7 +77,7 @@ export function TasksPanel({ run }: { run: Run }) {
                     <td>{whole(tried[index])}</td>
                     <td>{given[index] ? `${digits(given[index])} s` : '–'}</td>
                     <td class={aside ? 'ax-bad' : 'ax-faint'} title={reason}>
-                      {run.state === 'running' && latest && latest === turns.at(-1) && (
+                      {run.state === 'running' && latest && latest === rounds.at(-1) && (
                         <b class="ax-good">now · </b>
                       )}
                       {reason}

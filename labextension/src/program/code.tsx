@@ -1,10 +1,9 @@
 /** Code: what TVM is given and what the machine runs. */
 
 import { useLayoutEffect, useRef, useState } from 'preact/hooks';
-import type { Code } from '../protocol';
+import type { Code, Subject } from '../protocol';
 import { Answered, Empty, useAnswer } from '../ui/answer';
 import { Button, Facts, Tabs } from '../ui/panel';
-import type { Subject } from './panel';
 
 export function CodeView({ trial, program }: Subject) {
   const [wanted, choose] = useState('');

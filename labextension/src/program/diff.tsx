@@ -1,11 +1,10 @@
 /** How a program differs from another: in plain facts, in decisions and line by line. */
 
 import { seconds, speedup } from '../format';
-import type { Program, Trial } from '../protocol';
+import type { Program, Subject, Trial } from '../protocol';
 import { useStore } from '../store';
 import { Answered, useAnswer } from '../ui/answer';
 import { diffLines, Nest } from '../ui/nest';
-import type { Subject } from './panel';
 
 export interface Side {
   name: string;

@@ -1,13 +1,12 @@
-/** Edit: turn a decision, see the prediction at once, and measure the result. */
+/** Edit: change a decision, see the prediction at once, and measure the result. */
 
 import { useEffect, useState } from 'preact/hooks';
 import { score } from '../format';
-import type { Changes } from '../protocol';
+import type { Changes, Subject } from '../protocol';
 import { useStore } from '../store';
 import { Answered, useAnswer } from '../ui/answer';
 import { diffLines, Nest } from '../ui/nest';
 import { Button } from '../ui/panel';
-import type { Subject } from './panel';
 
 export function EditView(subject: Subject) {
   return <Editor key={subject.trial.number} {...subject} />;
@@ -38,7 +37,7 @@ function Editor({ trial, program }: Subject) {
     store.pick(arrived.number);
   }, [arrived]);
 
-  const turn = (id: string, value: string) => {
+  const change = (id: string, value: string) => {
     store.pick(trial.number); // so that a new best does not take its place midway
     setChanges([...changes, [id, value]]);
   };
@@ -72,7 +71,7 @@ function Editor({ trial, program }: Subject) {
                 {measuring ? 'Measuring…' : 'Measure'}
               </Button>
             ) : (
-              <span class="ax-faint" title={store.host.readOnly}>
+              <span class="ax-faint" title={store.connection.readOnly}>
                 cannot measure here
               </span>
             )}
@@ -91,7 +90,7 @@ function Editor({ trial, program }: Subject) {
                           title={name}
                           value={value}
                           disabled={options.length < 2}
-                          onChange={(event) => turn(id, event.currentTarget.value)}
+                          onChange={(event) => change(id, event.currentTarget.value)}
                         >
                           {options.map((option) => (
                             <option key={option} value={option}>

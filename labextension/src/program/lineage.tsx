@@ -1,10 +1,10 @@
 /** Lineage: a program's ancestors back to a sample, newest first. */
 
 import { score } from '../format';
+import type { Subject } from '../protocol';
 import { useStore } from '../store';
 import { Answered, useAnswer } from '../ui/answer';
 import { Outcome, TrialLink } from '../ui/panel';
-import type { Subject } from './panel';
 
 export function LineageView({ trial }: Subject) {
   const store = useStore();

@@ -2,7 +2,7 @@
 
 import { useEffect } from 'preact/hooks';
 import { percent, score, seconds } from '../format';
-import type { Fact, Program, Tree, Trial } from '../protocol';
+import type { Fact, Program, Subject, Tree, Trial } from '../protocol';
 import { useStore } from '../store';
 import { type Answer, Answered, Empty, useAnswer } from '../ui/answer';
 import { Nest } from '../ui/nest';
@@ -16,11 +16,6 @@ import { StepsView } from './steps';
 import { tableTabs } from './table';
 import { TilesView } from './tiles';
 import { WhyView } from './why';
-
-export interface Subject {
-  trial: Trial;
-  program: Program;
-}
 
 export function ProgramPanel({ tree }: { tree: Answer<Tree> }) {
   const store = useStore();

@@ -1,9 +1,9 @@
 /** Steps: a slider from the naive nest to this program, with what each step changed. */
 
 import { useState } from 'preact/hooks';
+import type { Subject } from '../protocol';
 import { Answered, useAnswer } from '../ui/answer';
 import { diffLines, Nest, StepList } from '../ui/nest';
-import type { Subject } from './panel';
 
 export function StepsView({ trial, program }: Subject) {
   const [wanted, setWanted] = useState(0);

@@ -1,8 +1,8 @@
 /** A tab that Python fills in: a table about the selected trial. */
 
 import type { ComponentType } from 'preact';
+import type { Subject } from '../protocol';
 import { Answered, Empty, useAnswer } from '../ui/answer';
-import type { Subject } from './panel';
 
 function Table({ name, trial }: { name: string; trial: number }) {
   return (

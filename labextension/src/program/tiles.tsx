@@ -1,15 +1,14 @@
-/** Tiles: the order in which a program walks its tensors, one turn of a chosen loop at a time. */
+/** Tiles: the order in which a program walks its tensors, one iteration of a chosen loop at a time. */
 
 import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { whole } from '../format';
-import type { TiledTensor, Tiles } from '../protocol';
+import type { Subject, TiledTensor, Tiles } from '../protocol';
 import { Answered, useAnswer } from '../ui/answer';
 import { annotationClass, Footprint } from '../ui/nest';
 import { IconButton } from '../ui/panel';
 import { blankCanvas, useSize } from '../ui/size';
-import type { Subject } from './panel';
 
-const TURN_MS = 180;
+const ITERATION_MS = 180;
 const TRAIL = 12;
 const MOST_RUNS = 96;
 const [READ, WRITTEN] = ['#3b8fd9', '#e8930c'];
@@ -24,23 +23,25 @@ export function TilesView({ trial }: Subject) {
   );
 }
 
-/** `turn` written with one digit for each extent, like an odometer. */
-function odometer(turn: number, extents: number[]): number[] {
-  return extents.map((size, index) => Math.floor(turn / product(extents.slice(index + 1))) % size);
+/** `iteration` written with one digit for each extent, like an odometer. */
+function odometer(iteration: number, extents: number[]): number[] {
+  return extents.map(
+    (size, index) => Math.floor(iteration / product(extents.slice(index + 1))) % size,
+  );
 }
 
 function Walk({ stage, loops, start, tensors }: Tiles) {
   const [level, setLevel] = useState(start);
-  const [turn, setTurn] = useState(0);
+  const [iteration, setIteration] = useState(0);
   const [playing, setPlaying] = useState(!matchMedia('(prefers-reduced-motion)').matches);
   const extents = loops.slice(0, level + 1).map((loop) => loop.extent);
-  const turns = product(extents);
+  const iterations = product(extents);
   useEffect(() => {
     if (!playing) return;
-    const timer = setInterval(() => setTurn((now) => (now + 1) % turns), TURN_MS);
+    const timer = setInterval(() => setIteration((now) => (now + 1) % iterations), ITERATION_MS);
     return () => clearInterval(timer);
-  }, [playing, turns]);
-  const counters = odometer(turn, extents);
+  }, [playing, iterations]);
+  const counters = odometer(iteration, extents);
   return (
     <div class="ax-tiles">
       <div class="ax-scroll" title={`The loops around ${stage}`}>
@@ -49,10 +50,10 @@ function Walk({ stage, loops, start, tensors }: Tiles) {
             type="button"
             key={index}
             aria-pressed={index === level}
-            title="Watch this loop turn; the size is what one turn touches"
+            title="Watch this loop run; the size is what one iteration touches"
             onClick={() => {
               setLevel(index);
-              setTurn(0);
+              setIteration(0);
             }}
           >
             <code>
@@ -74,7 +75,7 @@ function Walk({ stage, loops, start, tensors }: Tiles) {
                 <br />
                 {tensor.written ? 'writes' : 'reads'} <b>{tensor.tiles[level].join('×') || 1}</b>
               </figcaption>
-              <Picture tensor={tensor} turn={turn} extents={extents} />
+              <Picture tensor={tensor} iteration={iteration} extents={extents} />
             </figure>
           ))}
         </div>
@@ -87,16 +88,16 @@ function Walk({ stage, loops, start, tensors }: Tiles) {
           <input
             type="range"
             class="ax-grow"
-            aria-label="Turn"
-            max={turns - 1}
-            value={turn}
+            aria-label="Iteration"
+            max={iterations - 1}
+            value={iteration}
             onInput={(event) => {
               setPlaying(false);
-              setTurn(event.currentTarget.valueAsNumber);
+              setIteration(event.currentTarget.valueAsNumber);
             }}
           />
           <output class="ax-faint">
-            turn {whole(turn + 1)} of {whole(turns)}
+            iteration {whole(iteration + 1)} of {whole(iterations)}
           </output>
         </div>
       </div>
@@ -120,8 +121,8 @@ function runs(shape: number[], corner: number[], size: number[]): [number, numbe
   return found;
 }
 
-function Picture(props: { tensor: TiledTensor; turn: number; extents: number[] }) {
-  const { tensor, turn, extents } = props;
+function Picture(props: { tensor: TiledTensor; iteration: number; extents: number[] }) {
+  const { tensor, iteration, extents } = props;
   const { shape, fold } = tensor;
   const { ref, ...room } = useSize();
   const canvas = useRef<HTMLCanvasElement>(null);
@@ -164,11 +165,11 @@ function Picture(props: { tensor: TiledTensor; turn: number; extents: number[] }
             Math.max(2, tall * yScale),
           );
     };
-    const counters = odometer(turn, extents);
+    const counters = odometer(iteration, extents);
     for (let outer = Math.max(1, extents.length - 3); outer < extents.length; outer++)
       paint(counters.slice(0, outer), 0.12);
-    for (let age = Math.min(TRAIL, turn); age > 0; age--)
-      paint(odometer(turn - age, extents), 0.25 / Math.sqrt(age));
+    for (let age = Math.min(TRAIL, iteration); age > 0; age--)
+      paint(odometer(iteration - age, extents), 0.25 / Math.sqrt(age));
     paint(counters, 1);
   });
   return (

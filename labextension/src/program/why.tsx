@@ -1,10 +1,9 @@
 /** Why: what sets this program apart from the untuned and the first one, and what the model saw in it. */
 
-import type { Program } from '../protocol';
+import type { Program, Subject } from '../protocol';
 import { isTimed, useStore } from '../store';
 import { Answered, useAnswer } from '../ui/answer';
 import { Contrast, type Side, side } from './diff';
-import type { Subject } from './panel';
 
 const decisionsApart = (program: Program, other: Program) =>
   program.decisions.filter(

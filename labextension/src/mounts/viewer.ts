@@ -1,14 +1,14 @@
 /** The JupyterLab document: it asks the Jupyter server, and follows the file as it grows. */
 
 import { mount } from '../app';
-import type { Host } from '../protocol';
+import type { Connection } from '../protocol';
 import { Store } from '../store';
 
 const [LIVE_MS, IDLE_MS] = [700, 2000];
 /** A long run takes longer to draw, so it is drawn less often and the search keeps the cores. */
 const MS_PER_TRIAL = 0.1;
 
-export function mountViewer(element: HTMLElement, ask: Host['ask']): () => void {
+export function mountViewer(element: HTMLElement, ask: Connection['ask']): () => void {
   const store = new Store({
     ask,
     readOnly:
