@@ -2,7 +2,9 @@
 
 import base64
 import gzip
+import re
 from collections.abc import Iterator
+from functools import partial
 from html import escape
 from pathlib import Path
 from string import Template
@@ -13,12 +15,11 @@ import msgspec
 from ..errors import FileError
 from ..journal.state import RunState
 from .assets import asset
+from .questions import Json, Scene, reply, views
 from .questions.code import sources
 from .questions.tables import TABS
 from .questions.tree import drawn
 from .questions.update import title
-from .registry import answer
-from .scene import Scene
 
 _MOST_INSPECTED = 250  # trials with their loops, steps, tiles and lineage; all have point and row
 _MOST_WITH_SCHEDULE = 120
@@ -50,14 +51,19 @@ app.mountPage(document.querySelector('main'), replies);
 
 
 def export_html(state: RunState, path: Path) -> None:
-    text = page(Scene(state))
     try:
-        path.write_text(text, encoding="utf-8")
+        path.write_text(_page(Scene(state)), encoding="utf-8")
     except OSError as error:
         raise FileError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def page(scene: Scene) -> str:
+def download(scene: Scene) -> Json:
+    """The page, as a file for the browser to save."""
+    stem = re.sub(r"[^\w.-]+", "-", title(scene)).strip("-.")[:80] or "run"
+    return {"name": f"{stem}.html", "text": _page(scene)}
+
+
+def _page(scene: Scene) -> str:
     still = RunState(list(scene.state.events))  # a live search goes on while we work
     still.notes = scene.state.notes
     if scene.state.is_live:
@@ -65,10 +71,10 @@ def page(scene: Scene) -> str:
     else:
         still.change_state(scene.state.state, why=scene.state.message)
     scene = Scene(still, scene.path, with_tvm=scene.with_tvm, rivals=scene.rivals)
-    replies = {
-        " ".join([name, *(str(args[key]) for key in sorted(args))]): answer(scene, name, args)
-        for name, args in _questions(scene)
-    }
+    replies = {}
+    for name, args in _questions(scene):
+        key = " ".join([name, *(str(args[key]) for key in sorted(args))])
+        replies[key] = reply(partial(views()[name], scene, **args))
     return _PAGE.substitute(
         title=escape(title(scene)),
         app=_packed(asset("app.js").encode()),

@@ -13,9 +13,9 @@ from ...ir.steps import Steps
 from ...journal.events import SearchStarted, TrialMeasured
 from .. import anatomy
 from ..listing import Json
-from ..registry import view
 from ..scene import Scene
 from ..units import size
+from . import view
 
 if TYPE_CHECKING:
     from ...backend.targets.target import Machine

@@ -6,9 +6,7 @@ from pathlib import Path
 from ...errors import Error
 from ...journal.state import RunState, Track
 from ...logs.source import Source
-from ..listing import Json
-from ..registry import view
-from ..scene import Scene
+from . import Json, Scene, view
 
 _MOST_NEIGHBOURS = 200
 

@@ -5,9 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from ...journal.events import TrialMeasured
-from ..listing import Json
-from ..registry import view
-from ..scene import Scene
+from . import Json, Scene, view
 
 
 @view

@@ -7,9 +7,8 @@ from ...errors import Error
 from ...journal.checks import checked_nest
 from ...journal.events import TreeNode
 from .. import listing
-from ..listing import Json
-from ..registry import view
-from ..scene import Scene, path_to
+from ..scene import path_to
+from . import Json, Scene, view
 from .tree import drawn
 
 _RAISED = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")

@@ -11,8 +11,8 @@ from ...ir.steps import replay
 from ...journal.events import TrialMeasured
 from .. import listing
 from ..listing import Json
-from ..registry import view
 from ..scene import Scene
+from . import view
 
 if TYPE_CHECKING:
     from ...space.sketch import Candidate

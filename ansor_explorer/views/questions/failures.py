@@ -2,9 +2,7 @@
 
 import re
 
-from ..listing import Json
-from ..registry import view
-from ..scene import Scene
+from . import Json, Scene, view
 
 _LONGEST_REASON = 160
 _NUMBER = re.compile(r"0x[0-9a-f]+|-?\d[\d.,]*(e[+-]?\d+)?")

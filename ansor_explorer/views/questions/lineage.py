@@ -4,10 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from ...ir.sizes import Value
 from ...journal.events import TrialMeasured
-from ..listing import Json
-from ..registry import view
-from ..scene import Scene
 from ..units import decided
+from . import Json, Scene, view
 
 
 @view

@@ -5,10 +5,9 @@ from ...ir.nest import Nest
 from ...journal.checks import checked_nest
 from ...journal.events import TrialMeasured
 from .. import anatomy, listing
-from ..listing import Json
-from ..registry import view
-from ..scene import Scene, path_to
+from ..scene import path_to
 from ..units import decided
+from . import Json, Scene, view
 from .code import sources
 from .tables import TABS
 

@@ -2,9 +2,7 @@
 
 from ...errors import Error
 from ...ir.expr import dtype_bytes
-from ..listing import Json
-from ..registry import view
-from ..scene import Scene
+from . import Json, Scene, view
 
 
 @view

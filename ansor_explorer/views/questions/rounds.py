@@ -5,9 +5,7 @@ from math import ceil
 
 from ...journal.events import TrialMeasured
 from ...model import metrics
-from ..listing import Json
-from ..registry import view
-from ..scene import Scene
+from . import Json, Scene, view
 
 _WINDOW = 100  # the predictions that the running accuracy looks back on
 _FEWEST_JUDGED = 6

@@ -4,9 +4,7 @@ from random import Random
 
 from ...ir.steps import replay
 from .. import listing
-from ..listing import Json
-from ..registry import view
-from ..scene import Scene
+from . import Json, Scene, view
 
 
 @view

@@ -6,14 +6,14 @@ from math import prod
 from ...ir.bounds import Bounds
 from ...journal.events import TrialMeasured
 from ..anatomy import enclosing
-from ..scene import Scene
 from ..units import size
+from . import Scene
 from .tables import tab
 
 
 @tab
 def stages(scene: Scene, trial: TrialMeasured) -> Iterator[dict[str, str]]:
-    """A stage that sits inside another's loop needs a buffer only for one turn of that loop."""
+    """A producer inside its consumer's loop needs a buffer only for one iteration of that loop."""
     nest = scene.state.nest_of(trial)
     bounds = Bounds(nest)
     for stage in (stage for stage in nest.stages if not stage.node.is_input):

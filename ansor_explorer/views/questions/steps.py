@@ -3,9 +3,7 @@
 from ...errors import Error, StepError
 from ...ir.nest import Nest
 from .. import listing
-from ..listing import Json
-from ..registry import view
-from ..scene import Scene
+from . import Json, Scene, view
 
 
 @view

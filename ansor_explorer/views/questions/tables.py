@@ -4,9 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from ...errors import Error
 from ...journal.events import TrialMeasured
-from ..listing import Json
-from ..registry import view
-from ..scene import Scene
+from . import Json, Scene, view
 
 Table = Callable[[Scene, TrialMeasured], Iterable[Mapping[str, str]]]
 """Gives the rows, each from the columns' headings to its cells. The docstring is the caption."""
@@ -15,7 +13,7 @@ TABS: dict[str, Table] = {}
 
 
 def tab(function: Table) -> Table:
-    """Show a table as a tab, under the function's name, in all three hosts."""
+    """Show a table as a tab, under the function's name, wherever the explorer is shown."""
     TABS[function.__name__.replace("_", " ").capitalize()] = function
     return function
 

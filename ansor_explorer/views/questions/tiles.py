@@ -7,12 +7,11 @@ from ...ir.bounds import Bounds
 from ...ir.expr import dtype_bytes
 from ...ir.nest import BLOCKS
 from ..anatomy import enclosing, heaviest
-from ..listing import Json, fits
-from ..registry import view
-from ..scene import Scene
+from ..listing import fits
+from . import Json, Scene, view
 
 _MOST_TENSORS = 4
-_WATCHABLE_TURNS = 24
+_WATCHABLE_ITERATIONS = 24
 
 
 @view
@@ -67,8 +66,8 @@ def _squarest_fold(shape: tuple[int, ...]) -> int:
 
 
 def _first_level(loops: list[Json]) -> int:
-    """A GPU's blocks; otherwise the outermost loop with enough turns to make a pattern."""
+    """A GPU's blocks; otherwise the outermost loop with enough iterations to make a pattern."""
     if blocks := [at for at, loop in enumerate(loops) if loop["annotation"] in BLOCKS]:
         return blocks[-1]
-    turns = (prod(loop["extent"] for loop in loops[: at + 1]) for at in range(len(loops)))
-    return next((at for at, n in enumerate(turns) if n >= _WATCHABLE_TURNS), len(loops) - 1)
+    counts = (prod(loop["extent"] for loop in loops[: at + 1]) for at in range(len(loops)))
+    return next((at for at, n in enumerate(counts) if n >= _WATCHABLE_ITERATIONS), len(loops) - 1)

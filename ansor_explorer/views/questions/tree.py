@@ -9,9 +9,7 @@ from ...ir.graph import Graph
 from ...ir.nest import Nest
 from ...journal.events import TreeNode
 from ...journal.state import Track
-from ..listing import Json
-from ..registry import view
-from ..scene import Scene
+from . import Json, Scene, view
 
 
 @view

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 from ...journal.events import BaselineMeasured
 from ...journal.state import Track
-from ..listing import Json
-from ..registry import view
-from ..scene import Scene, colour
+from ..scene import colour
 from ..units import counted
+from . import Json, Scene, view
 
 _RECENT = 30
 _PHASES = {

@@ -1,8 +1,6 @@
 """Why does the model like it? What each factor added to the score that it gave before measuring."""
 
-from ..listing import Json
-from ..registry import view
-from ..scene import Scene
+from . import Json, Scene, view
 
 _SHOWN = 9
 
