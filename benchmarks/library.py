@@ -27,7 +27,7 @@ def one_case(text: str, options: dict) -> dict:
 
     from ansor_explorer.backend.runtime.device import open_device
     from ansor_explorer.backend.targets.target import resolve
-    from ansor_explorer.measure.yardsticks import multiply_adds
+    from ansor_explorer.measure.baselines import multiply_adds
 
     ours, calls, machine = case.call(run.best), case.library_calls(), resolve(options["target"])
     for call in calls.values():

@@ -16,7 +16,7 @@ def shared():
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_machine_lock(tmp_path_factory):
-    """Searches take turns on a machine. Each pytest worker is given a machine of its own."""
+    """Searches share the machine's lock. Each pytest worker is given a lock of its own."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ANSOR_EXPLORER_LOCK", str(tmp_path_factory.mktemp("lock") / "machine"))
         yield

@@ -25,7 +25,7 @@ from ..ir.steps import Steps
 from ..search.measurer import Outcome
 from ..space.ansor.gpu_annotation import untuned_steps
 from ..workloads.libraries import Library
-from . import yardsticks
+from . import baselines
 from .cases import Case, make_cases
 from .expected import WrongAnswer
 from .harness import Harness
@@ -138,11 +138,11 @@ class Bench:
     def untuned(self, graph: Graph, cases: Path, seconds: float) -> tuple[float, bool]:
         """Its latency, and whether that is extrapolated. One run may take `seconds`."""
         if self._on_cpu and (
-            sum(map(yardsticks.iterations, graph.nodes))
-            > yardsticks.UNTUNED_ITERATIONS_PER_S * seconds
+            sum(map(baselines.iterations, graph.nodes))
+            > baselines.UNTUNED_ITERATIONS_PER_S * seconds
         ):
             with limited(self._options.run_seconds + seconds):
-                return yardsticks.extrapolated_untuned_s(
+                return baselines.extrapolated_untuned_s(
                     graph, self._machine, self._device, seconds
                 ), True
         if self._on_cpu:
@@ -159,7 +159,7 @@ class Bench:
         return typical(repeat(sample, min(seconds / 4, 0.03), first_s)), False
 
     def roofline(self) -> tuple[float, float]:
-        measures = yardsticks.peak_gflops, yardsticks.bandwidth_gbs
+        measures = baselines.peak_gflops, baselines.bandwidth_gbs
         with self._device.steadied():
             peak, bandwidth = (measure(self._machine, self._device) for measure in measures)
         return peak, bandwidth

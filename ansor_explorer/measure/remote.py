@@ -20,11 +20,11 @@ from ..errors import Error
 from ..ir.steps import Steps
 from ..journal.events import BaselineMeasured, RooflineMeasured
 from ..search.measurer import Halt, Outcome
+from .baselines import UNTUNED_ITERATIONS_PER_S, iterations
 from .local import LocalMeasurer
 from .options import Measure, tracker_address
 from .pool import Halted, JobFailed, Worker, finished, warm_up
 from .remote_jobs import RemoteBench
-from .yardsticks import UNTUNED_ITERATIONS_PER_S, iterations
 
 if TYPE_CHECKING:
     from ..backend.lowering.build import Built

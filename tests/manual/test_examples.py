@@ -67,7 +67,7 @@ def for_the_gpu():
         ax.naive("matmul:2,2,2", target="opencl")
         __import__("pyopencl").get_platforms()
     except Exception as error:
-        pytest.skip(f"there is no OpenCL device to stand in for CUDA: {error}")
+        pytest.skip(f"there is no OpenCL device to use in place of CUDA: {error}")
     return product(32)
 
 
@@ -174,7 +174,7 @@ def test_a_c_program_calls_an_exported_kernel_through_its_header(shell):
 
 
 def test_a_pool_of_devices_is_started_and_searched_on(shell, run_examples):
-    """This machine stands in for the ARM board."""
+    """This machine plays the ARM board."""
     port = free_port()
     ours = {"--port-end 9191": f"--port-end {port + 1}", " 9190": f" {port}", ":9190": f":{port}"}
     tracker, server, query = cut_down(blocks("docs/remote.md", "sh")[0], ours).splitlines()
