@@ -3,12 +3,12 @@
 Naming an entry imports no TVM; asking for its tensors does.
 """
 
+from .channelwise import avg_pool2d, depthwise_conv2d, max_pool2d
 from .convolutions import conv1d, conv2d, conv3d, conv_layer, dilated_conv2d, group_conv2d
 from .entry import Entry
-from .pooling import avg_pool2d, max_pool2d
 from .products import batch_matmul, dense, matmul
 from .rows import attention, layer_norm, norm, softmax, transpose_matmul_softmax
-from .special_convolutions import capsule_conv2d, depthwise_conv2d, transposed_conv2d
+from .special_convolutions import capsule_conv2d, transposed_conv2d
 from .winograd import winograd_conv2d, winograd_weights
 
 __all__ = [

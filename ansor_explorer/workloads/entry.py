@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from numbers import Integral
-from typing import Any, Literal, NamedTuple, ParamSpec, get_args, get_type_hints
+from typing import Any, Literal, NamedTuple, ParamSpec, get_args
 
 from ..errors import DefinitionError
 from .libraries import Library
@@ -20,7 +21,7 @@ Argument = int | bool | str
 
 
 class _LazyTE:
-    """Stands for `tvm.te`, which takes seconds to import, until a definition is built."""
+    """`tvm.te` takes seconds to import, so that is put off until a definition is built."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -36,11 +37,20 @@ class Parameter(NamedTuple):
     default: Argument | None  # None if it must be given
     choices: tuple[Argument, ...]  # empty for a whole number
 
+    @classmethod
+    def of(cls, declared: inspect.Parameter) -> Parameter:
+        choices = (False, True) if declared.annotation is bool else get_args(declared.annotation)
+        default = None if declared.default is declared.empty else declared.default
+        return cls(declared.name, default, choices)
+
+    def written(self, value: Argument) -> str:
+        return f"{value}".lower() if self.default is None else f"{self.name}={value}".lower()
+
     def checked(self, operator: str, value: Any) -> Argument:
         if self.choices:
             if value in self.choices:
                 return self.choices[self.choices.index(value)]
-            expected = " or ".join(map(_text, self.choices))
+            expected = " or ".join(map(str, self.choices)).lower()
         else:
             least = 0 if self.name == "padding" else 1
             if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least:
@@ -49,23 +59,29 @@ class Parameter(NamedTuple):
         raise DefinitionError(f"{self.name} of {operator} must be {expected}, not {value!r}.")
 
 
-@dataclass(frozen=True, eq=False)
 class Operator:
-    name: str
-    summary: str
-    parameters: tuple[Parameter, ...]
-    shapes: Mapping[str, tuple[int, ...]]  # the leading arguments of each preset
-    paper_name: str  # "C2D", "GMM", ...; empty if Ansor's paper does not have it
-    weights: tuple[str, ...]
-    build: Callable[..., Tensors]
-    library: Callable[..., Library | None] | None
+    """A definition with its presets, each of which gives the leading arguments."""
+
+    def __init__(
+        self,
+        build: Callable[..., Tensors],
+        small: tuple[int, ...],
+        typical: tuple[int, ...] = (),
+        paper: tuple[str, Sequence[tuple[int, ...]]] = ("", ()),  # its name and shapes in Ansor's
+        weights: tuple[str, ...] = (),
+        library: Library | Callable[..., Library] | None = None,  # or a function of the arguments
+    ) -> None:
+        self.build, self.paper_name, self.weights, self.library = build, paper[0], weights, library
+        self.name, self.summary = build.__name__, (inspect.getdoc(build) or "").partition("\n")[0]
+        declared = inspect.signature(build, eval_str=True).parameters.values()
+        self.parameters = [*map(Parameter.of, declared)]
+        self.shapes = {"small": small} | ({"typical": typical} if typical else {})
+        self.shapes |= {f"paper{number}": shape for number, shape in enumerate(paper[1], 1)}
 
     @property
     def usage(self) -> str:
         """The signature as it is written in a text: `matmul:m,n,k,dtype=float32`."""
-        parts = (
-            p.name if p.default is None else f"{p.name}={_text(p.default)}" for p in self.parameters
-        )
+        parts = (p.name if p.default is None else p.written(p.default) for p in self.parameters)
         return f"{self.name}:{','.join(parts)}"
 
     @property
@@ -100,12 +116,8 @@ class Entry:
     @property
     def text(self) -> str:
         """How the command line writes it. This is also the name of its task."""
-        parts = [
-            _text(value) if p.default is None else f"{p.name}={_text(value)}"
-            for p, value in zip(self._operator.parameters, self._values)
-            if value != p.default
-        ]
-        return f"{self.name}:{','.join(parts)}"
+        given = zip(self._operator.parameters, self._values)
+        return f"{self.name}:{','.join(p.written(x) for p, x in given if x != p.default)}"
 
     @property
     def weights(self) -> tuple[str, ...]:
@@ -118,7 +130,8 @@ class Entry:
 
     def _library(self) -> Library | None:
         library = self._operator.library
-        return library(**self.arguments) if library else None
+        library = library(**self.arguments) if callable(library) else library
+        return library if library and all(map(find_spec, library.needs)) else None
 
     @property
     def _operator(self) -> Operator:
@@ -131,40 +144,11 @@ class Entry:
 P = ParamSpec("P")
 
 
-def operator(
-    *,
-    small: tuple[int, ...],
-    paper: tuple[str, Sequence[tuple[int, ...]]] = ("", ()),
-    typical: tuple[int, ...] = (),
-    weights: tuple[str, ...] = (),
-    library: Callable[..., Library | None] | None = None,
-) -> Callable[[Callable[P, Tensors]], Callable[P, Entry]]:
-    """List a definition in the catalogue. Calling it then gives an `Entry`, not its tensors."""
+def operator(**listing: Any) -> Callable[[Callable[P, Tensors]], Callable[P, Entry]]:
+    """List a definition as an `Operator`. Calling it then gives an `Entry`, not its tensors."""
 
     def register(build: Callable[P, Tensors]) -> Callable[P, Entry]:
-        hints = get_type_hints(build)
-        parameters = tuple(
-            Parameter(
-                name,
-                None if parameter.default is parameter.empty else parameter.default,
-                (False, True) if hints[name] is bool else get_args(hints[name]),
-            )
-            for name, parameter in inspect.signature(build).parameters.items()
-        )
-        shapes = {"small": small} | ({"typical": typical} if typical else {})
-        shapes |= {f"paper{number}": shape for number, shape in enumerate(paper[1], 1)}
-        name, summary = build.__name__, (inspect.getdoc(build) or "").partition("\n")[0]
-        listed = Operator(name, summary, parameters, shapes, paper[0], weights, build, library)
-        OPERATORS[name] = listed
-
-        @functools.wraps(build)
-        def entry(*args: P.args, **named: P.kwargs) -> Entry:
-            return listed.entry(*args, **named)
-
-        return entry
+        listed = OPERATORS[build.__name__] = Operator(build, **listing)
+        return functools.wraps(build)(lambda *args, **named: listed.entry(*args, **named))
 
     return register
-
-
-def _text(value: Argument) -> str:
-    return str(value).lower()

@@ -1,4 +1,4 @@
-"""The calls that a tuned kernel races: NumPy's, ONNX Runtime's, or the user's own."""
+"""The library baselines: NumPy's, ONNX Runtime's, or the user's own."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ class Library:
     name: str
     prepare: Callable[[Sequence[np.ndarray], int], Call]
     runs_on_cpu: bool = True  # the user's own call may run anywhere
+    needs: tuple[str, ...] = ()  # the packages without which there is no such baseline
 
 
 def numpy_call(function: Callable[..., Any]) -> Library:
@@ -54,14 +54,12 @@ def onnx_call(
     steps: Sequence[Step],
     arrange: Callable[..., tuple[Mapping[str, np.ndarray], Mapping[str, np.ndarray]]],
     channels_last: bool = False,
-) -> Library | None:
-    """A chain of operators in ONNX Runtime, or None where that is not installed.
+) -> Library:
+    """A chain of operators in ONNX Runtime.
 
     `arrange(*inputs)` names the fed arrays and the weights, in ONNX's own layouts. That is not
     timed, and the weights are packed beforehand, so the library is at its best.
     """
-    if not (find_spec("onnx") and find_spec("onnxruntime")):
-        return None
 
     def prepare(inputs: Sequence[np.ndarray], threads: int) -> Call:
         given, weights = arrange(*inputs)
@@ -81,7 +79,7 @@ def onnx_call(
 
         return call
 
-    return Library("ONNX Runtime", prepare)
+    return Library("ONNX Runtime", prepare, needs=("onnx", "onnxruntime"))
 
 
 def _session(
@@ -108,6 +106,5 @@ def _session(
     model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)])
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, ["CPUExecutionProvider"]
-    )
+    providers = ["CPUExecutionProvider"]
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers)

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""GEMMs: plain, batched, and with an epilogue."""
 
 from typing import Any
 
@@ -7,17 +7,10 @@ import numpy as np
 from .entry import Float, Tensors, operator, te
 from .libraries import Library, numpy_call
 
-
-def _numpy_matmul(**_: Any) -> Library:
-    return numpy_call(np.matmul)
+_GMM = [(128, 128, 128), (512, 32, 512), (512, 512, 512), (1024, 1024, 1024)]
 
 
-@operator(
-    small=(32, 48, 24),
-    paper=("GMM", [(128, 128, 128), (512, 32, 512), (512, 512, 512), (1024, 1024, 1024)]),
-    weights=("B",),
-    library=_numpy_matmul,
-)
+@operator(small=(32, 48, 24), paper=("GMM", _GMM), weights=("B",), library=numpy_call(np.matmul))
 def matmul(m: int, n: int, k: int, dtype: Float = "float32") -> Tensors:
     """A (m, k) times B (k, n)."""
     a, b = te.placeholder((m, k), dtype, "A"), te.placeholder((k, n), dtype, "B")
@@ -25,7 +18,7 @@ def matmul(m: int, n: int, k: int, dtype: Float = "float32") -> Tensors:
     return [a, b, te.compute((m, n), lambda i, j: te.sum(a[i, r] * b[r, j], r), "C")]
 
 
-@operator(small=(3, 16, 24, 20), typical=(12, 128, 128, 64), library=_numpy_matmul)
+@operator(small=(3, 16, 24, 20), typical=(12, 128, 128, 64), library=numpy_call(np.matmul))
 def batch_matmul(batch: int, m: int, n: int, k: int, dtype: Float = "float32") -> Tensors:
     """A (batch, m, k) times B (batch, k, n), one product for each of the batch."""
     x, y = te.placeholder((batch, m, k), dtype, "A"), te.placeholder((batch, k, n), dtype, "B")

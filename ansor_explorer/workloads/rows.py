@@ -8,6 +8,10 @@ from .entry import Float, Tensors, operator, te
 from .libraries import Library, Step, numpy_call, onnx_call
 
 _EPSILON = 1e-5
+_NRM = [(1, size, size) for size in (256, 512, 1024, 4096)]
+_TBS = [(1, 128, 12, 64), (1, 128, 16, 64), (1, 64, 12, 128), (1, 128, 12, 128)]
+
+_ONNX_SOFTMAX = onnx_call([("Softmax", "x", {})], lambda x: ({"x": x}, {}))
 
 
 def _softmax(x: Any, names: str) -> Any:
@@ -21,19 +25,12 @@ def _softmax(x: Any, names: str) -> Any:
     return te.compute(x.shape, lambda *i: exp[i] / total[i[:-1]], "softmax", **every)
 
 
-def _numpy_norm(**_: Any) -> Library:
-    def call(a: np.ndarray, out: Any) -> np.ndarray:
-        rows = a.reshape(len(a), -1)
-        return np.sqrt(np.vecdot(rows, rows), out=out)
-
-    return numpy_call(call)
+def _numpy_norm(a: np.ndarray, out: Any) -> np.ndarray:
+    rows = a.reshape(len(a), -1)
+    return np.sqrt(np.vecdot(rows, rows), out=out)
 
 
-@operator(
-    small=(1, 48, 64),
-    paper=("NRM", [(1, size, size) for size in (256, 512, 1024, 4096)]),
-    library=_numpy_norm,
-)
+@operator(small=(1, 48, 64), paper=("NRM", _NRM), library=numpy_call(_numpy_norm))
 def norm(batch: int, m: int, n: int) -> Tensors:
     """The root of the sum of squares of each (m, n) matrix."""
     a = te.placeholder((batch, m, n), name="A")
@@ -42,18 +39,14 @@ def norm(batch: int, m: int, n: int) -> Tensors:
     return [a, te.compute((batch,), lambda b: te.sqrt(total[b]), "norm")]
 
 
-def _onnx_softmax(**_: Any) -> Library | None:
-    return onnx_call([("Softmax", "x", {})], lambda x: ({"x": x}, {}))
-
-
-@operator(small=(12, 64), typical=(1024, 1024), library=_onnx_softmax)
+@operator(small=(12, 64), typical=(1024, 1024), library=_ONNX_SOFTMAX)
 def softmax(rows: int, columns: int, dtype: Float = "float32") -> Tensors:
     """Softmax of each row."""
     x = te.placeholder((rows, columns), dtype, "X")
     return [x, _softmax(x, "ij")]
 
 
-def _onnx_layer_norm(**_: Any) -> Library | None:
+def _onnx_layer_norm(**_: Any) -> Library:
     steps = [("LayerNormalization", "x g b", {"epsilon": _EPSILON})]
     return onnx_call(steps, lambda x, g, b: ({"x": x}, {"g": g, "b": b}))
 
@@ -76,7 +69,7 @@ def layer_norm(rows: int, columns: int, dtype: Float = "float32") -> Tensors:
     return [x, gamma, beta, y]
 
 
-def _onnx_attention(head_size: int, **_: Any) -> Library | None:
+def _onnx_attention(head_size: int, **_: Any) -> Library:
     steps: list[Step] = [
         ("Transpose", "k", {"perm": [0, 1, 3, 2]}),
         ("MatMul", "q _", {}),
@@ -103,7 +96,7 @@ def attention(batch: int, heads: int, sequence: int, head_size: int) -> Tensors:
     return [q, k, v, y]
 
 
-def _onnx_scores(**_: Any) -> Library | None:
+def _onnx_scores(**_: Any) -> Library:
     steps: list[Step] = [
         ("Transpose", "q", {"perm": [0, 2, 1, 3]}),
         ("Transpose", "k", {"perm": [0, 2, 3, 1]}),
@@ -113,11 +106,7 @@ def _onnx_scores(**_: Any) -> Library | None:
     return onnx_call(steps, lambda q, k: ({"q": q, "k": k}, {}))
 
 
-@operator(
-    small=(1, 16, 2, 16),
-    paper=("TBS", [(1, 128, 12, 64), (1, 128, 16, 64), (1, 64, 12, 128), (1, 128, 12, 128)]),
-    library=_onnx_scores,
-)
+@operator(small=(1, 16, 2, 16), paper=("TBS", _TBS), library=_onnx_scores)
 def transpose_matmul_softmax(batch: int, sequence: int, heads: int, head_size: int) -> Tensors:
     """Attention's weights from Q and K, which are (batch, sequence, heads, head_size)."""
     q, k = (te.placeholder((batch, sequence, heads, head_size), name=name) for name in "QK")

@@ -3,66 +3,24 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ..errors import DefinitionError
-from .convolutions import conv_step
 from .entry import Tensors, operator, te
-from .libraries import Library, onnx_call
-from .windows import Image, channels_first
+from .libraries import Library
+from .windows import Image, onnx_window, sliding
+
+_T2D = [(1, 4, 4, 512, 256), (1, 8, 8, 256, 128), (1, 16, 16, 128, 64), (1, 32, 32, 64, 3)]
+_CAP = [
+    (1, 16, 16, 32, 32, 3, 2, 1), (1, 8, 8, 32, 32, 3, 1, 1),
+    (1, 16, 16, 8, 16, 3, 2, 1), (1, 8, 8, 16, 16, 3, 1, 1),
+]  # fmt: skip
 
 
-def _onnx_depthwise(channels: int, stride: int, padding: int, **_: Any) -> Library | None:
-    return onnx_call(
-        [conv_step(2, stride, padding, groups=channels)],
-        lambda x, w: ({"x": channels_first(x, "nhwc")}, {"w": np.moveaxis(w, -1, 0)[:, None]}),
-        channels_last=True,
-    )
+def _onnx_transposed(stride: int, padding: int, **_: Any) -> Library:
+    steps = [("ConvTranspose", "x w", sliding(stride, padding))]
+    return onnx_window(steps, "nhwc", lambda w: {"w": w.transpose(2, 3, 0, 1)})
 
 
-@operator(
-    small=(1, 12, 12, 16, 3, 1, 1),
-    paper=("DEP", [
-        (1, 112, 112, 32, 3, 1, 1), (1, 112, 112, 64, 3, 2, 1),
-        (1, 14, 14, 512, 3, 2, 1), (1, 7, 7, 1024, 3, 1, 1),
-    ]),
-    weights=("W",),
-    library=_onnx_depthwise,
-)  # fmt: skip
-def depthwise_conv2d(
-    batch: int, height: int, width: int, channels: int,
-    kernel: int = 3, stride: int = 1, padding: int = 0,
-) -> Tensors:  # fmt: skip
-    """Convolution of each channel by itself; W is (kernel, kernel, channels)."""
-    image = Image(batch, (height, width), channels)
-    x = te.placeholder(image.shape, name="X")
-    w = te.placeholder((kernel, kernel, channels), name="W")
-    padded = image.padded(x, padding, (padding, padding), 0.0)
-    rh, rw = image.window_axes(kernel)
-
-    def element(n: Any, at: Sequence[Any], c: Any) -> Any:
-        value = padded[n, at[0] * stride + rh, at[1] * stride + rw, c]
-        return te.sum(value * w[rh, rw, c], [rh, rw])
-
-    return [x, w, image.slid(channels, kernel, stride, padding).compute("conv", element)]
-
-
-def _onnx_transposed(stride: int, padding: int, **_: Any) -> Library | None:
-    return onnx_call(
-        [("ConvTranspose", *conv_step(2, stride, padding)[1:])],
-        lambda x, w: ({"x": channels_first(x, "nhwc")}, {"w": w.transpose(2, 3, 0, 1)}),
-        channels_last=True,
-    )
-
-
-@operator(
-    small=(1, 4, 4, 8, 8),
-    paper=("T2D", [
-        (1, 4, 4, 512, 256), (1, 8, 8, 256, 128), (1, 16, 16, 128, 64), (1, 32, 32, 64, 3),
-    ]),
-    weights=("W",),
-    library=_onnx_transposed,
-)  # fmt: skip
+@operator(small=(1, 4, 4, 8, 8), paper=("T2D", _T2D), weights=("W",), library=_onnx_transposed)
 def transposed_conv2d(
     batch: int, height: int, width: int, in_channels: int, out_channels: int,
     kernel: int = 4, stride: int = 2, padding: int = 1,
@@ -80,7 +38,7 @@ def transposed_conv2d(
     w = te.placeholder((kernel, kernel, in_channels, out_channels), name="W")
     border = kernel - 1 - padding  # around the input once it is spread out
     margin = -(-border // stride)  # the same, in whole input pixels
-    padded = image.padded(x, margin, (margin, margin), 0.0)
+    padded = image.padded(x, margin)
     (rh, rw), rc = image.window_axes(kernel), te.reduce_axis((0, in_channels), "rc")
 
     def element(n: Any, at: Sequence[Any], f: Any) -> Any:
@@ -92,14 +50,7 @@ def transposed_conv2d(
     return [x, w, Image(batch, size, out_channels).compute("conv", element)]
 
 
-@operator(
-    small=(1, 4, 4, 4, 8, 3, 1, 1),
-    paper=("CAP", [
-        (1, 16, 16, 32, 32, 3, 2, 1), (1, 8, 8, 32, 32, 3, 1, 1),
-        (1, 16, 16, 8, 16, 3, 2, 1), (1, 8, 8, 16, 16, 3, 1, 1),
-    ]),
-    weights=("W",),
-)  # fmt: skip
+@operator(small=(1, 4, 4, 4, 8, 3, 1, 1), paper=("CAP", _CAP), weights=("W",))
 def capsule_conv2d(
     batch: int, height: int, width: int, in_channels: int, out_channels: int,
     kernel: int = 3, stride: int = 1, padding: int = 0, capsule: int = 4,

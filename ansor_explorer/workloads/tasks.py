@@ -45,9 +45,8 @@ def define(
             networks = same.networks + task.networks
             task = replace(same, weight=same.weight + task.weight, networks=networks)
         tasks[task.name] = task
-    found = list(tasks.values())
 
-    known = list(dict.fromkeys(name for task in found for name in task.graph.inputs))
+    known = dict.fromkeys(name for task in tasks.values() for name in task.graph.inputs)
     for option, arrays in (("constants", constants), ("inputs", inputs)):
         if arrays is not None and not isinstance(arrays, Mapping):
             raise DefinitionError(f"`{option}` is a dict from an input's name to its array.")
@@ -57,7 +56,7 @@ def define(
                     f"`{option}` names {name}, which is not an input. "
                     f"The inputs are: {', '.join(known)}."
                 )
-    found = [_with_data(task, constants or {}, inputs or {}) for task in found]
+    found = [_with_data(task, constants or {}, inputs or {}) for task in tasks.values()]
     return found if baseline is None else [_with_baseline(found, baseline)]
 
 
@@ -96,12 +95,9 @@ def _with_data(
 ) -> Definition:
     fixed = {**task.constants, **named_arrays(task.graph, constants, "constants")}
     names = tuple(name for name in task.graph.inputs if name in (*fixed, *task.graph.constants))
-    return replace(
-        task,
-        graph=msgspec.structs.replace(task.graph, constants=names),
-        constants=fixed,
-        inputs={**task.inputs, **named_arrays(task.graph, inputs, "inputs")},
-    )
+    graph = msgspec.structs.replace(task.graph, constants=names)
+    given = {**task.inputs, **named_arrays(graph, inputs, "inputs")}
+    return replace(task, graph=graph, constants=fixed, inputs=given)
 
 
 def _with_baseline(tasks: list[Definition], baseline: Callable[..., Any]) -> Definition:

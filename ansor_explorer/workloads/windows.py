@@ -8,6 +8,7 @@ import numpy as np
 
 from ..errors import DefinitionError
 from .entry import Layout, te
+from .libraries import Library, Step, onnx_call
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,13 @@ class Image:
         names = list(self.ordered("n", self.position_names, "c"))[1:]
         return te.compute(self.shape, body, name, varargs_names=names)
 
-    def padded(self, tensor: Any, before: int, after: Sequence[int], fill: Any) -> Any:
+    def mapped(self, name: str, tensor: Any, change: Callable[[Any, Any], Any]) -> Any:
+        """An elementwise stage. `change` is given each value of the tensor, and its channel."""
+        return self.compute(name, lambda n, at, c: change(tensor[self.ordered(n, at, c)], c))
+
+    def padded(self, tensor: Any, before: int, after: Sequence[int] = (), fill: Any = 0.0) -> Any:
         """The tensor with a border, as a stage of its own; itself if the border is empty."""
+        after = after or [before] * len(self.size)
         if not before and not any(after):
             return tensor
 
@@ -66,5 +72,17 @@ class Image:
         return [te.reduce_axis((0, kernel), f"r{name}") for name in self.position_names]
 
 
-def channels_first(x: np.ndarray, layout: str) -> np.ndarray:
-    return np.moveaxis(x, -1, 1) if layout == "nhwc" else x
+def onnx_window(
+    steps: Sequence[Step], layout: str, weights: Callable[..., dict[str, np.ndarray]] = dict
+) -> Library:
+    """ONNX Runtime on the image `x`, channels first. `weights` arranges the other inputs."""
+
+    def arrange(x: np.ndarray, *others: np.ndarray) -> Any:
+        return {"x": np.moveaxis(x, -1, 1) if layout == "nhwc" else x}, weights(*others)
+
+    return onnx_call(steps, arrange, channels_last=layout == "nhwc")
+
+
+def sliding(stride: int, padding: int, rank: int = 2, **more: Any) -> dict[str, Any]:
+    """The attributes of an ONNX operator with a window."""
+    return {"strides": [stride] * rank, "pads": [padding] * 2 * rank, **more}

@@ -9,8 +9,8 @@ import numpy as np
 
 from ..errors import DefinitionError
 from .entry import Tensors, operator, te
-from .libraries import Library, onnx_call
-from .windows import Image, channels_first
+from .libraries import Library
+from .windows import Image, onnx_window, sliding
 
 _TILE, _KERNEL, _SPAN = 4, 3, 6
 _INPUT = np.array([
@@ -46,18 +46,15 @@ def _table(matrix: np.ndarray, name: str) -> Any:
     return te.compute(matrix.shape, element, name)
 
 
-def _onnx_direct(padding: int, **_: Any) -> Library | None:
-    def arrange(x: np.ndarray, u: np.ndarray) -> Any:
+def _onnx_conv(padding: int, **_: Any) -> Library:
+    def plain(u: np.ndarray) -> dict[str, np.ndarray]:
         back = np.linalg.pinv(_WEIGHT)
-        w = np.einsum("ra,sb,aboi->oirs", back, back, u, optimize=True).astype("float32")
-        return {"x": channels_first(x, "nhwc")}, {"w": w}
+        return {"w": np.einsum("ra,sb,aboi->oirs", back, back, u, optimize=True).astype("float32")}
 
-    return onnx_call([("Conv", "x w", {"pads": [padding] * 4})], arrange, channels_last=True)
+    return onnx_window([("Conv", "x w", sliding(1, padding))], "nhwc", plain)
 
 
-@operator(
-    small=(1, 8, 8, 8, 16), typical=(1, 28, 28, 128, 128), weights=("U",), library=_onnx_direct
-)
+@operator(small=(1, 8, 8, 8, 16), typical=(1, 28, 28, 128, 128), weights=("U",), library=_onnx_conv)
 def winograd_conv2d(
     batch: int, height: int, width: int, in_channels: int, out_channels: int, padding: int = 1
 ) -> Tensors:
@@ -68,7 +65,7 @@ def winograd_conv2d(
     tiles = batch * rows * columns
     x = te.placeholder(image.shape, name="X")
     u = te.placeholder((_SPAN, _SPAN, out_channels, in_channels), name="U")
-    padded = image.padded(x, padding, [padding + -length % _TILE for length in result.size], 0.0)
+    padded = image.padded(x, padding, [padding + -length % _TILE for length in result.size])
 
     def gathered(a: Any, b: Any, p: Any, c: Any) -> Any:
         row, column = p // columns % rows, p % columns
