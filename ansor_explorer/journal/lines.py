@@ -37,9 +37,8 @@ def read_lines(path: Path, offset: int = 0, number: int = 1) -> Generator[Line, 
             while raw := file.readline(MAX_LINE_BYTES + 1):
                 offset += len(raw)
                 if len(raw) > MAX_LINE_BYTES:
-                    raise damage(
-                        path, number, f"it is over the limit of {MAX_LINE_BYTES >> 20} MiB"
-                    )
+                    limit = MAX_LINE_BYTES >> 20
+                    raise damage(path, number, f"it is over the limit of {limit} MiB")
                 if offset > MAX_FILE_BYTES or number > MAX_LINES:
                     raise _too_large(path)
                 text = raw.removeprefix(codecs.BOM_UTF8).strip()

@@ -73,7 +73,7 @@ class SA(_Step, frozen=True, tag="SA"):
 
 
 class CA(_Step, frozen=True, tag="CA"):
-    host: StageId
+    consumer: StageId
     loop: LoopId
 
 

@@ -1,7 +1,5 @@
 """Reading the JSON logs of the original Ansor, which today's TVM cannot."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from functools import cache
@@ -12,9 +10,10 @@ import msgspec
 from ..ir.graph import Graph
 from ..ir.hardware import Hardware
 from ..journal import events as ev
+from ..journal.state import RunState
 from . import ansor_format as af
 from .ansor_steps import translate
-from .foreign import FAILED_SECONDS, Record, Target, Workload, decoded, events_of
+from .foreign import FAILED_SECONDS, Log, Record, Target, Workload
 from .templates import Numbers
 
 _FAILURES: dict[int, tuple[ev.Status, str]] = {
@@ -28,34 +27,29 @@ _FAILURES: dict[int, tuple[ev.Status, str]] = {
 }
 _LONGEST_PAUSE = 3600  # seconds between two records; after more, the later one is of another run
 _UNROLL = re.compile(re.escape(af.UNROLL_PRAGMA) + "([0-9]{1,9})")
-_DECODER = msgspec.json.Decoder(af.Entry)
 
 
-def read(path: Path, definitions: Mapping[str, Graph]) -> tuple[list[ev.Event], list[str]]:
-    """The log as events, and what the reader has to say about it."""
-    notes: list[str] = []
-    records: list[Record] = []
+def read(path: Path, definitions: Mapping[str, Graph]) -> RunState:
+    log = Log(path, "an Ansor record", translate)
     structures: dict[tuple[af.AnsorStep, ...], tuple[af.AnsorStep, ...]] = {}
     workload, target = cache(_workload), cache(_target)
     elapsed_s = started = before = 0.0
-    for line, entry in decoded(path, _DECODER.decode, "an Ansor record", notes):
+    for line, entry in log.entries(msgspec.json.Decoder(af.Entry).decode):
         (task, (_, steps)), (times, code, spent, now) = entry.i, entry.r
-        if not records:
+        if not log.records:
             started = now if 0 <= now < 1 << 35 else 0.0
-        goes_on = records and 0 <= now - before < _LONGEST_PAUSE
+        goes_on = log.records and 0 <= now - before < _LONGEST_PAUSE
         elapsed_s += now - before if goes_on else min(max(spent, 0), _LONGEST_PAUSE)
         before = now
         structure, numbers = _taken_apart(steps)
+        where = workload(task.key), target(task.target, task.hardware)
         structure = structures.setdefault(structure, structure)
-        record = Record(
-            line, workload(task.key), target(task.target, task.hardware), structure, numbers, times
-        )
-        record.elapsed_s = elapsed_s
+        record = Record(line, *where, structure, numbers, times, elapsed_s=elapsed_s)
         if code or max(times, default=0) >= FAILED_SECONDS:
             record.status, why = _FAILURES.get(code, ("unknown", "it failed"))
             record.error = f"Ansor's error {code}: {why}. The log keeps no message."
-        records.append(record)
-    return events_of(path, records, definitions, translate, notes, started), notes
+        log.records.append(record)
+    return log.state(definitions, started)
 
 
 def _taken_apart(steps: list[af.AnsorStep]) -> tuple[tuple[af.AnsorStep, ...], Numbers]:

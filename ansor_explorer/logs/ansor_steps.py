@@ -1,12 +1,10 @@
 """Ansor's positional steps, translated to ours, which name their stages and loops."""
 
-from __future__ import annotations
-
 import json
+from collections import Counter
 from collections.abc import Sequence
-from functools import reduce
 from itertools import pairwise
-from operator import mul
+from math import prod
 
 import msgspec
 
@@ -19,7 +17,8 @@ from ..journal.checks import MAX_LOOPS
 from . import ansor_format as af
 from .templates import Template, check_extent, unused
 
-_LONGEST_NAME = 2000  # splitting and fusing by turns doubles a loop's name each time
+_LONGEST_NAME = 2000  # splitting and fusing in alternation doubles a loop's name each time
+_ONE = Blank(())
 _SCOPES = ("global", "local", "shared")
 
 
@@ -32,7 +31,7 @@ def translate(structure: Sequence[af.AnsorStep], graph: Graph | None) -> Templat
         except StepError as error:
             shown = json.dumps(msgspec.to_builtins(step)[: 4 if isinstance(step, af.SP) else None])
             raise StepError(f"step {number + 1}, {shown}: {error}") from None
-    steps = translator.steps
+    steps = tuple(translator.steps)
     foreign = next((step for step in steps if isinstance(step, ours.Foreign)), None)
     problem = f"the step '{foreign}' has no counterpart here." if foreign else ""
     return Template(steps, translator.decisions, steps[: _sketch_length(steps)], problem)
@@ -61,13 +60,13 @@ class _Defined:
 
 
 class _Undefined:
-    """Made-up names. A stage has as many loops as the steps turn out to need."""
+    """Made-up names. A stage has as many loops as the steps prove to need."""
 
     def __init__(self) -> None:
         self._stages: list[str] = []
         self._added = 0
         self._loops: dict[str, list[str]] = {}
-        self._axes: dict[str, int] = {}  # how many of each stage's have been named
+        self._axes: Counter[str] = Counter()  # how many of each stage's have been named
 
     def stage(self, position: int) -> str:
         while len(self._stages) <= position:
@@ -77,8 +76,8 @@ class _Undefined:
     def loops(self, stage: str, least: int) -> list[str]:
         names = self._loops.setdefault(stage, [])
         while len(names) < least:
-            self._axes[stage] = self._axes.get(stage, 0) + 1
-            names.append(f"axis{self._axes[stage] - 1}")
+            names.append(f"axis{self._axes[stage]}")
+            self._axes[stage] += 1
         return names
 
     def apply(self, step: ours.Step, position: int) -> None:
@@ -116,6 +115,8 @@ class _Translator:
         following = [type(later) for later in self.structure[number + 1 : number + 2]]
         new: ours.Step
         match step:
+            case af.AN(_, _, 0):
+                return
             case af.FU() if self._fuses_for_rfactor(number):
                 return
             case af.SP() if following == [af.RF]:  # our one step fuses, splits and factors
@@ -125,12 +126,10 @@ class _Translator:
                 new = ours.Split(stage, name, self._tile(number, stage, name), bool(inner))
             case af.FSP(_, loop, source, count):
                 blanks = self._followed(source, count - 1)
-                rest = reduce(mul, blanks[count - 1 :], Blank(()))
+                rest = prod(blanks[count - 1 :], start=_ONE)
                 new = ours.Split(stage, self._loop(stage, loop), (*blanks[: count - 1], rest))
             case af.FFSP(_, loop, sources, level, inner):
-                length = reduce(
-                    mul, (self._followed(s, level + 1)[level] for s in sources), Blank(())
-                )
+                length = prod((self._followed(s, level + 1)[level] for s in sources), start=_ONE)
                 new = ours.Split(stage, self._loop(stage, loop), (length,), bool(inner))
             case af.RE(_, order):
                 loops = self.names.loops(stage, len(order))
@@ -139,8 +138,6 @@ class _Translator:
                 new = ours.Reorder(stage, tuple(loops[at] for at in order))
             case af.FU(_, fused):
                 new = ours.Fuse(stage, self._fused(stage, fused))
-            case af.AN(_, _, 0):
-                return
             case af.AN(_, loop, annotation) if af.ANNOTATIONS[annotation] == "tensorize":
                 new = ours.Foreign(stage, f"tensorize {self._loop(stage, loop)} of {stage}")
             case af.AN(_, loop, annotation):
@@ -152,8 +149,8 @@ class _Translator:
             case af.SA(_, loop, factor, offset):
                 name = self._loop(stage, loop)
                 new = ours.Foreign(stage, f"align {name} of {stage} to {offset} modulo {factor}")
-            case af.CA(_, host, loop):
-                name = self.names.stage(host)
+            case af.CA(_, consumer, loop):
+                name = self.names.stage(consumer)
                 new = ours.ComputeAt(stage, name, self._loop(name, loop))
             case af.CI():
                 new = ours.Inline(stage)
@@ -166,8 +163,7 @@ class _Translator:
             case af.CHW(_, scope):
                 new = ours.CacheWrite(stage, scope)
             case af.RF():
-                self._rfactor(number, step, stage)
-                return
+                return self._rfactor(number, step, stage)
         self._add(new, step.stage)
 
     def _add(self, step: ours.Step, position: int) -> None:
@@ -220,10 +216,8 @@ class _Translator:
             and step.loop - split.loop in (0, 1)
         ):
             raise StepError("an rfactor must take one of the two pieces of the split before it.")
-        fused = isinstance(fuse, af.FU) and self._fuses_for_rfactor(number - 2)
-        axes = self._fused(
-            stage, fuse.loops if isinstance(fuse, af.FU) and fused else (split.loop,)
-        )
+        fused = isinstance(fuse, af.FU) and self._fuses_for_rfactor(number - 2) and fuse.loops
+        axes = self._fused(stage, fused or (split.loop,))
         (factor,) = self._tile(number - 1, stage, "@".join(axes))
         keep_outer = step.loop == split.loop
         self._add(ours.Rfactor(stage, axes, factor, "outer" if keep_outer else "inner"), step.stage)

@@ -4,8 +4,6 @@ The tuning records are plain JSON. The workload file holds TVM's own objects, wh
 every release, so it is never loaded: a task is known by its number and its tensors.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cache
 from math import prod
@@ -18,17 +16,15 @@ from msgspec import Meta
 from ..errors import FileError
 from ..ir.graph import Graph
 from ..ir.hardware import Hardware
-from ..journal import events as ev
 from ..journal.checks import MAX_AXES, MAX_EXTENT, MAX_STEPS
-from ..journal.file import UNREADABLE
-from ..journal.lines import damage, read_lines
-from .foreign import FAILED_SECONDS, Record, Target, Workload, decoded, events_of
+from ..journal.lines import read_lines
+from ..journal.state import RunState
+from .foreign import FAILED_SECONDS, Log, Record, Target, Workload
 from .templates import Numbers
 from .trace_steps import translate
 from .traces import Instruction, Trace
 
 _RECORDS = "tuning_record"  # in the name of the one file that is read
-_WHAT = "a MetaSchedule tuning record"
 
 _Size = Annotated[int, Meta(ge=1, le=MAX_EXTENT)]
 _Decision = int | Annotated[tuple[_Size, ...], Meta(min_length=1, max_length=MAX_AXES)] | None
@@ -44,29 +40,24 @@ _TARGET = msgspec.json.Decoder(dict[str, Any] | None)
 _TENSORS = msgspec.json.Decoder(list[tuple[str, str, tuple[int, ...]]] | None)
 
 
-def read(path: Path, definitions: Mapping[str, Graph]) -> tuple[list[ev.Event], list[str]]:
-    """The database, given as its folder or either of its files, as events and notes."""
-    path = _records_file(path)
-    notes: list[str] = []
-    records: list[Record] = []
+def read(path: Path, definitions: Mapping[str, Graph]) -> RunState:
+    """The database, given as its folder or either of its files."""
+    log = Log(_records_file(path), "a MetaSchedule tuning record", translate)
     instructions, workload, target = cache(_INSTRUCTIONS.decode), cache(_workload), cache(_target)
-    traces: dict[tuple[bytes, tuple[tuple[int, int, int], ...]], Trace] = {}
-    for line, (index, tuning) in decoded(path, _RECORD.decode, _WHAT, notes):
-        (text, decisions), times, where, tensors = tuning
-        try:
-            code = bytes(text)
-            fixed, numbers = _taken_apart(instructions(code), decisions)
-            trace = traces.get((code, fixed)) or Trace(instructions(code), fixed)
-            record = Record(
-                line, workload(index, bytes(tensors)), target(bytes(where)),
-                traces.setdefault((code, fixed), trace), numbers, times or [],
-            )  # fmt: skip
-        except (*UNREADABLE, FileError) as error:
-            raise damage(path, line, f"this is not {_WHAT} ({error})") from None
-        if not times or max(times) >= FAILED_SECONDS:
+    trace = cache(lambda code, fixed: Trace(instructions(code), fixed))
+
+    def decode(text: bytes) -> tuple[Workload, Target, Trace, Numbers, list[float]]:
+        index, ((raw, decisions), times, where, tensors) = _RECORD.decode(text)
+        fixed, numbers = _taken_apart(instructions(code := bytes(raw)), decisions)
+        place = workload(index, bytes(tensors)), target(bytes(where))
+        return *place, trace(code, fixed), numbers, times or []
+
+    for line, fields in log.entries(decode):
+        record = Record(line, *fields)
+        if not record.times or max(record.times) >= FAILED_SECONDS:
             record.status, record.error = "unknown", "It failed. The database keeps no reason."
-        records.append(record)
-    return events_of(path, records, definitions, translate, notes), notes
+        log.records.append(record)
+    return log.state(definitions)
 
 
 def _records_file(path: Path) -> Path:

@@ -16,6 +16,7 @@ from ..journal.file import UNREADABLE, Reader, is_being_written
 from ..journal.joining import Sequel
 from ..journal.lines import damage, read_lines
 from ..journal.state import RunState
+from . import ansor_log, metaschedule
 
 Format = Literal["run", "ansor", "metaschedule"]
 
@@ -61,21 +62,9 @@ class Source:
             self._sequel: Sequel | None = None
             self._follow()
         else:
-            self.state = self._imported()
+            reader = ansor_log if self.format == "ansor" else metaschedule
+            self.state = reader.read(self.path, self._definitions)
         self._stamp = stamp
-
-    def _imported(self) -> RunState:
-        from . import ansor_log, metaschedule
-
-        reader = ansor_log if self.format == "ansor" else metaschedule
-        events, notes = reader.read(self.path, self._definitions)
-        try:
-            state = RunState(events)
-        except Error as error:
-            raise FileError(f"{self.path}: {error}") from None
-        state.notes += notes
-        state.change_state("finished")
-        return state
 
     def _follow(self) -> bool:
         state = self.state

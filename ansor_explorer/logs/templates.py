@@ -3,9 +3,8 @@
 A long log holds few structures. Each is translated once, and a record only fills in its numbers.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from math import prod
 
 import msgspec
@@ -23,21 +22,17 @@ _HOLE = msgspec.Raw(b"\0")  # JSON has no such byte of its own
 _WITH_LENGTHS = {Split: "lengths", Foreign: "decided", UnrollLimit: "limit", Rfactor: "factor"}
 
 
+@dataclass(eq=False)
 class Template:
-    def __init__(
-        self,
-        steps: Sequence[Step],
-        decisions: Sequence[str],
-        sketch: Sequence[Step],
-        replay_error: str = "",
-    ) -> None:
-        self.steps: Steps = tuple(steps)
-        self.decisions = tuple(decisions)
-        self.sketch: Steps = tuple(sketch)  # the steps that the tool's derivation took
-        self.replay_error = replay_error
-        self._positions = {name: position for position, name in enumerate(decisions)}
+    steps: Steps
+    decisions: Sequence[str]
+    sketch: Steps  # the steps that the tool's derivation took
+    replay_error: str = ""
+
+    def __post_init__(self) -> None:
+        self._positions = {name: position for position, name in enumerate(self.decisions)}
         self._blanks: list[tuple[tuple[int, int], ...]] = []
-        text = msgspec.json.encode([self._with_holes(step) for step in steps])
+        text = msgspec.json.encode([self._with_holes(step) for step in self.steps])
         self._format = text.replace(b"%", b"%%").replace(b"\0", b"%d")
 
     def fill(self, numbers: Numbers) -> tuple[msgspec.Raw, dict[str, Value]]:

@@ -1,10 +1,9 @@
 """MetaSchedule's CPU traces, translated to our steps by following their handles through a nest."""
 
-from __future__ import annotations
-
-from functools import reduce
-from operator import mul
+from math import prod
 from typing import Any
+
+from msgspec.structs import astuple
 
 from ..errors import StepError
 from ..ir import steps as ours
@@ -42,7 +41,7 @@ def translate(trace: Trace, graph: Graph | None) -> Template:
     replay, sketch = _Replay(trace, graph), None
     for at, instruction in enumerate(trace.instructions):
         if at == trace.sketch_length:
-            sketch = list(replay.steps)
+            sketch = tuple(replay.steps)
         try:
             replay.take(at, instruction)
         except StepError as error:
@@ -51,8 +50,8 @@ def translate(trace: Trace, graph: Graph | None) -> Template:
             return as_text(trace, f"instruction {at + 1}, {instruction.kind}, {error}.")
         except (LookupError, TypeError, ValueError):
             raise StepError(f"step {at + 1}, {instruction}: its operands do not exist.") from None
-    sketch = replay.steps if sketch is None else sketch
-    return Template(replay.steps, list(replay.decisions.values()), sketch)
+    steps = tuple(replay.steps)
+    return Template(steps, list(replay.decisions.values()), steps if sketch is None else sketch)
 
 
 class _Replay:
@@ -73,14 +72,10 @@ class _Replay:
         self.copies: dict[str, str] = {}  # a write cache → the stage that copies it out
 
     def take(self, at: int, instruction: Instruction) -> None:
-        inputs, attributes, outputs = (
-            instruction.inputs,
-            instruction.attributes,
-            instruction.outputs,
-        )
+        kind, inputs, attributes, outputs = astuple(instruction)
         blocks: list[str] = []
         loops: list[Any] = []
-        match instruction.kind:
+        match kind:
             case "GetBlock" | "GetSBlock":
                 blocks = [self._named(attributes[0])]
                 self._cache_ahead(at, outputs[0], blocks)
@@ -113,7 +108,7 @@ class _Replay:
                 loops = [(stage, "@".join(names))]
             case "Reorder":
                 self._add(ours.Reorder(*self._of_one_stage(inputs)))
-            case kind if kind in _MARKS:
+            case _ if kind in _MARKS:
                 stage, name = self.loops[inputs[0]]
                 self._add(ours.Annotate(stage, name, _MARKS[kind]))
             case "Annotate" if attributes == ["pragma_auto_unroll_max_step"]:
@@ -169,10 +164,8 @@ class _Replay:
         """The statements in the order in which they run."""
 
         def under(name: str) -> list[str]:
-            guests = [
-                g for loop in self.nest[name].loops for g in self.nest.attached_at(name, loop)
-            ]
-            return [*(each for guest in guests for each in under(guest.name)), name]
+            inside = (s for x in self.nest[name].loops for s in self.nest.attached_at(name, x))
+            return [*(each for producer in inside for each in under(producer.name)), name]
 
         roots = [stage.name for stage in self.nest.stages if stage.has_loops and not stage.site]
         return [name for root in roots for name in under(root)] if block == _ROOT else []
@@ -228,8 +221,8 @@ class _Replay:
     def _limit_unrolling(self, root: str, limit: Length) -> None:
         """The pragma is on the outermost loop, and covers every stage inside it."""
         for stage in self.nest.stages:
-            hosts = [host for host, _ in self.nest.loops_around(stage.name)]
-            if stage.has_loops and root in (stage.name, *hosts) and stage.unroll_limit is None:
+            around = [owner for owner, _ in self.nest.loops_around(stage.name)]
+            if stage.has_loops and root in (stage.name, *around) and stage.unroll_limit is None:
                 self._add(ours.UnrollLimit(stage.name, limit))
 
     def _inline_into(self, consumer: str) -> None:
@@ -251,20 +244,20 @@ class _Replay:
                 self._add(ours.Reorder(stage, tuple(axis.name for axis in axes)))
 
     def _follow(self, consumer: str, producer: str, loop: str) -> None:
-        """There, a consumer moves into its producer's tiles. Here it hosts them, tiled alike."""
-        tiled, host = self.nest[producer], self.nest[consumer]
+        """There, a consumer moves into its producer's tiles. Here it holds them, tiled alike."""
+        tiled, reader = self.nest[producer], self.nest[consumer]
         outer = [each.name for each in tiled.loops[: tiled.position(loop) + 1]]
         tilings = {tiling.source: tiling for tiling in tiled.tilings}
-        if host.node.shape != tiled.node.shape or host.tilings or tiled.site:
+        if reader.node.shape != tiled.node.shape or reader.tilings or tiled.site:
             raise _Unsupported("moves a consumer of another shape")
         taken: dict[str, str] = {}
         inner = []
-        for axis, own in zip(tiled.node.axes, host.node.axes):
+        for axis, own in zip(tiled.node.axes, reader.node.axes):
             tiling = tilings.get((axis.name,))
             count = sum(piece in outer for piece in tiling.pieces) if tiling else 0
             if tiling is None or not 0 < count < len(tiling.pieces):
                 raise _Unsupported("moves a consumer into loops that are not a level of tiles")
-            rest: Any = reduce(mul, tiling.lengths[count - 1 :])
+            rest: Any = prod(tiling.lengths[count:], start=tiling.lengths[count - 1])
             self._add(ours.Split(consumer, own.name, (*tiling.lengths[: count - 1], rest)))
             taken |= {tiling.pieces[level]: f"{own.name}.{level}" for level in range(count)}
             inner.append(f"{own.name}.{count}")

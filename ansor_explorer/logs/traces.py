@@ -1,7 +1,5 @@
 """MetaSchedule's traces: lists of instructions that name blocks and loops by handles."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -47,9 +45,8 @@ def as_text(trace: Trace, replay_error: str) -> Template:
         if count:
             names.append(unused(" ".join(trace.instructions[at].outputs), names))
         drawn[at] = tuple(Blank.of(names[-1], level) for level in range(count)) or (value,)
-    steps = [
-        Foreign("", str(each), drawn.get(at, ())) for at, each in enumerate(trace.instructions)
-    ]
+    numbered = enumerate(trace.instructions)
+    steps = tuple(Foreign("", str(each), drawn.get(at, ())) for at, each in numbered)
     return Template(steps, names, steps[: trace.sketch_length], replay_error)
 
 
