@@ -4,8 +4,6 @@ Small whole numbers keep a sum exact in any order, so one lost term is the only 
 they do not suit the definition (a logarithm, an exponential that overflows), others are tried.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +15,7 @@ from ..ir.expr import Call, is_float, reads, walk
 from ..ir.graph import Graph, Node
 from . import reference
 from .expected import Expected
+from .rounding import whole_limit
 
 Recipe = Callable[[tuple[int, ...]], np.ndarray]
 
@@ -38,8 +37,7 @@ class Case:
 def make_cases(graph: Graph, given: Mapping[str, np.ndarray], seed: int = 0) -> list[Case]:
     """The first case is also the one to time. `given` holds the inputs that the user chose."""
     maker = _Maker(graph, given, seed)
-    chosen = [node for node in map(graph.__getitem__, graph.inputs) if node.name not in given]
-    free = any(is_float(node.dtype) for node in chosen)
+    free = any(is_float(graph[name].dtype) for name in graph.inputs if name not in given)
     best, *others = maker.recipes()
     case = maker.case(best)
     for recipe in others if free else ():
@@ -65,11 +63,8 @@ class _Maker:
         self.grids = reference.plan(graph)
 
     def recipes(self) -> list[Recipe]:
-        room = [
-            2 ** (np.finfo(n.dtype).nmant + 1) // n.reduce_size
-            for n in self._sums
-            if is_float(n.dtype)
-        ]
+        floating = [node for node in self._sums if is_float(node.dtype)]
+        room = [int(whole_limit(node.dtype)) // node.reduce_size for node in floating]
         # Without a sum, many distinct values are better: a maximum then has few ties.
         top, unit = (max(1, isqrt(min([16, *room]))), 1.0) if self._sums else (1024, 1 / 256)
         return [

@@ -34,9 +34,8 @@ class Expected:
         if finite.all() and not np.any(reference.slack):
             return cls(node, positions, value.astype(node.dtype), None, scale)
         unknown = np.isnan(value) | np.isnan(reference.slack)
-        return cls(
-            node, positions, value, np.where(unknown, np.inf, _MARGIN * reference.slack), scale
-        )
+        tolerance = np.where(unknown, np.inf, _MARGIN * reference.slack)
+        return cls(node, positions, value, tolerance, scale)
 
     @property
     def unchecked(self) -> float:
@@ -90,20 +89,16 @@ class Expected:
         if dtype.kind == "f":
             high = dtype.type(0.987 * float(np.finfo(dtype).max))
             return high, dtype.type(-high.item())
-        high, low = (
-            (1, 0) if dtype.kind == "b" else (np.iinfo(dtype).max - 2, np.iinfo(dtype).min + 3)
-        )
-        return dtype.type(high), dtype.type(low)
+        if dtype.kind == "b":
+            return np.True_, np.False_
+        return dtype.type(np.iinfo(dtype).max - 2), dtype.type(np.iinfo(dtype).min + 3)
 
     def _difference(self, got: np.ndarray, right: np.ndarray) -> str:
         at = np.unravel_index(np.argmin(right), np.shape(right))
         index = at if self.points is None else [axis[n] for axis, n in zip(self.points, at)]
         allowed = "exactly" if self.tolerance is None else f"± {self.tolerance[at]:.2g}"
-        found = (
-            "was not written"
-            if got[at] in self._rubbish() and got.dtype != bool
-            else f"is {got[at]}"
-        )
+        unwritten = got[at] in self._rubbish() and got.dtype != bool
+        found = "was not written" if unwritten else f"is {got[at]}"
         return (
             f"{np.size(right) - np.count_nonzero(right):,} of the {np.size(right):,} checked "
             f"elements of {self.node.name} differ from the definition. {self.node.name}"

@@ -1,7 +1,5 @@
 """One task's arrays on a device, where built programs are checked and timed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -17,15 +15,13 @@ from .timing import Sampler
 
 # Where the C allocator puts a large NumPy array. Timing there gives the latency that users see,
 # and the same one in every worker.
-_OFFSET = 16
+_ordinary = partial(placed, offset=16, boundary=PAGE)
 
 
 class Harness:
     def __init__(self, graph: Graph, cases: Sequence[Case], device: Device, cold: bool) -> None:
         self._graph, self._device, self._cold = graph, device, cold
-        self._outputs = {
-            name: _ordinary(graph[name].shape, graph[name].dtype) for name in graph.outputs
-        }
+        self._outputs = {n: _ordinary(graph[n].shape, graph[n].dtype) for n in graph.outputs}
         self._expected = [case.expected for case in cases]
         self._inputs = [{name: _copy(a) for name, a in case.inputs.items()} for case in cases]
         arrays = self._inputs[0] | self._outputs
@@ -67,10 +63,6 @@ class Harness:
         arguments = [*(tensors[name] for name in self._graph.params), *packed]
         self._device.enter()
         return self.sampler_of(partial(self._device.load(built.module, MAIN), *arguments), packed)
-
-
-def _ordinary(shape: tuple[int, ...], dtype: object) -> np.ndarray:
-    return placed(shape, dtype, _OFFSET, PAGE)
 
 
 def _copy(array: np.ndarray) -> np.ndarray:

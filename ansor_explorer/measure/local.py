@@ -4,35 +4,33 @@ Workers build a batch of programs side by side. Then, with every other worker id
 checked and timed in the worker that built it, so no machine code is ever linked or copied.
 """
 
-from __future__ import annotations
-
 import uuid
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import islice
+from math import inf
 from pathlib import Path
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cloudpickle
 import psutil
 
+from ..backend.lowering.build import Lowering
 from ..backend.runtime.device import open_device
 from ..backend.targets.processor import usable_cores
+from ..backend.targets.target import Machine
 from ..errors import DefinitionError, Error
 from ..ir.expr import dtype_bytes
 from ..ir.steps import Steps
 from ..journal.events import BaselineMeasured, RooflineMeasured
 from ..search.measurer import Halt, Outcome
+from ..workloads.tasks import Definition
 from .options import Measure
 from .pool import Halted, JobFailed, Worker, finished, warm_up
 from .timing import typical
-
-if TYPE_CHECKING:
-    from ..backend.lowering.build import Lowering
-    from ..backend.targets.target import Machine
-    from ..workloads.tasks import Definition
 
 _MOST_WORKERS = 8
 _WORKER_BYTES = 400 << 20  # beside its arrays
@@ -73,10 +71,7 @@ class LocalMeasurer:
         with self._haltable():
             while waiting and not halt():
                 self._cases_of(task, halt)
-                # Until there is a first result, build no more than keeps every worker busy once.
-                for steps, built in self._build_batch(
-                    task, waiting, _BATCH_S if best_s else 0, halt
-                ):
+                for steps, built in self._build_batch(task, waiting, bool(best_s), halt):
                     if halt():
                         return
                     outcome = self._trial(task, steps, built, best_s, halt)
@@ -88,10 +83,7 @@ class LocalMeasurer:
     ) -> list[float | None]:
         samples: dict[Steps, list[float]] = {steps: [] for steps in programs}
         with self._haltable():
-            while (
-                samples and (failed := self._interleave(task, samples, seconds, halt)) is not None
-            ):
-                del samples[failed]
+            self._interleave(task, samples, seconds, halt)
             return [typical(samples[steps]) if steps in samples else None for steps in programs]
         return [None] * len(programs)
 
@@ -100,8 +92,7 @@ class LocalMeasurer:
         library, share = definition.library, max(seconds / 2, 0.05)
 
         def note(kind: Any, name: str, latency_s: float | None, **more: Any) -> None:
-            more |= {"task": task, "target": self._machine.label}
-            found.append(BaselineMeasured(kind=kind, name=name, latency_s=latency_s, **more))
+            found.append(self._baseline(task, kind=kind, name=name, latency_s=latency_s, **more))
 
         with self._haltable():
             where = definition.graph, self._cases_of(task, halt)
@@ -142,54 +133,68 @@ class LocalMeasurer:
 
     def _interleave(
         self, task: str, samples: dict[Steps, list[float]], seconds: float, halt: Halt
-    ) -> Steps | None:
-        """Add to the samples in turns, all in one worker's memory. Returns a program that fails."""
+    ) -> None:
+        """Add samples, all in one worker's memory. If a program fails, drop it and start again."""
         start, graph = perf_counter(), self._definitions[task].graph
         cases, order = self._cases_of(task, halt), list(samples)
         holders = [self._builders.get((task, steps)) for steps in order]
         worker = max(self._staff(halt), key=holders.count)
-        for steps in order:
-            worker.start("build", graph, steps)
-            if self._built(task, steps, worker, halt).status != "ok":
-                return steps
-        end = max(start + seconds, perf_counter() + seconds / 2)
-        while len(samples[order[0]]) < 2 or perf_counter() < end:
+        try:
             for steps in order:
-                if halt():
-                    raise Halted
-                try:
+                if (built := self._build(task, steps, worker, halt)).status != "ok":
+                    raise JobFailed(built.error)
+            end = max(start + seconds, perf_counter() + seconds / 2)
+            while order and (len(samples[order[0]]) < 2 or perf_counter() < end):
+                for steps in order:
+                    if halt():
+                        raise Halted
                     samples[steps].append(worker.do(halt, "sample", graph, cases, steps))
-                except JobFailed:
-                    return steps
-            order.reverse()
-        return None
+                order.reverse()
+        except JobFailed:
+            del samples[steps]
+            self._interleave(task, samples, seconds, halt)
+
+    def _baseline(self, task: str, **fields: Any) -> BaselineMeasured:
+        return BaselineMeasured(task=task, target=self._machine.label, **fields)
 
     def _check_device(self, machine: Machine, options: Measure) -> None:
         open_device(machine)  # refuses a target that cannot run here
 
     def _build_batch(
-        self, task: str, waiting: deque[Steps], seconds: float, halt: Halt
+        self, task: str, waiting: deque[Steps], has_result: bool, halt: Halt
     ) -> list[tuple[Steps, Outcome]]:
-        graph, end = self._definitions[task].graph, perf_counter() + seconds
+        """Until there is a first result, build no more than keeps every worker busy once."""
+        graph, end = self._definitions[task].graph, perf_counter() + _BATCH_S * has_result
         for worker in self._workers:
             if worker.jobs > _JOBS_PER_WORKER:
                 worker.end()
         self._builders = {key: worker for key, worker in self._builders.items() if worker.alive}
-        batch: list[Steps] = []
-        outcomes: dict[int, Outcome] = {}
+        batch = [*islice(waiting, _BATCH_SIZE)]
+        jobs = deque(enumerate(("build", graph, steps) for steps in batch))
+        built = {n: self._built(task, batch[n], w, halt) for n, w in self._spread(jobs, halt, end)}
+        return [(waiting.popleft(), built[n]) for n in sorted(built)]
+
+    def _spread(
+        self, jobs: deque[tuple[int, tuple]], halt: Halt, end: float = inf
+    ) -> Iterator[tuple[int, Worker]]:
+        """Hand numbered jobs to all workers, and more until `end`. Yield each that has a result."""
         busy: dict[Worker, int] = {}
-        while True:
-            more = not batch or (perf_counter() < end and len(batch) < _BATCH_SIZE)
-            for worker in self._staff(halt) if more else ():
-                if waiting and worker not in busy:
-                    busy[worker] = len(batch)
-                    batch.append(waiting.popleft())
-                    worker.start("build", graph, batch[-1])
-            if not busy:
-                return [(steps, outcomes[n]) for n, steps in enumerate(batch)]
-            for worker in finished(list(busy), halt):
-                n = busy.pop(worker)
-                outcomes[n] = self._built(task, batch[n], worker, halt)
+        in_time = True
+        while busy or (jobs and in_time):
+            for worker in self._staff(halt) if in_time else ():
+                if jobs and worker not in busy:
+                    busy[worker], job = jobs.popleft()
+                    worker.start(*job)
+            for worker in self._finished(list(busy), halt):
+                yield busy.pop(worker), worker
+            in_time = perf_counter() < end
+
+    def _finished(self, workers: list[Worker], halt: Halt) -> list[Worker]:
+        return finished(workers, halt)
+
+    def _build(self, task: str, steps: Steps, worker: Worker, halt: Halt) -> Outcome:
+        worker.start("build", self._definitions[task].graph, steps)
+        return self._built(task, steps, worker, halt)
 
     def _built(self, task: str, steps: Steps, worker: Worker, halt: Halt) -> Outcome:
         self._builders[task, steps] = worker
@@ -204,8 +209,7 @@ class LocalMeasurer:
         graph, worker = self._definitions[task].graph, self._builders.get((task, steps))
         if built.status == "ok" and not (worker and worker.alive):  # lost to another's crash
             worker = self._staff(halt)[0]
-            worker.start("build", graph, steps)
-            built = self._built(task, steps, worker, halt)
+            built = self._build(task, steps, worker, halt)
         if built.status != "ok" or worker is None:
             return built
         try:

@@ -1,16 +1,11 @@
 """Which measurer a search gets: this machine's, or that of a pool of devices."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from ..backend.targets.target import Machine
+from ..workloads.tasks import Definition
 from . import local
 from .options import Measure
-
-if TYPE_CHECKING:
-    from ..backend.targets.target import Machine
-    from ..workloads.tasks import Definition
 
 
 def measurer_for(

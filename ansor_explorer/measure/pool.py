@@ -1,7 +1,5 @@
 """Worker processes, as their parent sees them. Importing this is quick, so they can start early."""
 
-from __future__ import annotations
-
 import atexit
 import os
 import shutil
@@ -26,7 +24,7 @@ MESSAGE = struct.Struct("i")
 FORK = 0
 
 _POLL_S = 0.05
-_SPIN_COUNT = 3000  # TVM's idle threads spin for 300,000 turns, into the next worker's timing
+_SPIN_COUNT = 3000  # TVM's idle threads spin for 300,000 iterations, into the next worker's timing
 
 
 class Halted(Exception):

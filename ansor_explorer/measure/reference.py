@@ -4,8 +4,6 @@ A stage is evaluated on a grid of its axes, and a sum of products goes to BLAS. 
 still take long, the outputs' grids are thinned out, and each stage computes only what they need.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import reduce
 from math import prod
@@ -122,15 +120,13 @@ def _placed(part: Array | None, node: Node, points: Points) -> Array | None:
 def _chunked(node: Node, points: Points, tensors: Mapping[str, Value]) -> Value:
     """Evaluate a stage, in halves for as long as its arrays would be too large."""
     lengths = {axis: len(at) for axis, at in _with_reduction(node, points).items()}
-    size, names = max(
-        (prod(map(lengths.__getitem__, v)), sorted(v)) for v in map(variables, _parts(node))
-    )
+    used = map(variables, _parts(node))
+    size, names = max((prod(lengths[axis] for axis in axes), sorted(axes)) for axes in used)
     divisible = [axis for axis in points if axis in names and lengths[axis] > 1]
     if size > _CHUNK and divisible:
         axis = divisible[0]
-        halves = [
-            _chunked(node, points | {axis: at}, tensors) for at in np.array_split(points[axis], 2)
-        ]
+        cuts = np.array_split(points[axis], 2)
+        halves = [_chunked(node, points | {axis: at}, tensors) for at in cuts]
         along = list(points).index(axis)
         value = np.concatenate([half.value for half in halves], along)
         if all(half.error is None for half in halves):
@@ -154,6 +150,7 @@ class _Grid:
         self._node, self._tensors = node, tensors
         self._axes = mesh(_with_reduction(node, points))
         self._known: dict[Expr, Value] = {}  # reads, which are often repeated
+        self._variables: dict[str, Value] = {}  # of the reducer, once it is being applied
 
     def stage(self) -> Value:
         node, reducer = self._node, self._node.reducer
@@ -165,9 +162,8 @@ class _Grid:
             return sum_of_products(parts, kept, lengths, node.dtype)
 
         (terms,) = parts
-        grid = np.broadcast_shapes(
-            (*[1] * kept, *lengths), np.shape(terms.value), np.shape(terms.slack)
-        )
+        shapes = (*[1] * kept, *lengths), np.shape(terms.value), np.shape(terms.slack)
+        grid = np.broadcast_shapes(*shapes)
         value, error = (
             None if part is None else np.broadcast_to(part, grid).reshape(*grid[:kept], -1)
             for part in terms
@@ -179,25 +175,27 @@ class _Grid:
         total = self._value(reducer.identity, ())
         for n in range(value.shape[-1]):
             term = Value(value[..., n], None if error is None else error[..., n])
-            total = _combined(reducer.combine, {ACCUMULATOR: total, VALUE: term})
+            self._variables = {ACCUMULATOR: total, VALUE: term}
+            total = self._value(reducer.combine, ())
         return total
 
     def _value(self, expr: Expr, guards: tuple[Array, ...]) -> Value:
+        if isinstance(expr, Var) and expr.name in self._variables:
+            return self._variables[expr.name]
         if isinstance(expr, Var):
             return Value(self._axes[expr.name].astype(expr.dtype, copy=False))
         if isinstance(expr, Const):
             return Value(literal(expr))
-        if expr not in self._known:
-            if isinstance(expr, Read):
+        if isinstance(expr, Read):
+            if expr not in self._known:
                 self._known[expr] = self._read(expr, guards)
-            elif isinstance(expr, Op) and expr.op in BRANCHES:
-                condition = self._value(expr.args[0], guards)
-                then = self._value(expr.args[1], (*guards, condition.value))
-                otherwise = self._value(expr.args[2], (*guards, ~condition.value))
-                return apply(expr, [condition, then, otherwise])
-            else:
-                return apply(expr, [self._value(arg, guards) for arg in expr.args])
-        return self._known[expr]
+            return self._known[expr]
+        if isinstance(expr, Op) and expr.op in BRANCHES:
+            condition = self._value(expr.args[0], guards)
+            then = self._value(expr.args[1], (*guards, condition.value))
+            otherwise = self._value(expr.args[2], (*guards, ~condition.value))
+            return apply(expr, [condition, then, otherwise])
+        return apply(expr, [self._value(arg, guards) for arg in expr.args])
 
     def _read(self, read: Read, guards: tuple[Array, ...]) -> Value:
         value, error = self._tensors[read.tensor]
@@ -226,12 +224,3 @@ class _Grid:
 
         widened = np.asarray(taken(value)).astype(wide(read.dtype), copy=False)
         return Value(widened, None if error is None else taken(error))
-
-
-def _combined(expr: Expr, pair: Mapping[str, Value]) -> Value:
-    assert not isinstance(expr, Read)
-    if isinstance(expr, Var):
-        return pair[expr.name]
-    if isinstance(expr, Const):
-        return Value(literal(expr))
-    return apply(expr, [_combined(arg, pair) for arg in expr.args])

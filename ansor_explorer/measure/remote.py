@@ -4,32 +4,29 @@ Workers build a batch here, and then each takes a device for one trial. A trial 
 is given to the next device, so losing one loses nothing. A program that breaks them all crashed.
 """
 
-from __future__ import annotations
-
 import shutil
 import socket
 import tempfile
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ..backend.lowering.build import Built
+from ..backend.targets.target import Machine
 from ..errors import Error
 from ..ir.steps import Steps
 from ..journal.events import BaselineMeasured, RooflineMeasured
 from ..search.measurer import Halt, Outcome
+from ..workloads.tasks import Definition
 from .baselines import UNTUNED_ITERATIONS_PER_S, iterations
 from .local import LocalMeasurer
 from .options import Measure, tracker_address
 from .pool import Halted, JobFailed, Worker, finished, warm_up
 from .remote_jobs import RemoteBench
-
-if TYPE_CHECKING:
-    from ..backend.lowering.build import Built
-    from ..backend.targets.target import Machine
-    from ..workloads.tasks import Definition
 
 ATTEMPTS = 3
 WAIT_S = 10.0
@@ -71,7 +68,7 @@ class RemoteMeasurer(LocalMeasurer):
             files = [built for _, built in self._built_files(task, programs, halt)]
             if all(files):
                 job = "retime", self._cases_of(task, halt), files, seconds
-                [timings] = self._spread([job], ATTEMPTS, halt)
+                [timings] = self._results([job], ATTEMPTS, halt)
                 if not isinstance(timings, JobFailed):
                     return timings
         return [None] * len(programs)
@@ -81,13 +78,8 @@ class RemoteMeasurer(LocalMeasurer):
         work = sum(map(iterations, self._definitions[task].graph.nodes))
         short = work < UNTUNED_ITERATIONS_PER_S * seconds
         outcomes = self.measure(task, [()] * short, 1e-9, halt)  # so that it is run just once
-        where: dict[str, Any] = {"task": task, "target": self._machine.label}
-        return [
-            BaselineMeasured(
-                kind="untuned", name="untuned", latency_s=o.latency_s, error=o.error, **where
-            )
-            for o in outcomes
-        ]
+        untuned = partial(self._baseline, task, kind="untuned", name="untuned")
+        return [untuned(latency_s=each.latency_s, error=each.error) for each in outcomes]
 
     def roofline(self, halt: Halt) -> RooflineMeasured | None:
         return None
@@ -117,7 +109,7 @@ class RemoteMeasurer(LocalMeasurer):
     ) -> list[Outcome]:
         cases, builds = self._cases_of(task, halt), self._built_files(task, programs, halt)
         jobs = [("trial", cases, built, best_s) for _, built in builds if built]
-        results = iter(self._spread(jobs, ATTEMPTS, halt))
+        results = iter(self._results(jobs, ATTEMPTS, halt))
         outcomes = []
         for building, built in builds:
             outcome = next(results) if built else building
@@ -138,31 +130,23 @@ class RemoteMeasurer(LocalMeasurer):
                 old.module.unlink(missing_ok=True)
         new = [steps for steps in programs if (task, steps) not in self._files]
         jobs = [("build", self._definitions[task].graph, steps, self._folder) for steps in new]
-        for steps, result in zip(new, self._spread(jobs, 1, halt)):
+        for steps, result in zip(new, self._results(jobs, 1, halt)):
             failed = isinstance(result, JobFailed)
             self._files[task, steps] = (self._failed(result, "build"), None) if failed else result
         return [self._files[task, steps] for steps in programs]
 
-    def _spread(self, jobs: Sequence[tuple], attempts: int, halt: Halt) -> list[Any]:
+    def _results(self, jobs: Sequence[tuple], attempts: int, halt: Halt) -> list[Any]:
         """Each job's result, or its last failure, with all workers at work."""
-        waiting = deque((number, 1) for number in range(len(jobs)))
-        results: dict[int, Any] = {}
-        busy: dict[Worker, tuple[int, int]] = {}
-        while waiting or busy:
-            for worker in self._staff(halt):
-                if waiting and worker not in busy:
-                    busy[worker] = waiting.popleft()
-                    worker.start(*jobs[busy[worker][0]])
-            for worker in self._finished(list(busy), halt):
-                number, attempt = busy.pop(worker)
-                try:
-                    results[number] = worker.result(halt)
-                except JobFailed as failure:
-                    worker.end()  # and with it, what is left of its session
-                    results[number] = failure
-                    if attempt < attempts:
-                        self._await_devices(halt)
-                        waiting.append((number, attempt + 1))
+        waiting, results, failures = deque(enumerate(jobs)), {}, Counter[int]()
+        for number, worker in self._spread(waiting, halt):
+            try:
+                results[number] = worker.result(halt)
+            except JobFailed as failure:
+                worker.end()  # and with it, what is left of its session
+                results[number], failures[number] = failure, failures[number] + 1
+                if failures[number] < attempts:
+                    self._await_devices(halt)
+                    waiting.append((number, jobs[number]))
         return [results[number] for number in range(len(jobs))]
 
     def _finished(self, workers: list[Worker], halt: Halt) -> list[Worker]:

@@ -1,10 +1,8 @@
 """A worker's side of remote measuring: it builds here, and runs on a device from the tracker."""
 
-from __future__ import annotations
-
 import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil
 from pathlib import Path
@@ -102,19 +100,15 @@ class RemoteBench:
         self, cases: Path, programs: Sequence[Built], seconds: float, work: Callable[..., Any]
     ) -> Any:
         """The device is ours until the last handle to it is dropped, as this returns."""
-        limit = ceil(
-            min(seconds + len(programs) * _RUNS * self._options.run_seconds + _SPARE_S, 1e6)
-        )
+        longest_s = seconds + len(programs) * _RUNS * self._options.run_seconds
+        limit, cold = ceil(min(longest_s + _SPARE_S, 1e6)), self._options.cache == "cold"
         session = self._tracker().request(self._options.key, session_timeout=limit)
         with limited(limit + _SPARE_S):  # for a device that vanishes without a word
             device, loaded = _RemoteDevice(session, self._machine), []
             for built in programs:
                 session.upload(str(built.module))
                 loaded.append(replace(built, module=session.load_module(built.module.name)))
-            harness = Harness(
-                programs[0].graph, load_cases(cases), device, self._options.cache == "cold"
-            )
-            return work(harness, *loaded)
+            return work(Harness(programs[0].graph, load_cases(cases), device, cold), *loaded)
 
     def _tracker(self) -> Any:
         try:
@@ -162,9 +156,10 @@ class _RemoteDevice(Device):
         return max(float(timer(*launch.args).mean), 1e-9)
 
 
+@dataclass
 class _Function:
-    def __init__(self, module: Any, name: str) -> None:
-        self.module, self.name = module, name
+    module: Any
+    name: str
 
     def __call__(self, *tensors: Tensor) -> None:
         self.module[self.name](*tensors)

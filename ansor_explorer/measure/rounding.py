@@ -5,10 +5,8 @@ Here each value, computed in float64, carries a bound on how far a correct kerne
 from it. The bound is 0 while the arithmetic is exact, as it is on small whole numbers.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from math import prod, sqrt
 from typing import NamedTuple
 
@@ -54,10 +52,7 @@ def sum_of_products(
 
     The bound holds in whichever order a kernel adds the terms. `lengths` are the summed axes'.
     """
-
-    def total(arrays: Sequence[Array]) -> Array:
-        return _contract(arrays, kept, lengths)
-
+    total = partial(_contract, kept=kept, lengths=lengths)
     count, values = prod(lengths), [factor.value for factor in factors]
     largest = prod(max(float(np.max(v)), -float(np.min(v))) for v in values)
     exact = all(factor.error is None for factor in factors)
@@ -70,8 +65,8 @@ def sum_of_products(
     else:
         value = total(values)
         # Partial sums wander from the straight line to the total like a random walk.
-        partial = np.minimum(count * largest, np.abs(value) + 6 * sqrt(count) * largest)
-        if exact and np.max(partial) <= _whole_limit(dtype) and all(map(_is_whole, values)):
+        running = np.minimum(count * largest, np.abs(value) + 6 * sqrt(count) * largest)
+        if exact and np.max(running) <= whole_limit(dtype) and all(map(_is_whole, values)):
             return Value(value)
 
     sizes = [np.abs(v.astype(float, copy=False)) for v in values]
@@ -79,7 +74,7 @@ def sum_of_products(
     error = 0.0 if exact else total([s + f.slack for s, f in zip(sizes, factors)]) - size
     if not is_float(dtype):
         return Value(value, error)
-    step = _unit(dtype) * np.minimum(size + error, partial)  # the most that one addition rounds by
+    step = _unit(dtype) * np.minimum(size + error, running)  # the most that one addition rounds by
     if np.broadcast(*sizes).size <= max(s.size for s in sizes):
         terms = reduce(np.multiply, sizes)  # nor can an addition lose more than its term
         adding = total([np.minimum(terms, step.reshape(step.shape + (1,) * len(lengths)))])
@@ -104,7 +99,7 @@ def _inherited(expr: Op | Call | Cast, name: str, args: Sequence[Value], value: 
     a, b = args[0], args[-1]
     if name in ("+", "-"):
         return a.slack + b.slack
-    if name in ("min", "max"):
+    if name in ("min", "max", "and", "or", "not"):
         return np.maximum(a.slack, b.slack)
     if name == "*":
         return (np.abs(a.value) + a.slack) * b.slack + np.abs(b.value) * a.slack
@@ -113,8 +108,6 @@ def _inherited(expr: Op | Call | Cast, name: str, args: Sequence[Value], value: 
     if name in COMPARISONS:
         slack = a.slack + b.slack
         return 1.0 * ((slack > 0) & ~(np.abs(a.value * 1.0 - b.value) > slack))
-    if name in ("and", "or", "not"):
-        return np.maximum(a.slack, b.slack)
     if name in ("select", "if_then_else"):
         then = args[1]
         either = np.abs(then.value * 1.0 - b.value) + then.slack + b.slack
@@ -150,7 +143,7 @@ def _underflow(dtype: str) -> float:
     return float(limits.smallest_subnormal if dtype == "float16" else limits.smallest_normal)
 
 
-def _whole_limit(dtype: str) -> float:
+def whole_limit(dtype: str) -> float:
     return 2.0 ** (np.finfo(dtype).nmant + 1)
 
 
@@ -160,5 +153,5 @@ def _is_whole(value: Array) -> bool:
 
 def _representable(value: Array, dtype: str) -> bool:
     if dtype == "float64":
-        return _is_whole(value) and np.max(np.abs(value)) < _whole_limit(dtype)
+        return _is_whole(value) and np.max(np.abs(value)) < whole_limit(dtype)
     return bool(np.array_equal(value.astype(dtype), value))

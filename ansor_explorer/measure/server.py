@@ -4,8 +4,6 @@ It never runs a kernel, so it has no threads that a fork would lose. It leads a 
 which keeps the user's Ctrl-C away, and ends that whole session when its parent is gone.
 """
 
-from __future__ import annotations
-
 import gc
 import os
 import pickle

@@ -1,7 +1,5 @@
 """Timing anything that can be launched, on a machine that others use too."""
 
-from __future__ import annotations
-
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -61,21 +59,21 @@ def time_candidate(sample: Sampler, first_s: float, best_s: float | None) -> Tim
 
 def _time_once(sample: Sampler, first_s: float, best_s: float | None) -> Timing:
     """Spend time where it matters: one run on a loser, and the most on a rival to the best."""
-    watch = _Crowding()
+    crowded = _watch_crowding()
     if first_s > 1.0 or (best_s is not None and first_s > 4 * best_s + 0.004):
         if first_s > _LONGEST_PAUSE_S:
             return Timing(first_s)
         second_s = sample(1)
         if second_s > first_s / 2:
-            return Timing(min(first_s, second_s), disturbed=watch.crowded())
+            return Timing(min(first_s, second_s), disturbed=crowded())
         first_s = second_s
     samples = repeat(sample, 0.004, first_s)
     if best_s is not None and min(samples) > 2 * best_s:
-        return _timing(samples, watch.crowded())
+        return _timing(samples, crowded())
     samples += repeat(sample, 0.006, min(samples))
     if min(samples) < 0.01 and (best_s is None or min(samples) < 1.2 * best_s):
         samples += repeat(sample, 0.012, min(samples), fewest=2)
-    return _timing(samples, watch.crowded())
+    return _timing(samples, crowded())
 
 
 def _timing(samples: Sequence[float], disturbed: bool) -> Timing:
@@ -83,18 +81,14 @@ def _timing(samples: Sequence[float], disturbed: bool) -> Timing:
     return Timing(typical(samples), spread, disturbed)
 
 
-class _Crowding:
+def _watch_crowding() -> Callable[[], bool]:
+    start, waited = perf_counter(), _waiting_s()
+    return lambda: _waiting_s() - waited > _CROWDED * (perf_counter() - start)
+
+
+def _waiting_s() -> float:
     """Linux counts how long each thread was ready to run while another had its core."""
-
-    def __init__(self) -> None:
-        self._start, self._waited = perf_counter(), self._waiting_s()
-
-    def crowded(self) -> bool:
-        return self._waiting_s() - self._waited > _CROWDED * (perf_counter() - self._start)
-
-    @staticmethod
-    def _waiting_s() -> float:
-        with suppress(OSError, ValueError, IndexError):
-            files = [Path("/proc/self/task", t, "schedstat") for t in os.listdir("/proc/self/task")]
-            return sum(int(file.read_bytes().split()[1]) for file in files) / 1e9
-        return 0.0
+    with suppress(OSError, ValueError, IndexError):
+        files = [Path("/proc/self/task", t, "schedstat") for t in os.listdir("/proc/self/task")]
+        return sum(int(file.read_bytes().split()[1]) for file in files) / 1e9
+    return 0.0
