@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+import ansor_explorer as ax
+
 from .errors import Error
 
 _workload_option: Callable = click.option(
@@ -14,8 +16,6 @@ _workload_option: Callable = click.option(
     multiple=True,
     help="The definition, such as matmul:64,64,64 or model.onnx, if the file lacks it.",
 )
-
-
 _shape_option: Callable = click.option(
     "--shape",
     "shapes",
@@ -68,10 +68,8 @@ def tune(workload: tuple[str, ...], shapes: tuple[str, ...], **options: Any) -> 
 
     Several workloads share one budget.
     """
-    from . import api
-
     workloads = _workloads(workload, shapes)
-    run = api.tune(workloads, **options)
+    run = ax.tune(workloads, **options)
     if networks := [each for each in workloads if not isinstance(each, str)]:
         click.echo(f"The run is in {run.path}")  # first, since compiling can still fail
         for network in networks:
@@ -87,9 +85,7 @@ def tune(workload: tuple[str, ...], shapes: tuple[str, ...], **options: Any) -> 
 @_shape_option
 def show(file: str, workload: tuple[str, ...], shapes: tuple[str, ...]) -> None:
     """Print a summary and the best program of a run, an Ansor log or a MetaSchedule database."""
-    from . import api
-
-    _print(api.load(file, _workloads(workload, shapes) or None))
+    _print(ax.load(file, _workloads(workload, shapes) or None))
 
 
 @main.command()
@@ -99,14 +95,10 @@ def show(file: str, workload: tuple[str, ...], shapes: tuple[str, ...]) -> None:
 @_shape_option
 def export(file: str, out: str, workload: tuple[str, ...], shapes: tuple[str, ...]) -> None:
     """Write FILE as OUT, whose suffix is .html, .csv, .ansor, .so or none (MetaSchedule)."""
-    from . import api
-
-    api.load(file, _workloads(workload, shapes) or None).export(out)
+    ax.load(file, _workloads(workload, shapes) or None).export(out)
 
 
 def _workloads(texts: tuple[str, ...], shapes: tuple[str, ...]) -> list[Any]:
-    from .networks.model import Network
-
     fixed: dict[str, Any] = {}
     for shape in shapes:
         name, _, text = shape.rpartition("=")
@@ -116,7 +108,7 @@ def _workloads(texts: tuple[str, ...], shapes: tuple[str, ...]) -> list[Any]:
     models = [text for text in texts if text.lower().endswith(".onnx")]
     if fixed and not models:
         raise Error("--shape is for an ONNX model, and no workload ends in .onnx.")
-    return [Network.from_onnx(text, fixed) if text in models else text for text in texts]
+    return [ax.Network.from_onnx(text, fixed) if text in models else text for text in texts]
 
 
 @main.command()
@@ -141,9 +133,8 @@ def _print(run: Any) -> None:
                 program = str(run.program(track.best.trial))
             except Error as error:  # the other tasks' programs are still worth showing
                 program = f"It cannot be shown: {error}"
-            click.echo(
-                printable(f"\nThe best program of {track.task} on {track.target}:\n{program}")
-            )
+            heading = f"The best program of {track.task} on {track.target}:"
+            click.echo(printable(f"\n{heading}\n{program}"))
 
 
 def _with_notes(message: str, error: BaseException) -> str:

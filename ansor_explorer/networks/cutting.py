@@ -1,7 +1,5 @@
 """From groups of nodes to tasks. Layers that differ only in their weights become the same task."""
 
-from __future__ import annotations
-
 import hashlib
 from typing import Any
 
@@ -9,12 +7,12 @@ import msgspec
 from msgspec.structs import replace
 
 from ..backend.definitions.names import identifier
-from ..ir.expr import Read, Var, variables
-from ..ir.graph import Axis, Graph, Node
+from ..ir.expr import Var, variables
+from ..ir.graph import Graph, Node
 from . import fusion, layouts
-from .flow import Flow, is_contraction, is_reshape, label, with_reads
+from .flow import Flow, is_contraction, is_reshape, label, with_reads, with_reads_replaced
 from .gathers import guard_gathers
-from .parts import Call, Example, Parts
+from .parts import Call, Example, Parts, input_node
 from .reading import Reader
 
 _NAMED_OPERATORS = 4
@@ -44,7 +42,7 @@ def cut(module: Any, example: Example) -> Parts:
 
 
 def _task(flow: Flow, group: list[Node]) -> tuple[Graph, tuple[str, ...]]:
-    """A graph with names of its own, and the flow's tensors that its inputs stand for."""
+    """A graph with names of its own, and the flow's tensors that its inputs are."""
     inside = {node.name for node in group}
     names: dict[str, str] = {}
     nodes: list[Node] = []
@@ -56,7 +54,7 @@ def _task(flow: Flow, group: list[Node]) -> tuple[Graph, tuple[str, ...]]:
                 node = with_reads(node, lambda read: replace(read, tensor=visit(read.tensor)))
                 stem = label(name)
             else:
-                node = Node("", node.dtype, _plain_axes(node.shape))
+                node = input_node("", node.dtype, node.shape)
             names[name] = identifier(stem, {"root", *names.values()})
             nodes.append(replace(node, name=names[name]))
         return names[name]
@@ -73,7 +71,7 @@ def _task(flow: Flow, group: list[Node]) -> tuple[Graph, tuple[str, ...]]:
 def _with_merged_axes(graph: Graph, at: int) -> Graph | None:
     """Axes `at` and `at + 1` as one, if the whole task always uses them side by side.
 
-    The 7 × 7 pixels of a pointwise convolution then make 49 rows, which fill register tiles better.
+    The 7 × 7 pixels of a pointwise convolution then make 49 rows, which fill a microkernel better.
     """
     computed = [node for node in graph.nodes if not node.is_input]
     extents = computed[-1].shape[at : at + 2]
@@ -83,7 +81,7 @@ def _with_merged_axes(graph: Graph, at: int) -> Graph | None:
     merged: dict[str, Node] = {}
     for node in computed:
         outer, inner = pair = tuple(Var(axis.name) for axis in node.axes[at : at + 2])
-        shorter: dict[Read, Read] = {}
+        shorter, joined = {}, {}  # each read without the two indices, and with one for both
         for read in node.reads:
             place = next((n for n in range(len(read.args)) if read.args[n : n + 2] == pair), -1)
             fits = place < 0 or graph[read.tensor].shape[place : place + 2] == extents
@@ -91,14 +89,11 @@ def _with_merged_axes(graph: Graph, at: int) -> Graph | None:
                 return None
             rest = read.args if place < 0 else read.args[:place] + read.args[place + 2 :]
             shorter[read] = replace(read, args=rest)
-        assert node.body is not None
-        without = with_reads(node, lambda read, known=shorter: known.get(read, read)).body  # type: ignore[misc]
+            joined[read] = replace(read, args=tuple(index for index in read.args if index != inner))
+        without = with_reads_replaced(node, shorter).body
         if without is None or variables(without) & {outer.name, inner.name}:
             return None
-        merged[node.name] = with_reads(
-            node,
-            lambda r, gone=inner: replace(r, args=tuple(i for i in r.args if i != gone)),  # type: ignore[misc]
-        )
+        merged[node.name] = with_reads_replaced(node, joined)
 
     def resized(node: Node) -> Node:
         if (place := places[node.name]) < 0:
@@ -107,10 +102,6 @@ def _with_merged_axes(graph: Graph, at: int) -> Graph | None:
         return replace(node, axes=(*node.axes[:place], both, *node.axes[place + 2 :]))
 
     return replace(graph, nodes=tuple(resized(merged.get(n.name, n)) for n in graph.nodes))
-
-
-def _plain_axes(shape: tuple[int, ...]) -> tuple[Axis, ...]:
-    return tuple(Axis(f"i{at}", extent) for at, extent in enumerate(shape))
 
 
 def _task_name(flow: Flow, group: list[Node], graph: Graph) -> str:

@@ -1,9 +1,7 @@
 """A whole network as one graph of nodes, which is rewritten before it is cut into tasks."""
 
-from __future__ import annotations
-
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import count
@@ -18,6 +16,7 @@ from ..ir.expr import Const, Expr, Op, Read, Var, reads, rewrite, substitute, va
 from ..ir.graph import Axis, Node
 from ..ir.nest import Stage
 from ..space.ansor.analysis import reused_inputs
+from .parts import input_node
 
 
 @dataclass
@@ -33,16 +32,15 @@ class Flow:
     def name(self, label: str) -> str:
         return f"{label}.{next(self._numbers)}"
 
-    def add_input(self, label: str, shape: Iterable[int], dtype: str) -> Node:
-        axes = tuple(Axis(f"i{at}", int(extent)) for at, extent in enumerate(shape))
-        node = Node(self.name(label), dtype, axes)
-        self.nodes[node.name] = node
-        return node
+    def add_input(self, label: str, dtype: object, shape: Iterable[int]) -> str:
+        name = self.name(label)
+        self.nodes[name] = input_node(name, dtype, shape)
+        return name
 
-    def add_weight(self, array: np.ndarray) -> Node:
-        node = self.add_input("W", array.shape, str(array.dtype))
-        self.weights[node.name] = array
-        return node
+    def add_weight(self, array: np.ndarray) -> str:
+        name = self.add_input("W", array.dtype, array.shape)
+        self.weights[name] = array
+        return name
 
     def computed(self) -> list[Node]:
         return [node for node in self.nodes.values() if not node.is_input]
@@ -69,7 +67,7 @@ def label(name: str) -> str:
 
 
 def is_contraction(node: Node) -> bool:
-    """A product or a convolution, and not a pooling or a row sum."""
+    """A GEMM or a convolution, and not a pooling or a row sum."""
     return bool(node.reduce_axes and reused_inputs(Stage.naive(node)))
 
 
@@ -107,6 +105,10 @@ def with_reads(node: Node, change: Callable[[Read], Expr]) -> Node:
     if node.body is None:
         return node
     return replace(node, body=rewrite(node.body, lambda e: change(e) if isinstance(e, Read) else e))
+
+
+def with_reads_replaced(node: Node, new: Mapping[Read, Read]) -> Node:
+    return with_reads(node, lambda read: new.get(read, read))
 
 
 def inlined(reader: Node, source: Node) -> Node:

@@ -1,7 +1,5 @@
 """From a model to its parts. This runs in a process of its own: TVM's importers can crash."""
 
-from __future__ import annotations
-
 import pickle
 from collections.abc import Mapping
 from numbers import Integral
@@ -91,13 +89,10 @@ def _legalised(module: Any) -> Any:
 def _onnx_shapes(graph: Any, shapes: Mapping[str, Any]) -> dict[str, list[int]]:
     """Each input's shape. `shapes` has inputs' names with shapes, or dimensions' with lengths."""
     weights = {each.name for each in graph.initializer}
+    inputs = {i.name: i.type.tensor_type.shape.dim for i in graph.input if i.name not in weights}
     declared = {
-        each.name: [
-            d.dim_value if d.dim_value > 0 else d.dim_param or "?" for d in tensor.shape.dim
-        ]
-        for each in graph.input
-        if each.name not in weights
-        for tensor in [each.type.tensor_type]
+        name: [d.dim_value if d.dim_value > 0 else d.dim_param or "?" for d in dims]
+        for name, dims in inputs.items()
     }
     symbols = {d: None for dims in declared.values() for d in dims if isinstance(d, str)}
     lengths = {name: n for name, n in shapes.items() if isinstance(n, Integral)}
@@ -107,17 +102,13 @@ def _onnx_shapes(graph: Any, shapes: Mapping[str, Any]) -> dict[str, list[int]]:
                 f"`shapes` names {name}, which the model does not have. Its inputs are "
                 f"{', '.join(declared)}; its open dimensions, {', '.join(symbols) or 'none'}."
             )
-        dims = [] if name in lengths else declared[name]
-        clash = any(isinstance(d, int) and d != n for d, n in zip(dims, given)) if dims else False
-        if dims and (clash or len(dims) != len(given)):
-            raise DefinitionError(f"The model declares {name} as {dims}, not {list(given)}.")
-        lengths |= {d: n for d, n in zip(dims, given if dims else ()) if d in symbols and d != "?"}
-    fixed = {
-        name: [lengths.get(d, d) for d in dims]
-        if np.ndim(shapes.get(name, 0)) == 0
-        else shapes[name]
-        for name, dims in declared.items()
-    }
+        if dims := name not in lengths and declared[name]:
+            clash = any(isinstance(d, int) and d != n for d, n in zip(dims, given))
+            if clash or len(dims) != len(given):
+                raise DefinitionError(f"The model declares {name} as {dims}, not {list(given)}.")
+            lengths |= {d: n for d, n in zip(dims, given) if d in symbols and d != "?"}
+    fixed = {name: [lengths.get(d, d) for d in dims] for name, dims in declared.items()}
+    fixed |= {name: given for name, given in shapes.items() if np.ndim(given)}
     for name, dims in fixed.items():
         if unfixed := [f"{at} ({d})" for at, d in enumerate(dims) if isinstance(d, str)]:
             example = tuple(1 if isinstance(d, str) else d for d in dims)

@@ -5,8 +5,6 @@ operators become one expression. A task is then a contraction with its padding a
 a few reductions over the same rows with the arithmetic between them, as in a softmax or a norm.
 """
 
-from __future__ import annotations
-
 from ..ir.expr import Call, Op, Read, Var, is_float, walk
 from ..ir.graph import Node
 from ..ir.spans import affine
@@ -100,12 +98,8 @@ def _is_view(node: Node) -> bool:
 def _only_moves(node: Node) -> bool:
     """Padding, joining or rearranging, with no arithmetic on the values."""
     assert node.body is not None
-    arithmetic = (
-        part
-        for part in walk(node.body)
-        if isinstance(part, Call) or (isinstance(part, Op) and part.op != "if_then_else")
-    )
-    return not node.reduce_axes and not any(is_float(part.dtype) for part in arithmetic)
+    parts = (p for p in walk(node.body) if isinstance(p, Call | Op) and is_float(p.dtype))
+    return not node.reduce_axes and all(isinstance(p, Op) and p.op == "if_then_else" for p in parts)
 
 
 def _irregular(node: Node) -> int:

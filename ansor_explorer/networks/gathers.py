@@ -1,7 +1,5 @@
 """Indices that come from data. TVM does not check them, and a bad one would end the process."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -24,10 +22,8 @@ def guard_gathers(flow: Flow, inputs: Sequence[str]) -> dict[int, range]:
                 note(node.body, valid)
             case Cast((inner,)):
                 note(inner, valid)
-            case Op("select", (_, Op("+", (wrapped, Const(valid.stop))), plain)) if (
-                wrapped == plain
-            ):
-                note(plain, range(-valid.stop, valid.stop))  # negative ones count from the end
+            case Op("select", (_, Op("+", (wrapped, Const(valid.stop))), same)) if wrapped == same:
+                note(same, range(-valid.stop, valid.stop))  # negative ones count from the end
 
     def clamped(index: Expr, extent: int) -> Expr:
         if not reads(index):

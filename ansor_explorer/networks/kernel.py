@@ -1,7 +1,5 @@
 """A compiled network as a Python function on NumPy arrays."""
 
-from __future__ import annotations
-
 import threading
 from typing import Any
 
@@ -9,13 +7,12 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from ..backend.runtime.arrays import checked_array, readable
+from ..backend.runtime.arrays import check_indices, checked_array, readable
 from ..backend.runtime.device import open_device
 from ..backend.targets.target import Machine
 from ..errors import Error
-from ..ir.graph import Axis, Node
 from .assembly import flattened
-from .parts import Parts
+from .parts import Parts, input_node
 
 _TOLERANCES = {"float16": 3e-2, "float32": 1e-3, "float64": 1e-6}
 """Of the output's scale. They leave room for rounding in another order through many layers."""
@@ -33,26 +30,15 @@ class NetworkKernel:
         self._main = relax.VirtualMachine(executable, self._place)["main"]
         self._lock = threading.Lock()  # the virtual machine makes one call at a time
         self._index_ranges = parts.index_ranges
-        self._inputs = [_slot(name, array) for name, array in parts.example.inputs.items()]
+        self._inputs = [input_node(n, a.dtype, a.shape) for n, a in parts.example.inputs.items()]
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
         if len(inputs) != len(self._inputs):
-            names = ", ".join(node.name for node in self._inputs)
-            raise Error(
-                f"The network takes {len(self._inputs)} inputs ({names}), not {len(inputs)}."
-            )
+            takes = f"{len(self._inputs)} inputs ({', '.join(self._example.inputs)})"
+            raise Error(f"The network takes {takes}, not {len(inputs)}.")
         arrays = [checked_array(x, node, "The input") for x, node in zip(inputs, self._inputs)]
         for at, valid in self._index_ranges.items():
-            if (
-                not valid.start
-                <= (low := arrays[at].min())
-                <= (high := arrays[at].max())
-                < valid.stop
-            ):
-                raise Error(
-                    f"{self._inputs[at].name} holds indices from {low} to {high}; "
-                    f"only {valid.start} to {valid.stop - 1} are valid."
-                )
+            check_indices(self._inputs[at].name, arrays[at], valid.stop, valid.start)
         # TVM's own operators assume its alignment, so the inputs are copied.
         tensors = [tvm.runtime.tensor(readable(array), self._place) for array in arrays]
         with self._lock:
@@ -63,9 +49,8 @@ class NetworkKernel:
         return outputs[0] if len(outputs) == 1 else outputs
 
     def __repr__(self) -> str:
-        inputs = (f"{node.name}: {node.dtype}{list(node.shape)}" for node in self._inputs)
         outputs = (f"{array.dtype}{list(array.shape)}" for array in self._example.outputs)
-        return f"<network ({', '.join(inputs)}) -> {', '.join(outputs)}>"
+        return f"<network ({self._example.signature}) -> {', '.join(outputs)}>"
 
     def _check(self) -> float:
         """The largest error on the example, relative to the output's scale. Raises if too large."""
@@ -93,18 +78,14 @@ class NetworkKernel:
         return worst
 
 
-def _slot(name: str, array: np.ndarray) -> Node:
-    return Node(name, str(array.dtype), tuple(Axis(f"i{n}", x) for n, x in enumerate(array.shape)))
-
-
 def _copied(outputs: tuple[np.ndarray, ...], given: tuple) -> tuple:
     if len(given) != len(outputs):
         raise Error(
             f"`out` needs one array for each of the {len(outputs)} outputs, not {len(given)}."
         )
-    for number, (output, array) in enumerate(zip(outputs, given)):
-        target = checked_array(array, _slot(str(number), output), "The output")
+    for number, (y, array) in enumerate(zip(outputs, given)):
+        target = checked_array(array, input_node(f"{number}", y.dtype, y.shape), "The output")
         if not target.flags.writeable:
             raise Error(f"The array for the output {number} is read-only.")
-        target[...] = output
+        target[...] = y
     return given

@@ -1,13 +1,11 @@
-"""Memory orders that suit vector units: channels last, and weights as their loops read them."""
-
-from __future__ import annotations
+"""Memory orders that suit SIMD: channels last, and weights as their loops read them."""
 
 import numpy as np
 from msgspec.structs import replace
 
-from ..ir.expr import Const, Expr, Read, Var, variables
+from ..ir.expr import Const, Read, Var, variables
 from ..ir.graph import Node
-from .flow import Flow, is_contraction, own_indices, with_reads
+from .flow import Flow, is_contraction, own_indices, with_reads, with_reads_replaced
 
 
 def move_channels_last(flow: Flow) -> None:
@@ -46,17 +44,15 @@ def order_weights(flow: Flow) -> None:
         node = flow.nodes[min(readers[name])]
         [read, *others] = {read for read in node.reads if read.tensor == name}
         used = [index for index, extent in zip(read.args, array.shape) if extent > 1]
-        loops: list[Expr] = [
-            Var(axis.name) for axis in node.axes[:-1] + node.reduce_axes + node.axes[-1:]
-        ]
+        loops = [Var(a.name) for a in node.axes[:-1] + node.reduce_axes + node.axes[-1:]]
         if others or len(readers[name]) > 1 or not used or not set(used) <= set(loops):
             continue
-        order = sorted(range(len(used)), key=lambda at: loops.index(used[at]))
+        order = [at for loop in loops for at, index in enumerate(used) if index == loop]
         array = flow.weights[name] = np.ascontiguousarray(array.squeeze().transpose(order))
         axes = (replace(flow.nodes[name].axes[at], extent=n) for at, n in enumerate(array.shape))
         flow.nodes[name] = replace(flow.nodes[name], axes=tuple(axes))
-        change = {read: replace(read, args=tuple(used[at] for at in order))}
-        flow.nodes[node.name] = with_reads(node, lambda read, new=change: new.get(read, read))  # type: ignore[misc]
+        ordered = replace(read, args=tuple(used[at] for at in order))
+        flow.nodes[node.name] = with_reads_replaced(node, {read: ordered})
 
 
 def _channel(node: Node, moved: set[str]) -> int | None:

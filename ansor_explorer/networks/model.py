@@ -13,16 +13,14 @@ from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..errors import DefinitionError, FileError
 from ..ir.graph import Graph
+from ..workloads.tasks import Definition
 from .parts import Example, Parts
-
-if TYPE_CHECKING:
-    from ..workloads.tasks import Definition
 
 
 class Network:
@@ -57,9 +55,7 @@ class Network:
         _require("torch")
         import torch
 
-        inputs = (
-            tuple(example_inputs) if isinstance(example_inputs, tuple | list) else (example_inputs,)
-        )
+        inputs = example_inputs if isinstance(example_inputs, tuple | list) else (example_inputs,)
         if not isinstance(module, torch.nn.Module) or not all(map(torch.is_tensor, inputs)):
             raise DefinitionError("from_torch takes a torch.nn.Module, and a tuple of tensors.")
         modes = {part: part.training for part in module.modules()}
@@ -98,32 +94,24 @@ class Network:
         return self._parts.remainder.untuned
 
     def __repr__(self) -> str:
-        inputs = (f"{n}: {a.dtype}{list(a.shape)}" for n, a in self._parts.example.inputs.items())
         left = f", untuned: {', '.join(self.untuned)}" if self.untuned else ""
         counts = f"{len(self.tasks)} tasks in {sum(self.tasks.values())} calls"
-        return f"<Network ({', '.join(inputs)}), {counts}{left}>"
+        return f"<Network ({self._parts.example.signature}), {counts}{left}>"
 
     def _definitions(self) -> list[Definition]:
         """Programs are checked with made-up weights, whose sums are exact. Indices are real."""
-        from ..workloads.tasks import Definition
-
         if not self.tasks:
             found = ", ".join(self.untuned) or "none"
             raise DefinitionError(f"The network has nothing to tune. Its operators are: {found}.")
-        return [
-            Definition(name, self._parts.tasks[name], weight, whole, networks=(self,))
-            for name, weight in self.tasks.items()
-            for whole in [
-                {
-                    n: a
-                    for n, a in self._weights(self._parts.tasks[name]).items()
-                    if a.dtype.kind != "f"
-                }
-            ]
-        ]
+        definitions = []
+        for name, weight in self.tasks.items():
+            graph = self._parts.tasks[name]
+            whole = {n: a for n, a in self._weights(graph).items() if a.dtype.kind != "f"}
+            definitions.append(Definition(name, graph, weight, whole, networks=(self,)))
+        return definitions
 
     def _weights(self, graph: Graph) -> dict[str, np.ndarray]:
-        """Those of the first layer that the task stands for."""
+        """Those of the first layer that calls the task."""
         parts = self._parts
         call = next(call for call in parts.calls if parts.tasks.get(call.task or "") == graph)
         return {
@@ -140,9 +128,8 @@ def _require(extra: str) -> None:
 
 def _checked_shapes(shapes: Any) -> dict[str, Any]:
     if not isinstance(shapes, Mapping):
-        raise DefinitionError(
-            f"`shapes` is a dict, such as {{'x': (1, 3, 224, 224)}}, not {shapes!r}."
-        )
+        example = {"x": (1, 3, 224, 224)}
+        raise DefinitionError(f"`shapes` is a dict, such as {example}, not {shapes!r}.")
     for name, shape in shapes.items():
         lengths = shape if isinstance(shape, list | tuple) else [shape]
         if not all(isinstance(n, Integral) and int(n) > 0 for n in lengths):

@@ -1,7 +1,5 @@
 """Norms in simpler operators. TVM's own fold two sums at once, which no search can schedule."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,10 +13,9 @@ class _Expander(relax.PyExprMutator):
     def visit_call_(self, call: Any) -> Any:
         call = super().visit_call_(call)
         expand = _EXPANSIONS.get(getattr(call.op, "name", ""))
-        shape = call.args[0].ty.shape if expand else None
-        simpler = (
-            expand(call, list(shape)) if expand and isinstance(shape, relax.ShapeExpr) else None
-        )
+        if expand is None or not isinstance(shape := call.args[0].ty.shape, relax.ShapeExpr):
+            return call
+        simpler = expand(call, list(shape))
         return call if simpler is None else self.builder_.normalize(simpler)
 
 
@@ -41,14 +38,11 @@ def _batch_norm(call: Any, shape: list[Any]) -> Any:
     return relax.Tuple([x * a + b, *fixed[2:]])
 
 
-def _layer_norm(call: Any, shape: list[Any]) -> Any:
+def _norm(call: Any, shape: list[Any]) -> Any:
+    """A layer norm has parameters along the axes that it reduces, an instance norm per channel."""
     axes = [*map(int, call.attrs.axes)]
-    return _scaled(call, _standardised(call, call.args[0], axes), _along(shape, axes))
-
-
-def _instance_norm(call: Any, shape: list[Any]) -> Any:
-    plain = _standardised(call, call.args[0], [*map(int, call.attrs.axes)])
-    return _scaled(call, plain, _along(shape, [call.attrs.channel_axis]))
+    scaled = axes if call.op.name == "relax.nn.layer_norm" else [call.attrs.channel_axis]
+    return _scaled(call, _standardised(call, call.args[0], axes), _along(shape, scaled))
 
 
 def _group_norm(call: Any, shape: list[Any]) -> Any:
@@ -83,7 +77,7 @@ def _along(shape: list[Any], axes: Sequence[int]) -> list[int]:
 
 _EXPANSIONS = {
     "relax.nn.batch_norm": _batch_norm,
-    "relax.nn.layer_norm": _layer_norm,
-    "relax.nn.instance_norm": _instance_norm,
+    "relax.nn.layer_norm": _norm,
+    "relax.nn.instance_norm": _norm,
     "relax.nn.group_norm": _group_norm,
 }

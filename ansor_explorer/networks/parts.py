@@ -1,12 +1,15 @@
 """A network as plain data: what crosses from the importing process to the user's."""
 
-from __future__ import annotations
-
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..ir.graph import Graph
+from ..ir.graph import Axis, Graph, Node
+
+
+def input_node(name: str, dtype: object, shape: Iterable[int]) -> Node:
+    return Node(name, str(dtype), tuple(Axis(f"i{at}", int(n)) for at, n in enumerate(shape)))
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,10 @@ class Example:
     inputs: dict[str, np.ndarray]
     outputs: tuple[np.ndarray, ...]
     source: str  # who computed the outputs
+
+    @property
+    def signature(self) -> str:
+        return ", ".join(f"{name}: {a.dtype}{list(a.shape)}" for name, a in self.inputs.items())
 
 
 @dataclass(frozen=True)

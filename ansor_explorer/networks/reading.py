@@ -1,7 +1,5 @@
 """From a Relax function to a flow, operator by operator. What does not fit stays Relax."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 
@@ -13,21 +11,8 @@ from tvm import relax
 from ..backend.definitions.importing import to_graph
 from ..backend.definitions.names import identifier
 from ..errors import Error
-from ..ir.expr import (
-    COMPARISONS,
-    Call,
-    Cast,
-    Const,
-    Expr,
-    Op,
-    Read,
-    Var,
-    is_float,
-    reads,
-    rewrite,
-    substitute,
-    walk,
-)
+from ..ir import expr as ex
+from ..ir.expr import Call, Cast, Const, Expr, Op, Read, Var
 from ..ir.graph import Graph, Node
 from ..journal.checks import check_graph
 from .flow import Flow, own_indices, with_reads, with_simple_indices
@@ -57,9 +42,7 @@ class Reader:
         body = relax.SeqExpr([], main.body.body)
         rest["main"] = relax.Function(main.params, body, main.ret_ty, attrs=main.attrs)
         code = tvm.ir.save_json(tvm.runtime.convert([rest, left, [*self._taken], [*given]]))
-        untuned = dict.fromkeys(
-            _operator(v) for v in values if isinstance(v, relax.Call | relax.If)
-        )
+        untuned = {_operator(v): None for v in values if isinstance(v, relax.Call | relax.If)}
         self.remainder = Remainder(code, (*self._taken.values(),), (*given.values(),), (*untuned,))
 
     def _read(self, binding: Any) -> bool:
@@ -96,10 +79,10 @@ class Reader:
             return name
         if isinstance(value, tvm.ir.GenericConst):
             if value not in self._constants:
-                self._constants[value] = self.flow.add_weight(value.value.numpy()).name
+                self._constants[value] = self.flow.add_weight(value.value.numpy())
             return self._constants[value]
         if value not in self._taken:
-            self._taken[value] = self.flow.add_input("X", value.ty.shape, str(value.ty.dtype)).name
+            self._taken[value] = self.flow.add_input("X", value.ty.dtype, value.ty.shape)
         return self._taken[value]
 
     def _add(self, graph: Graph, operator: str, arguments: list[str]) -> tuple[str, ...]:
@@ -149,19 +132,20 @@ def _tidied(node: Node) -> Node:
     """With 32-bit indices, no use of axes of length 1, and cheaper arithmetic."""
     assert node.body is not None
     axes = node.axes + node.reduce_axes
-    body = substitute(_narrowed(node.body), dict(zip((a.name for a in axes), own_indices(axes))))
+    indices = dict(zip((axis.name for axis in axes), own_indices(axes)))
+    body = ex.rewrite(ex.substitute(_narrowed(node.body), indices), _cheaper)
     real = tuple(axis for axis in node.reduce_axes if axis.extent > 1) or node.reduce_axes[:1]
-    return with_simple_indices(replace(node, body=rewrite(body, _cheaper), reduce_axes=real))
+    return with_simple_indices(replace(node, body=body, reduce_axes=real))
 
 
 def _narrowed(expr: Expr, is_index: bool = False) -> Expr:
     def narrow(part: Expr) -> Expr:
         return replace(part, dtype="int32") if part.dtype == "int64" else part
 
-    if (is_index or (isinstance(expr, Op) and expr.op in COMPARISONS)) and not reads(expr):
-        numbers = (p.number for p in walk(expr) if isinstance(p, Const) and p.dtype == "int64")
+    if (is_index or (isinstance(expr, Op) and expr.op in ex.COMPARISONS)) and not ex.reads(expr):
+        numbers = (p.number for p in ex.walk(expr) if isinstance(p, Const) and p.dtype == "int64")
         if all(abs(number) < 2**31 for number in numbers):
-            return rewrite(expr, narrow)
+            return ex.rewrite(expr, narrow)
     if isinstance(expr, Var):
         return Cast((Var(expr.name),), expr.dtype)
     if isinstance(expr, Const):
@@ -174,6 +158,6 @@ def _cheaper(expr: Expr) -> Expr:
         case Call("pow", (Read() as base, Const(2 | 3 as power))):
             square = Op("*", (base, base), expr.dtype)
             return square if power == 2 else Op("*", (square, base), expr.dtype)
-        case Op("/", (left, Const(float(by)))) if is_float(expr.dtype) and 1e-4 < abs(by) < 1e4:
+        case Op("/", (left, Const(float(by)))) if ex.is_float(expr.dtype) and 1e-4 < abs(by) < 1e4:
             return Op("*", (left, Const(1 / by, expr.dtype)), expr.dtype)
     return expr

@@ -1,6 +1,7 @@
 """The main plots as Plotly figures, to restyle and save for a paper."""
 
 from collections.abc import Callable
+from operator import attrgetter
 
 import numpy as np
 import plotly.graph_objects as go
@@ -33,11 +34,8 @@ def figure(state: RunState, kind: str = "latency", task: str | None = None) -> g
 
 def _choose(scene: Scene, task: str | None) -> int:
     labels = [f"{track.task} on {track.target}" for track in scene.tracks]
-    matching = [
-        number
-        for number, track in enumerate(scene.tracks)
-        if track.best and task in (None, track.task, labels[number])
-    ]
+    timed = [number for number, track in enumerate(scene.tracks) if track.best]
+    matching = [n for n in timed if task in (None, scene.track(n).task, labels[n])]
     if len(matching) != 1:
         raise Error(f"Choose one timed task with task=. This run has: {'; '.join(labels)}.")
     return matching[0]
@@ -65,25 +63,24 @@ def _points(
         drawn.add_scatter(x=x, y=y, text=text, name=_plain(name), mode="markers", marker=marker)
 
 
+def _line(drawn: go.Figure, name: str, x: object, y: object, **style: str) -> None:
+    drawn.add_scatter(x=x, y=y, name=_plain(name), mode="lines", line=style)
+
+
 def _summary(scene: Scene) -> list[Json]:
     return update(scene, len(scene.state.trials))["run"]["tasks"]
 
 
 def _latency(drawn: go.Figure, scene: Scene, task: int) -> None:
-    timed = scene.timed
-    _points(
-        drawn, scene, task, lambda t: (t.elapsed_s if timed else t.trial, 1e3 * (t.latency_s or 0))
-    )
+    timed, across = scene.timed, attrgetter("elapsed_s" if scene.timed else "trial")
+    _points(drawn, scene, task, lambda trial: (across(trial), 1e3 * (trial.latency_s or 0)))
     steps = curve(scene.track(task))
     along = [step["at" if timed else "count"] for step in steps]
     best = [1e3 * step["seconds"] for step in steps]
-    line = {"shape": "hv", "color": _INK}
-    drawn.add_scatter(x=along, y=best, name="best so far", mode="lines", line=line)
+    _line(drawn, "best so far", along, best, shape="hv", color=_INK)
     for each, dash in zip(_summary(scene)[task]["baselines"], ("dash", "dot")):
-        level, line = [1e3 * each["seconds"]] * 2, {"dash": dash, "color": "grey"}
-        drawn.add_scatter(
-            x=[0, along[-1]], y=level, name=_plain(each["name"]), mode="lines", line=line
-        )
+        level = [1e3 * each["seconds"]] * 2
+        _line(drawn, each["name"], [0, along[-1]], level, dash=dash, color="grey")
     drawn.update_xaxes(title="search time (s)" if timed else "trial number")
     drawn.update_yaxes(title="latency (ms)", type="log")
 
@@ -109,7 +106,7 @@ def _roofline(drawn: go.Figure, scene: Scene, task: int) -> None:
     intensity, ridge = roof["intensity"], roof["peak"] / roof["bandwidth"]
     x = np.array([min(ridge, intensity) / 10, ridge, max(ridge, intensity) * 10])
     y = np.minimum(roof["peak"], x * roof["bandwidth"])
-    drawn.add_scatter(x=x, y=y, name="roof", mode="lines", line={"color": _INK})
+    _line(drawn, "roof", x, y, color=_INK)
     for each in [summary["bests"][-1] | {"name": "best"}, *summary["baselines"]]:
         gflops = summary["flops"] / each["seconds"] / 1e9
         drawn.add_scatter(x=[intensity], y=[gflops], name=_plain(each["name"]), mode="markers")
@@ -153,10 +150,6 @@ def _tasks(drawn: go.Figure, scene: Scene, _: int) -> None:
 
 
 _KINDS = {
-    "latency": _latency,
-    "model": _model,
-    "accuracy": _accuracy,
-    "roofline": _roofline,
-    "decisions": _decisions,
-    "tasks": _tasks,
+    draw.__name__.removeprefix("_"): draw
+    for draw in (_latency, _model, _accuracy, _roofline, _decisions, _tasks)
 }

@@ -6,6 +6,7 @@ Pictures are SVG inside `<img>` and colours are inline, so that they survive Jup
 import base64
 from collections.abc import Iterator
 from html import escape
+from itertools import count
 from math import ceil, floor, log10
 
 from .listing import Json
@@ -21,15 +22,9 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 74, 700, 34, 230
 _MOST_POINTS = 800  # beyond this, points that would overlap are drawn once
 _MOST_TASKS = 30
 _GREY = "#7d838c"
-_KEYWORDS = {
-    "parallel": "#2f80d0",
-    "blockIdx": "#2f80d0",
-    "vectorize": "#0f9670",
-    "unroll": "#c47408",
-    "vthread": "#c47408",
-    "threadIdx": "#a05ad8",
-    "shared": "#a05ad8",
-}
+_BLUE, _GREEN, _AMBER, _VIOLET = "#2f80d0", "#0f9670", "#c47408", "#a05ad8"
+_KEYWORDS = {"parallel": _BLUE, "vectorize": _GREEN, "unroll": _AMBER}
+_KEYWORDS |= {"blockIdx": _BLUE, "vthread": _AMBER, "threadIdx": _VIOLET, "shared": _VIOLET}
 
 
 def nest_html(lines: list[Json]) -> str:
@@ -116,9 +111,8 @@ def _headline(task: Json) -> str:
     if task["flops"]:
         figures.append(f"{digits(task['flops'] / best / 1e9)} GFLOP/s")
     for each in task["baselines"]:
-        figures.append(
-            f"{'over ' * each['atLeast']}{digits(each['seconds'] / best)}× {each['name']}"
-        )
+        speedup = digits(each["seconds"] / best)
+        figures.append(f"{'over ' * each['atLeast']}{speedup}× {each['name']}")
     return " · ".join(figures)
 
 
@@ -155,12 +149,10 @@ def _history(scene: Scene, everything: Json, number: int) -> Iterator[str]:
     yield label(_WIDTH / 2, _HEIGHT - 6, "search time (s)" if scene.timed else "trial", "middle")
     yield label(8, 16, "latency", "start")
 
-    grain = 1
-    while True:
+    for grain in count(1):
         dots = {(x(at) // grain, y(t) // grain): (x(at), y(t), s) for at, t, s in points}
         if len(dots) <= _MOST_POINTS:
             break
-        grain += 1
     for place, sketch in enumerate(sorted({sketch for *_, sketch in dots.values()})):
         path = "".join(f"M{left} {top}h.1" for left, top, each in dots.values() if each == sketch)
         name, colour = task["sketches"][sketch]["name"], task["sketches"][sketch]["colour"]

@@ -1,7 +1,5 @@
 """The library baselines: NumPy's, ONNX Runtime's, or the user's own."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Any workload as a list of named tasks."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace

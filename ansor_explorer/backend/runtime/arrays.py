@@ -58,10 +58,11 @@ def index_limits(graph: Graph) -> dict[str, int]:
     return limits
 
 
-def check_indices(name: str, array: np.ndarray, limit: int) -> None:
+def check_indices(name: str, array: np.ndarray, limit: int, start: int = 0) -> None:
     low, high = array.min(), array.max()
-    if not 0 <= low <= high < limit:
-        raise Error(f"{name} holds indices from {low} to {high}; only 0 to {limit - 1} are valid.")
+    if not start <= low <= high < limit:
+        valid = f"{start} to {limit - 1}"
+        raise Error(f"{name} holds indices from {low} to {high}; only {valid} are valid.")
 
 
 def readable(array: np.ndarray) -> np.ndarray:

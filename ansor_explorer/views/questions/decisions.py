@@ -41,12 +41,9 @@ def _choices(trial: TrialMeasured) -> dict[str, int | str]:
     """A tiling counts as one choice for each of its levels."""
     choices: dict[str, int | str] = {}
     for name, value in trial.decisions.items():
-        if not isinstance(value, tuple):
-            choices[name] = value
-        elif len(value) == 1:
-            choices[name] = value[0]
-        else:
-            choices |= {f"{name}.{level}": size for level, size in enumerate(value)}
+        levels = value if isinstance(value, tuple) else (value,)
+        for level, size in enumerate(levels):
+            choices[name if len(levels) == 1 else f"{name}.{level}"] = size
     return choices
 
 

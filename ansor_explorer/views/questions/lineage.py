@@ -17,11 +17,8 @@ def lineage(scene: Scene, trial: int) -> list[Json]:
         parent = scene.trial(current.parents[0]) if current.parents else None
         newest, *unmeasured = reversed(list(_descent(parent, current)))
         others = (scene.trial(number) for number in current.parents[1:])
-        entries += [
-            newest,
-            *(_entry(other.trial, other.origin, other.predicted, [], 1) for other in others),
-            *unmeasured,
-        ]
+        branches = [_entry(other.trial, other.origin, other.predicted, [], 1) for other in others]
+        entries += [newest, *branches, *unmeasured]
         current = parent
     return entries
 

@@ -16,8 +16,5 @@ def roofline(scene: Scene, task: int) -> Json:
     if not graph.flops:
         raise Error("This workload only moves data, so it has no place on a roofline.")
     moved = sum(graph[name].size * dtype_bytes(graph[name].dtype) for name in graph.params)
-    return {
-        "peak": machine.peak_gflops,
-        "bandwidth": machine.bandwidth_gbs,
-        "intensity": graph.flops / moved,
-    }
+    roof = {"peak": machine.peak_gflops, "bandwidth": machine.bandwidth_gbs}
+    return roof | {"intensity": graph.flops / moved}

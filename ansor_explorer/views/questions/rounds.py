@@ -29,19 +29,17 @@ def rounds(scene: Scene, task: int) -> list[Json]:
         accuracy: Json = dict.fromkeys(("pairwise", "recall", "running"))
         if count % stride == 0 or count == len(planned):
             accuracy, judged = _accuracy(predicted[judged:], predicted[-_WINDOW:]), len(predicted)
-        answers.append(
-            accuracy
-            | {
-                "round": each.round,
-                "at": trials[-1].elapsed_s if trials else each.elapsed_s,
-                "ranker": each.ranker,
-                "generations": [{"median": mid, "best": top} for _, mid, top in each.generations],
-                "sampled": each.sampled,
-                "rejected": each.rejected,
-                "ranked": each.ranked,
-                "measured": len(trials),
-            }
-        )
+        funnel = {
+            "round": each.round,
+            "at": trials[-1].elapsed_s if trials else each.elapsed_s,
+            "ranker": each.ranker,
+            "generations": [{"median": mid, "best": top} for _, mid, top in each.generations],
+            "sampled": each.sampled,
+            "rejected": each.rejected,
+            "ranked": each.ranked,
+            "measured": len(trials),
+        }
+        answers.append(accuracy | funnel)
     return answers
 
 

@@ -36,17 +36,16 @@ def tiles(scene: Scene, trial: int) -> Json:
         regions = [bounds.region(name, [stage.name], keys[: n + 1]) for n in range(len(keys))]
         tiles = [[int(min(s.width, n)) for s, n in zip(region, node.shape)] for region in regions]
         touched = [old + prod(tile) * dtype_bytes(node.dtype) for old, tile in zip(touched, tiles)]
-        tensors.append(
-            {
-                "name": name,
-                "shape": node.shape,
-                "written": name == stage.name,
-                "fold": _squarest_fold(node.shape),
-                "origin": [int(span.low) for span in regions[-1]],
-                "moves": [[int(span.shifts.get(key, 0)) for span in regions[-1]] for key in keys],
-                "tiles": tiles,
-            }
-        )
+        tensor = {
+            "name": name,
+            "shape": node.shape,
+            "written": name == stage.name,
+            "fold": _squarest_fold(node.shape),
+            "origin": [int(span.low) for span in regions[-1]],
+            "moves": [[int(span.shifts.get(key, 0)) for span in regions[-1]] for key in keys],
+            "tiles": tiles,
+        }
+        tensors.append(tensor)
     loops = [
         {
             "name": key[1],

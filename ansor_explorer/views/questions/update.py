@@ -9,13 +9,6 @@ from ..units import counted
 from . import Json, Scene, view
 
 _RECENT = 30
-_PHASES = {
-    "derive": "deriving",
-    "sample": "sampling",
-    "evolve": "evolving",
-    "measure": "measuring",
-    "train": "training",
-}
 
 
 @view
@@ -52,7 +45,7 @@ def title(scene: Scene) -> str:
     names = list(scene.state.tasks)
     if len(names) == 1:
         return names[0]
-    parts = [scene.path.name if scene.path else "", counted(len(names), "task") if names else ""]
+    parts = [scene.path.name if scene.path else "", counted(len(names), "task")]
     return " · ".join(filter(None, parts)) if names else "New search"
 
 
@@ -62,7 +55,8 @@ def _run(scene: Scene, trials: int) -> Json:
     seconds_before, trials_before = (search.elapsed_s, state.first_trials[-1]) if search else (0, 0)
     phase = ""
     if state.is_live and state.phase:
-        phase = _PHASES[state.phase] if state.state == "running" else f"next: {state.phase}"
+        under_way = state.phase.removesuffix("e") + "ing"  # "deriving", "training"
+        phase = under_way if state.state == "running" else f"next: {state.phase}"
     return {
         "id": scene.id,
         "title": title(scene),
@@ -114,9 +108,7 @@ def _task(scene: Scene, track: Track, trials: int) -> Json:
         "weight": defined.weight,
         "peak": roofline and roofline.peak_gflops,
         "checked": bool(track.best) and state.trials[track.leads[-1].trial].origin != "imported",
-        "baselines": [
-            _baseline(each) for _, each in sorted(track.baselines.items()) if each.latency_s
-        ],
+        "baselines": [_baseline(b) for _, b in sorted(track.baselines.items()) if b.latency_s],
         "bests": [
             {"at": at if scene.timed else trial, "trial": trial, "seconds": latency}
             for at, trial, latency in track.leads
