@@ -127,8 +127,9 @@ def sketches(
     >>> programs = ax.sketches("matmul:512,512,512", policy="ansor")[0].sample(3)
     """
     from .backend.targets.target import resolve
+    from .search.history import tree_nodes
+    from .search.parts import space_of
     from .search.policy import Policy
-    from .search.task import space_of, tree_nodes
 
     options = Options.checked(
         {"target": target, "policy": policy, "rules": rules, "constants": constants}

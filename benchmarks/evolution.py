@@ -11,7 +11,6 @@ import statistics
 import sys
 import tempfile
 import time
-from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -19,8 +18,10 @@ import ansor_explorer as ax
 from ansor_explorer.backend.schedule.loops import lower
 from ansor_explorer.logs.source import Source
 from ansor_explorer.search.evolution import Evolution
+from ansor_explorer.search.parts import space_of
+from ansor_explorer.search.plan import Plan
 from ansor_explorer.search.ranking import Ranker
-from ansor_explorer.search.task import space_of
+from ansor_explorer.search.task import TaskSearch
 
 WORKLOAD = "conv2d:1,14,14,64,64,3,1,1"
 TRIALS, POPULATION, GENERATIONS, ROUNDS = 500, 2048, 4, 5
@@ -43,7 +44,7 @@ def main(path: Path) -> None:
     task = trials[0].task
     space = space_of(state.graph_of(task), hardware, policy)
     measured = [space[trial.sketch].decide(trial.decisions, rng) for trial in trials]
-    ranker = Ranker(policy, hardware, seed=0)
+    ranker = Ranker(hardware, seed=0)
     for trial, example in zip(trials, ranker.examples_of(task, measured)):
         example.latency_s, ranker.examples[trial.trial] = trial.latency_s, example
     ranker.train()
@@ -53,13 +54,14 @@ def main(path: Path) -> None:
     rates = []
     for number in range(1, ROUNDS + 1):
         population = [rng.choice(space.sketches).sample(1, rng)[0] for _ in range(POPULATION)]
-        evolution = Evolution(partial(ranker.score, task), space.recipe.mutations, rng)
+        fresh = TaskSearch(task, space.graph, 1, space, state.tracks[task, "cpu"], rng)
+        plan = Plan(fresh, 64, ranker, samples=population)
         started = time.perf_counter()
-        list(evolution.run(population, POPULATION, GENERATIONS))
-        rates.append(len(evolution.scored) / (time.perf_counter() - started))
+        Evolution(POPULATION, GENERATIONS).propose(plan)
+        rates.append(len(plan.scores) / (time.perf_counter() - started))
         peer = through_tvm(population[:12], space.graph, hardware)
         print(
-            f"| {number} | {len(evolution.scored):,} | {rates[-1]:,.0f} | {peer:.0f} "
+            f"| {number} | {len(plan.scores):,} | {rates[-1]:,.0f} | {peer:.0f} "
             f"| {rates[-1] / peer:.0f} |"
         )
     print(f"\nMedian: {statistics.median(rates):,.0f} distinct candidates a second on one core.")

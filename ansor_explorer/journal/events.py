@@ -27,7 +27,7 @@ Status = Literal[
 ]  # fmt: skip
 Origin = Literal[
     "constructed", "sampled", "mutated", "crossover", "descent", "warm_start", "borrowed", "edited",
-    "imported",
+    "imported", "proposed",
 ]  # fmt: skip
 
 
@@ -182,6 +182,7 @@ class TrialsRetimed(_Event, frozen=True, tag="trials_retimed", kw_only=True):
     target: str
     latencies_s: dict[int, float]
     elapsed_s: float
+    overruled: str = ""  # why this timing does not count, if it does not
 
 
 class BaselineMeasured(_Event, frozen=True, tag="baseline_measured", kw_only=True):

@@ -210,6 +210,7 @@ class RunState:
         self.trials.append(trial)
 
     def _retime(self, event: ev.TrialsRetimed) -> None:
+        """Here a trial becomes the best, for the search as for every reader of its file."""
         track = self._track(event.task, event.target)
         for number, latency in event.latencies_s.items():
             _check_latency(latency)
@@ -218,7 +219,7 @@ class RunState:
                 event.task, event.target, "ok",
             ):  # fmt: skip
                 raise FileError(f"trial {number} is not an ok trial of {event.task!r}")
-        if event.latencies_s:
+        if event.latencies_s and not event.overruled:
             self.confirmed |= event.latencies_s
             winner = min(event.latencies_s, key=event.latencies_s.__getitem__)
             track.leads.append(Lead(event.elapsed_s, winner, event.latencies_s[winner]))

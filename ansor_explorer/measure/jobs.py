@@ -23,7 +23,7 @@ from ..errors import Error
 from ..ir.graph import Graph
 from ..ir.steps import Steps
 from ..search.measurer import Outcome
-from ..space.ansor.gpu_annotation import untuned_steps
+from ..space.gpu.annotation import untuned_steps
 from ..workloads.libraries import Library
 from . import baselines
 from .cases import Case, make_cases

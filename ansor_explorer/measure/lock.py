@@ -1,4 +1,4 @@
-"""Searches on one machine take turns, so that none computes while another is timing."""
+"""The lock that searches on one machine share, so that none computes while another is timing."""
 
 import fcntl
 import os
@@ -15,14 +15,14 @@ LOCK_VARIABLE = "ANSOR_EXPLORER_LOCK"
 def machine_lock(keep_waiting: Callable[[], bool] = lambda: True) -> Iterator[bool]:
     """Hold the machine. While another has it, `keep_waiting` is polled; False means it gave up.
 
-    The next in line holds a second lock, the queue, so whoever has just had a turn cannot take the
-    next one too. Both are released by the system if their holder dies.
+    The next in line holds a second lock, the queue, so whoever has just had the machine cannot
+    take it again at once. Both are released by the system if their holder dies.
     """
     default = Path(tempfile.gettempdir()) / "ansor-explorer.lock"
     path = os.environ.get(LOCK_VARIABLE) or str(default)
-    with ExitStack() as turn:
+    with ExitStack() as held:
         with _locked(path + ".queue", keep_waiting) as first_in_line:
-            granted = first_in_line and turn.enter_context(_locked(path, keep_waiting))
+            granted = first_in_line and held.enter_context(_locked(path, keep_waiting))
         yield granted
 
 

@@ -57,8 +57,8 @@ def _tvm() -> str:
 def _target(name: str) -> str:
     from ..backend.targets.target import resolve
     from ..measure.local import LocalMeasurer
+    from ..search.parts import space_of
     from ..search.policy import Policy
-    from ..search.task import space_of
     from ..workloads.tasks import define
 
     machine, (task,) = resolve(name), define(_PROBE)

@@ -2,6 +2,8 @@
 
 The search is a generator that announces each phase before it does it. Between two announcements the
 driver holds the machine; at an announcement it can pause, step, stop, or let another search in.
+Only this thread touches the search. The others send it commands, which it also carries out while it
+waits and wherever the search polls.
 """
 
 from __future__ import annotations
@@ -10,10 +12,12 @@ import atexit
 import threading
 import time
 import traceback
+from collections import deque
 from collections.abc import Callable, Generator, Mapping
+from concurrent.futures import Future
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from ..errors import Error, FileError
 from ..ir.sizes import Value
@@ -46,7 +50,7 @@ def stop_searches(path: Path | None = None) -> None:
 
 
 class Driver:
-    """Every control returns at once; `wait` and `settle` block.
+    """Controls return at once, and commands at the search's next poll; `wait` and `settle` block.
 
     `prepare` makes the search, in the thread, since that imports the cost model. `rest` ends the
     workers whenever the search ends; they start again if it is given more.
@@ -64,7 +68,7 @@ class Driver:
         self.path, self.state = writer.path, state
         self.failure: BaseException | None = None
         self.budget = Budget(
-            options.trials, options.seconds, clock, lambda: self._order == "stop", state.elapsed_s
+            options.trials, options.seconds, clock, self._stopped, state.elapsed_s, self._attend
         )
         self._writer, self._clock, self._prepare, self._rest = writer, clock, prepare, rest
         self._changed = threading.Condition()  # guards all that follows, the writer and the state
@@ -73,6 +77,7 @@ class Driver:
         self._thread: threading.Thread | None = None
         self._phase: ev.Phase = "derive"  # the one that the user sees as under way, or next
         self._held: list[ev.Event] = []  # from work that was in flight when Pause was pressed
+        self._commands: deque[tuple[Callable[[Search], Any], Future]] = deque()
         self._edits = 0  # submitted and not yet measured
         self._return_to: _Ending | None = None  # if it had ended, and was woken just for those
         self._more = False  # budget or an edit has come since the phases began
@@ -122,14 +127,14 @@ class Driver:
     def steer(self, task: str, off: set[str]) -> None:
         if self._thread is None:
             raise Error("The search has ended. Give it more time first.")
-        self._prepared().steer(task, off)
+        self._command(lambda search: self.note(search.steer(task, off)))
 
     def predict(self, task: str, sketch: str, decisions: Mapping[str, Value]) -> float | None:
-        return self._prepared().predict(task, sketch, decisions)
+        return self._command(lambda search: search.predict(task, sketch, decisions))
 
     def submit(self, task: str, sketch: str, decisions: Mapping[str, Value], parent: int) -> None:
         """Measure an edited program next, also if the search is paused or has ended."""
-        self._prepared().submit(task, sketch, decisions, parent)
+        self._command(lambda search: search.submit(task, sketch, decisions, parent))
         with self._changed:
             self._changed.wait_for(lambda: self._thread is None or self._order != "stop")
             self._edits, self._more = self._edits + 1, True
@@ -161,12 +166,29 @@ class Driver:
         with self._changed:
             self._changed.wait_for(lambda: self._thread is None or self._order != "step")
 
-    def _prepared(self) -> Search:
+    def _command(self, command: Callable[[Search], Any]) -> Any:
+        """Have the search's owner call this, and give back its answer or its error."""
+        answer: Future = Future()
         with self._changed:
-            self._changed.wait_for(lambda: self._search is not None or self._thread is None)
-            if self._search is None:
-                raise Error(f"The search did not start. {self.state.message}")
-            return self._search
+            self._commands.append((command, answer))
+            self._changed.notify_all()
+            self._attend()
+        return answer.result()
+
+    def _attend(self) -> None:
+        """Carry out the commands. A search that has ended belongs to whoever holds the lock."""
+        with self._changed:
+            while self._commands and self._thread in (None, threading.current_thread()):
+                command, answer = self._commands.popleft()
+                try:
+                    if self._search is None:
+                        raise Error(f"The search did not start. {self.state.message}")
+                    answer.set_result(command(self._search))
+                except Exception as error:
+                    answer.set_exception(error)
+
+    def _stopped(self) -> bool:
+        return self._order == "stop"
 
     def _wake(self) -> None:
         """Take up a search that has ended, unless its file has moved on without it."""
@@ -196,8 +218,8 @@ class Driver:
 
     def _emit(self, event: ev.Event) -> None:
         with self._changed:
-            if self._order == "pause" and threading.current_thread() is self._thread:
-                self._held.append(event)  # so that a paused run stands still from the first instant
+            if self._order == "pause":
+                self._held.append(event)  # so that a paused run is still from the first instant
             else:
                 self._record(event)
 
@@ -207,7 +229,7 @@ class Driver:
 
     def _record(self, event: ev.Event) -> None:
         """Write, then show. After a failed write nothing more is written, and the search ends."""
-        if self.failure or (isinstance(event, ev.TaskDefined) and event.task in self.state.tasks):
+        if self.failure:
             return
         try:
             self._writer.append(event, self.state.apply)
@@ -230,12 +252,11 @@ class Driver:
         failure: BaseException | None = None
         reason = ""
         try:
-            search = self._search or self._prepare(self._emit, self.budget)
-            with self._changed:
-                self._search = search
-                self._changed.notify_all()
+            search = self._search = self._search or self._prepare(self._emit, self.budget)
+            from ..search import loop
+
             while True:
-                with closing(search.phases()) as phases:
+                with closing(loop.phases(search)) as phases:
                     reason = self._drive(phases)
                 with self._changed:
                     # It may have come too late for them, during the final timing.
@@ -254,7 +275,7 @@ class Driver:
         while True:
             self._await_order(upcoming)
             with machine_lock(self._keep_waiting(time.monotonic())) as granted:
-                self._clock.release("turn")
+                self._clock.release("lock")
                 with self._changed:
                     if self._order == "stop" and not granted:
                         return "Stopped."
@@ -270,6 +291,7 @@ class Driver:
         """Return once there is leave to do the upcoming phase, or to wind up."""
         with self._changed:
             while True:
+                self._attend()
                 stepped = self._order == "step" and upcoming != self._phase
                 edited = self._order == "edit" and self._edits <= 0
                 if not self._held:  # else the user has yet to see the end of the last phase
@@ -283,7 +305,8 @@ class Driver:
 
     def _keep_waiting(self, since: float) -> Callable[[], bool]:
         def keep_waiting() -> bool:
-            self._clock.hold("turn")
+            self._clock.hold("lock")
+            self._attend()
             with self._changed:
                 wanted = self._order not in ("pause", "stop")
                 if wanted and time.monotonic() - since > 1:
@@ -308,6 +331,7 @@ class Driver:
                 self._writer.close()
                 self._thread, self._edits, self._return_to = None, 0, None
                 _active.discard(self)
+                self._attend()
                 self._changed.notify_all()
 
 

@@ -18,7 +18,7 @@ from ..measure.timing import repeat, typical
 from ..networks.assembly import assemble
 from ..networks.kernel import NetworkKernel
 from ..networks.model import Network
-from ..search.planner import first_guesses
+from ..search.guesses import first_guesses
 from ..workloads.tasks import Definition
 
 if TYPE_CHECKING:

@@ -97,14 +97,15 @@ class _Launch:
         from ..measure.measurers import measurer_for
 
         self.definitions = definitions = _named_as_before(self.definitions, earlier, path)
-        self.history = tuple(earlier.events)
         self.measurer = measurer_for(definitions, self.machine, self.options.measure, self.seed)
         self.setting.definitions = {each.name: each for each in definitions}
         self.setting.machine = self.machine
-        return [
+        opening: list[ev.Event] = [
             search_started(self.machine, self.policy, self.seed, self.options, earlier.elapsed_s),
             *(task_defined(each) for each in definitions if each.name not in earlier.tasks),
         ]
+        self.history = (*earlier.events, *opening)
+        return opening
 
     def search(self, emit: Emit, budget: Budget) -> Search:
         from ..search.search import Search

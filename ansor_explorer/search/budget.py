@@ -14,6 +14,7 @@ class Budget:
     clock: Callable[[], float]  # the seconds used so far, less pauses and waiting
     stopped: Callable[[], bool] = bool  # whether the user has asked to stop
     offset_s: float = 0.0  # the time that earlier searches on the same file took
+    attend: Callable[[], object] = bool  # lets the driver carry out other threads' commands
 
     @property
     def elapsed_s(self) -> float:
@@ -29,3 +30,12 @@ class Budget:
     def halted(self, reserve_s: float = 0.0) -> bool:
         """Whether to stop now, if `reserve_s` is to be left for the final timing."""
         return self.stopped() or self.seconds_left <= reserve_s
+
+    def halt_when(self, condition: Callable[[], bool]) -> Callable[[], bool]:
+        """What long work polls. Commands are carried out then too, so none waits for its end."""
+
+        def halt() -> bool:
+            self.attend()
+            return condition()
+
+        return halt

@@ -1,18 +1,46 @@
 """Descent: the programs that differ from a measured one in a single decision. Not in the paper."""
 
-from __future__ import annotations
-
+from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from random import Random
 
 from ..errors import StepError
 from ..space.sketch import Candidate
+from .plan import Plan, Proposer, best_first
 
 CLEAR_GAIN = 1.3
 """The estimate is trusted unmeasured only where it sees this much: a flaw, not a fine point."""
 
 MOST_REPAIRS = 3
+STARTS = 3
+
+
+class Descent(Proposer):
+    """The untried neighbours of the best few programs, for half of a round."""
+
+    def propose(self, plan: Plan) -> list[Candidate]:
+        near = (c for start in plan.fastest[:STARTS] for c in neighbours(start, plan.rng))
+        return [candidate for candidate in near if candidate.key not in plan.task.tried]
+
+    def order(self, plan: Plan, candidates: list[Candidate]) -> list[Candidate]:
+        """Best first, with a handicap for each earlier change of the same decision."""
+        starts, doubts, merit = plan.fastest, plan.doubts, {}
+        changes: Counter[object] = Counter()
+        for candidate in best_first(candidates):
+            (start,), score, now = candidate.parents, candidate.score or 0, candidate.decisions
+            if start not in starts:  # its sketch has just been switched off
+                continue
+            changed = next((n for n, v in start.decisions.items() if now.get(n) != v), "")
+            handicap = 0.03 * (changes[start, changed] + starts.index(start))
+            if doubts:  # the start has been measured, so the estimate only judges the change
+                score, handicap = plan.blurred(score / (start.score or 1)), 4 * handicap
+            merit[candidate] = score - handicap
+            changes[start, changed] += 1
+        return sorted(merit, key=lambda candidate: -merit[candidate])
+
+    def places(self, plan: Plan) -> int:
+        return plan.free // 2
 
 
 def neighbours(start: Candidate, rng: Random, tiles: bool = True) -> list[Candidate]:

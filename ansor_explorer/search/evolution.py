@@ -1,82 +1,70 @@
 """Evolutionary search (section 5.1 of the paper): breed a population under the cost model."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import accumulate
-from random import Random
 
 import numpy as np
 
 from ..errors import StepError
 from ..space.ansor.crossover import crossover
-from ..space.ansor.mutation import Mutation
 from ..space.sketch import Candidate
+from .plan import Plan, Proposer, best_first
 
 MUTATION_PROBABILITY = 0.85
-CROSSOVER_PROBABILITY = 0.05
-
-Scorer = Callable[[Sequence[Candidate]], None]
-"""Sets the `score` of each candidate: higher is faster, and None if the program is invalid."""
+MEASURED_SHARE = 0.2
+"""Of the first generation, the most that are measured programs. The rest are samples."""
 
 
-@dataclass
-class Evolution:
-    """One round's evolution. It remembers every distinct candidate that it has scored."""
+@dataclass(frozen=True)
+class Evolution(Proposer):
+    """It proposes the unmeasured candidates of all generations. With none, those are samples."""
 
-    score: Scorer
-    mutations: dict[Mutation, float]
-    rng: Random
-    crossing: bool = True
+    population: int = 2048
+    generations: int = 4
+    crossover_probability: float = 0.05
     pressure: int = 1  # a parent is drawn in proportion to its score to this power
-    scored: dict[object, Candidate] = field(default_factory=dict)
-    generations: list[tuple[float, float, float]] = field(default_factory=list)
+    random_share: float = 0.05  # of a round, what is left to random samples
 
-    def run(self, population: Sequence[Candidate], size: int, generations: int) -> Iterator[None]:
-        """Score the population and breed from it, with a chance to stop after each generation."""
-        population = self._valid(population)
-        for _ in range(generations):
-            yield
-            if population:
-                population = self._valid(self._breed(population, size))
+    def propose(self, plan: Plan) -> list[Candidate]:
+        generations = 0 if plan.ranker.warming_up else self.generations
+        generations = min(generations, 1) if plan.doubts else generations
+        parents = plan.fastest[: int(MEASURED_SHARE * self.population)] if generations else []
+        seen: dict[object, Candidate] = {}
+        population = parents + plan.samples
+        for generation in range(generations + 1):
+            population = plan.scored([seen.setdefault(c.key, c) for c in population])
+            if population and plan.ranker.kind != "none":
+                scores = np.quantile([c.score or 0 for c in population], [0, 0.5, 1])
+                plan.generations.append(tuple(scores.round(4).tolist()))
+            if generation == generations or not population or plan.halt():
+                break
+            population = self._breed(plan, population)
+        return [candidate for candidate in seen.values() if candidate.trial is None]
 
-    def ranking(self) -> list[Candidate]:
-        """The unmeasured candidates of all generations, the most promising first."""
-        fresh = [c for c in self.scored.values() if c.score is not None and c.trial is None]
-        return sorted(fresh, key=lambda candidate: -(candidate.score or 0))
+    def order(self, plan: Plan, candidates: list[Candidate]) -> list[Candidate]:
+        ranked = best_first(candidates)
+        return sorted(ranked, key=lambda c: -plan.blurred(c.score or 0)) if plan.doubts else ranked
 
-    def _valid(self, population: Sequence[Candidate]) -> list[Candidate]:
-        before = len(self.scored)
-        population = [self.scored.setdefault(c.key, c) for c in population]
-        self.score(list(self.scored.values())[before:])
-        population = [candidate for candidate in population if candidate.score is not None]
-        if population:
-            low, middle, high = np.quantile([c.score or 0 for c in population], [0, 0.5, 1])
-            self.generations.append(
-                (round(float(low), 4), round(float(middle), 4), round(float(high), 4))
-            )
-        return population
+    def places(self, plan: Plan) -> int:
+        return plan.free - int(self.random_share * plan.size)
 
-    def _breed(self, population: list[Candidate], size: int) -> list[Candidate]:
-        rng = self.rng
+    def _breed(self, plan: Plan, population: list[Candidate]) -> list[Candidate]:
+        rng, weights = plan.rng, plan.task.space.recipe.mutations
         fitness = list(accumulate(max(c.score or 0, 1e-6) ** self.pressure for c in population))
         children: list[Candidate] = []
         for _ in range(4):  # a mutation that fails fills no place
-            count = size - len(children)
+            count = self.population - len(children)
             parents = rng.choices(population, cum_weights=fitness, k=count)
-            mutations = rng.choices(list(self.mutations), list(self.mutations.values()), k=count)
+            mutations = rng.choices(list(weights), list(weights.values()), k=count)
             mates: dict[object, Candidate] = {}  # the last parent drawn from each sketch
             for parent, mutate in zip(parents, mutations):
                 mate, mates[parent.sketch] = mates.get(parent.sketch), parent
-                try:
-                    luck = rng.random()
-                    if luck < CROSSOVER_PROBABILITY and self.crossing and mate:
+                luck = rng.random()
+                with suppress(StepError):
+                    if luck < self.crossover_probability and mate:
                         child = crossover(parent, mate, rng)
                     else:
                         child = mutate(parent, rng) if luck < MUTATION_PROBABILITY else parent
-                except StepError:
-                    continue
-                if child:
-                    children.append(child)
+                    children += [child] if child else []
         return children

@@ -1,21 +1,67 @@
-"""From recorded trials back to candidates, and from a candidate's parentage to its record."""
-
-from __future__ import annotations
+"""Between the search and its journal: sketch trees and candidates, written down and read back."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from random import Random
 
 from ..errors import Error
+from ..ir.nest import Nest
 from ..ir.steps import Steps
 from ..journal.checks import checked_nest
-from ..journal.events import Ancestor, TreeNode, TrialMeasured
+from ..journal.events import Ancestor, RuleVerdict, TreeNode, TrialMeasured
 from ..journal.state import RunState
+from ..space.rule import Draft
 from ..space.sketch import Candidate, Sketch
 from ..space.space import Space
-from .task import draft_of, leaf_paths
 
-WARM_STARTS = 4
+MOST_SIZED = 96
+"""Counting the programs of hundreds of sketches would hold up the first trial by seconds."""
+
+
+def tree_nodes(space: Space) -> tuple[TreeNode, ...]:
+    sketches = dict(zip(space.leaves, space.sketches))
+    nodes = list(dict.fromkeys(node for leaf in space.leaves for node in leaf.path()))
+    ids = {node: number for number, node in enumerate(nodes)}
+    walks = max(1, 24 // len(sketches))
+    sized = sorted(space.sketches, key=lambda sketch: -sketch.promise)[:MOST_SIZED]
+    return tuple(
+        TreeNode(
+            id=ids[node],
+            parent=ids[node.parent] if node.parent else None,
+            rule=node.rule,
+            stage=node.parent.stage if node.parent else "",
+            label=node.draft.label,
+            reason=node.reason,
+            steps=node.draft.steps[len(node.parent.draft.steps) :] if node.parent else (),
+            next_stage=node.stage,
+            verdicts=tuple(
+                RuleVerdict(rule=rule, answer=verdict.answer, reason=verdict.reason)
+                for rule, verdict in node.verdicts
+            ),
+            sketch=sketches[node].name if node in sketches else "",
+            size=sketches[node].size(walks) if sketches.get(node) in sized else 0,
+        )
+        for node in nodes
+    )
+
+
+def leaf_paths(nodes: Sequence[TreeNode]) -> dict[str, list[TreeNode]]:
+    """For each sketch of a recorded tree, the nodes from the root down to it."""
+    paths: dict[int | None, list[TreeNode]] = {None: []}
+    for node in nodes:
+        paths[node.id] = [*paths.get(node.parent, []), node]
+    return {node.sketch: paths[node.id] for node in nodes if node.sketch}
+
+
+def restore_sketches(space: Space, nodes: Sequence[TreeNode]) -> Space:
+    """Give the space a recorded tree's sketches. One from a user's rule is rebuilt from steps."""
+    drafts = {leaf.draft.steps: leaf.draft for leaf in space.leaves}
+    space.sketches = []
+    for name, path in leaf_paths(nodes).items():
+        steps = tuple(step for node in path for step in node.steps)
+        draft = drafts.get(steps) or _draft_of(space, steps)
+        space.sketches.append(Sketch(name, draft, space.recipe.annotations, space.checks))
+    return space
 
 
 def resumed(space: Space, state: RunState, trial: TrialMeasured) -> Candidate | None:
@@ -30,32 +76,10 @@ def resumed(space: Space, state: RunState, trial: TrialMeasured) -> Candidate | 
     return None
 
 
-def warm_starts(space: Space, tree: Sequence[TreeNode], state: RunState) -> Iterator[Candidate]:
-    """The best programs of another run, refitted: those of the same definition come first."""
-    ours = {_derivation(path): name for name, path in leaf_paths(tree).items()}
-    tracks = sorted(
-        state.tracks.items(), key=lambda item: state.tasks[item[0][0]].graph != space.graph
-    )
-    found = 0
-    for _, track in tracks:
-        timed = [trial for trial in track.trials if trial.latency_s]
-        for trial in sorted(timed, key=lambda t: state.latency_of(t) or 0)[:WARM_STARTS]:
-            path = leaf_paths(state.tree_of(trial) or ()).get(trial.sketch, [])
-            with suppress(Error):
-                if name := ours.get(_derivation(path)):
-                    candidate = space[name].candidate(trial.decisions)
-                else:
-                    candidate = _refitted(space, state.steps_of(trial))
-                candidate.origin, found = "warm_start", found + 1
-                yield candidate
-        if found >= WARM_STARTS:
-            return
-
-
 def fixed(space: Space, sketch: str, steps: Steps) -> Candidate:
     """A program with no decisions to change."""
     checked_nest(space.graph, steps)
-    return Sketch(sketch, draft_of(space, steps), (), space.checks).candidate({})
+    return Sketch(sketch, _draft_of(space, steps), (), space.checks).candidate({})
 
 
 def lineage(candidate: Candidate) -> tuple[tuple[int, ...], tuple[Ancestor, ...]]:
@@ -79,16 +103,6 @@ def lineage(candidate: Candidate) -> tuple[tuple[int, ...], tuple[Ancestor, ...]
     return tuple(dict.fromkeys(_measured_ancestors(candidate))), ancestors
 
 
-def _refitted(space: Space, steps: Steps) -> Candidate:
-    """Steps from outside our tree, such as an Ansor log's, under the sketch that they resemble."""
-
-    def shared(sketch: Sketch) -> int:
-        kinds = [(type(step), step.stage) for step in sketch.steps]
-        return len(kinds) if kinds == [(type(s), s.stage) for s in steps[: len(kinds)]] else -1
-
-    return fixed(space, max(space.sketches, key=shared).name, steps)
-
-
 def _measured_ancestors(candidate: Candidate) -> Iterator[int]:
     for parent in candidate.parents:
         if parent.trial is None:
@@ -97,5 +111,5 @@ def _measured_ancestors(candidate: Candidate) -> Iterator[int]:
             yield parent.trial
 
 
-def _derivation(path: Sequence[TreeNode]) -> tuple[tuple[str, str, str], ...]:
-    return tuple((node.rule, node.stage, node.label) for node in path)
+def _draft_of(space: Space, steps: Steps) -> Draft:
+    return Draft(Nest.naive(space.graph), space.hardware).then(*steps)

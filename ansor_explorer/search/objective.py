@@ -1,16 +1,10 @@
 """An objective over several networks (table 2 of the paper)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from ..errors import Error
 from ..ir.graph import Graph
-
-if TYPE_CHECKING:
-    from .task import Task
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,12 +15,15 @@ class NetworkObjective:
     combine: Callable[[list[float]], float]
     patience: int | None = None  # rounds without a gain, after which a task counts as finished
 
-    def over(self, tasks: Sequence[Task]) -> Callable[[Sequence[float]], float]:
+    def over(self, graphs: Sequence[Graph]) -> Callable[[Sequence[float]], float]:
         """The objective as a function of these tasks' latencies."""
-        graphs = [task.graph for task in tasks]
         if any(graph not in graphs for network in self.networks for graph in network):
             raise Error("The objective names a network that is not part of the workload.")
         rows = [[network.get(graph, 0) for graph in graphs] for network in self.networks]
         return lambda latencies: self.combine(
             [sum(weight * latency for weight, latency in zip(row, latencies)) for row in rows]
         )
+
+
+Objective = Callable[[Sequence[float]], float] | NetworkObjective
+"""From the best latency of each task, in the order of `run.tasks`, to what should be minimised."""

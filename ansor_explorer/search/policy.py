@@ -7,10 +7,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
 from ..errors import Error
-from .objective import NetworkObjective
-
-Objective = Callable[[Sequence[float]], float] | NetworkObjective
-"""From the best latency of each task, in the order of `run.tasks`, to what should be minimised."""
+from .objective import NetworkObjective, Objective
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +49,18 @@ class Policy:
     `ax.objectives` has the paper's others.
     """
 
+    # Your own parts
+    mutations: Sequence[Callable[..., Any]] = ()
+    """Functions from a parent and a `random.Random` to a new candidate, or to None."""
+    proposers: Sequence[Callable[..., Any]] = ()
+    """Functions from the plan of a round to candidates for it."""
+
     def __post_init__(self) -> None:
+        for name in "mutations", "proposers":
+            given = getattr(self, name)
+            if not isinstance(given, list | tuple) or not all(map(callable, given)):
+                raise Error(f"{name} is a list of functions, not {given!r}.")
+            object.__setattr__(self, name, tuple(given))
         if self.strategy not in ("gradient", "round_robin"):
             raise Error(f'strategy is "gradient" or "round_robin", not {self.strategy!r}.')
         if not (isinstance(self.objective, NetworkObjective | None) or callable(self.objective)):
@@ -73,8 +81,8 @@ class Policy:
 
 
 def stored(policy: Policy) -> dict[str, Any]:
-    """The fields that a run file can hold: all but the objective."""
-    return {f.name: getattr(policy, f.name) for f in fields(policy) if f.name != "objective"}
+    """The fields that a run file can hold: all but the functions."""
+    return {name: value for name, value in vars(policy).items() if isinstance(value, bool | str)}
 
 
 def restored(record: Mapping[str, Any]) -> Policy:

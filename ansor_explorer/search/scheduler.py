@@ -1,13 +1,10 @@
 """The task scheduler (section 6 of the paper): which task gets the next round?"""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from math import floor, log
 
-from .objective import NetworkObjective
-from .policy import Policy
-from .similarity import similarity_tag
+from .objective import NetworkObjective, Objective
 from .task import Task
 
 ALPHA, BETA, WINDOW = 0.2, 2, 3
@@ -27,61 +24,56 @@ class Progress:
 
 
 @dataclass(frozen=True)
-class Turn:
-    task: str
+class Allocation:
+    task: str = ""
     why: str = ""
     gradients: dict[str, float] = field(default_factory=dict)
 
 
 class Scheduler:
-    def __init__(self, tasks: Sequence[Task], policy: Policy) -> None:
-        self.policy = policy
+    def __init__(self, tasks: Sequence[Task], objective: Objective | None = None) -> None:
         self.progress = {task.name: Progress(task) for task in tasks}
-        self._groups = {task.name: similarity_tag(task.graph) for task in tasks}
         self._flops = {task.name: task.graph.flops for task in tasks}
-        goal = policy.objective
-        self._objective = goal.over(tasks) if isinstance(goal, NetworkObjective) else goal
-        self._patience = goal.patience if isinstance(goal, NetworkObjective) else None
+        # Tasks are similar if their reductions have the same form and they do about as much work.
+        self._groups = {t.name: (t.form, floor(log(self._flops[t.name] + 1, 1.618))) for t in tasks}
+        self._patience = None
+        if isinstance(objective, NetworkObjective):
+            self._patience = objective.patience
+            objective = objective.over([task.graph for task in tasks])
+        self._objective = objective
 
-    def next(self) -> Turn | None:
+    def next(self) -> Allocation | None:
         """None once every task has been set aside."""
         live = {name: each for name, each in self.progress.items() if not each.set_aside}
         if not live:
             return None
-        neediest = min(live, key=lambda name: len(live[name].history))
         if len(self.progress) == 1:
-            return Turn(neediest)
+            return Allocation(next(iter(live)))
         if fresh := [name for name, each in live.items() if not each.history]:
             # The most work first, in case the budget ends before the warm-up does.
             name = max(fresh, key=lambda name: live[name].task.weight * self._flops[name])
-            return Turn(name, "Warm-up: every task gets one round first.")
-        if self.policy.strategy == "round_robin":
-            return Turn(neediest, "Round robin: it has had the fewest rounds.")
+            return Allocation(name, "Warm-up: every task gets one round first.")
+        return self._choose(live, min(live, key=lambda name: len(live[name].history)))
+
+    def _choose(self, live: dict[str, Progress], neediest: str) -> Allocation:
         if failing := [name for name, each in live.items() if each.best_s is None]:
-            return Turn(failing[0], "It has no working program yet.")
+            return Allocation(failing[0], "It has no working program yet.")
         gradients = {name: self.gradient(name) for name in live}
         name = min(live, key=lambda name: (gradients[name], len(live[name].history)))
-        if gradients[name] >= 0:
+        gain, most = -gradients[name], "One more round here should take the most off"
+        if gain <= 0:
+            name = neediest
             why = "No task can improve the objective, and this one has had the fewest rounds."
-            return Turn(neediest, why, gradients)
-        if neglected := self._neglected(live, name):
-            return Turn(
-                neglected, "It is a fair part of the total, and has waited long.", gradients
-            )
-        gain = "the objective" if self.policy.objective else "the total"
-        amount = (
-            f"{-gradients[name]:.3g}"
-            if self.policy.objective
-            else f"{-gradients[name] * 1e3:.3g} ms"
-        )
-        return Turn(
-            name, f"One more round here should take the most off {gain}: {amount}.", gradients
-        )
+        elif self._objective:
+            why = f"{most} the objective: {gain:.3g}."
+        elif neglected := self._neglected(live, name):
+            name, why = neglected, "It is a fair part of the total, and has waited long."
+        else:
+            why = f"{most} the total: {gain * 1e3:.3g} ms."
+        return Allocation(name, why, gradients)
 
     def _neglected(self, live: dict[str, Progress], favourite: str) -> str | None:
         """The gradient is a guess, so no task that matters may fall far behind in rounds."""
-        if self.policy.objective:
-            return None
         cost = {name: each.task.weight * (each.best_s or 0) for name, each in live.items()}
         mattering = [name for name in live if cost[name] >= 0.05 * sum(cost.values())]
         name = min(mattering, key=lambda name: len(live[name].history), default=favourite)
@@ -121,3 +113,8 @@ class Scheduler:
         if not peers or len(self.progress[name].history) > max(len(p.history) for p in peers) + 5:
             return None
         return max(self._flops[p.task.name] / (p.best_s or 1) for p in peers)
+
+
+class RoundRobin(Scheduler):
+    def _choose(self, live: dict[str, Progress], neediest: str) -> Allocation:
+        return Allocation(neediest, "Round robin: it has had the fewest rounds.")

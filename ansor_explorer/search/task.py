@@ -1,86 +1,68 @@
-"""A task, its search space, and that space as the journal records it."""
+"""A task, and what a search knows about it."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from random import Random
 
 from ..ir.graph import Graph
-from ..ir.hardware import Hardware
-from ..ir.nest import Nest
-from ..ir.steps import Steps
-from ..journal.events import RuleVerdict, TreeNode
-from ..space.rule import Draft, Rule
-from ..space.sketch import Sketch
-from ..space.space import Options, Space
-from .policy import Policy
-
-MOST_SIZED = 96
-"""Counting the programs of hundreds of sketches would hold up the first trial by seconds."""
+from ..ir.nest import Stage
+from ..journal.state import RunState, Track
+from ..space.ansor.analysis import reused_inputs
+from ..space.sketch import Candidate, Sketch
+from ..space.space import Space
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Task:
     name: str
     graph: Graph
-    weight: int = 1  # how often its network calls it
+    weight: int  # how often its network calls it
 
-
-def space_of(graph: Graph, hardware: Hardware, policy: Policy, rules: Sequence[Rule] = ()) -> Space:
-    options = Options(
-        policy.register_tile, policy.vector_loops, policy.limited_space, policy.winograd
-    )
-    return Space(graph, hardware, options, rules)
-
-
-def tree_nodes(space: Space) -> tuple[TreeNode, ...]:
-    sketches = dict(zip(space.leaves, space.sketches))
-    nodes = list(dict.fromkeys(node for leaf in space.leaves for node in leaf.path()))
-    ids = {node: number for number, node in enumerate(nodes)}
-    walks = max(1, 24 // len(sketches))
-    sized = sorted(space.sketches, key=lambda sketch: -sketch.promise)[:MOST_SIZED]
-    return tuple(
-        TreeNode(
-            id=ids[node],
-            parent=ids[node.parent] if node.parent else None,
-            rule=node.rule,
-            stage=node.parent.stage if node.parent else "",
-            label=node.draft.label,
-            reason=node.reason,
-            steps=node.draft.steps[len(node.parent.draft.steps) :] if node.parent else (),
-            next_stage=node.stage,
-            verdicts=tuple(
-                RuleVerdict(rule=rule, answer=verdict.answer, reason=verdict.reason)
-                for rule, verdict in node.verdicts
-            ),
-            sketch=sketches[node].name if node in sketches else "",
-            size=sketches[node].size(walks) if sketches.get(node) in sized else 0,
+    @cached_property
+    def form(self) -> tuple[tuple[int, int, int], ...]:
+        """Equal for tasks whose reductions differ only in their sizes."""
+        return tuple(
+            (len(node.axes), len(node.reduce_axes), len(reused_inputs(Stage.naive(node))))
+            for node in self.graph.nodes
+            if node.reduce_axes
         )
-        for node in nodes
-    )
 
 
-def leaf_paths(nodes: Sequence[TreeNode]) -> dict[str, list[TreeNode]]:
-    """For each sketch of a recorded tree, the nodes from the root down to it."""
-    paths: dict[int | None, list[TreeNode]] = {None: []}
-    for node in nodes:
-        paths[node.id] = [*paths.get(node.parent, []), node]
-    return {node.sketch: paths[node.id] for node in nodes if node.sketch}
+@dataclass(eq=False)
+class TaskSearch(Task):
+    space: Space
+    track: Track  # its trials in the journal
+    rng: Random
+    warm_start: RunState | None = None  # until its programs have been proposed
+    measured: dict[int, Candidate] = field(default_factory=dict)  # by trial
+    latencies: dict[int, float] = field(default_factory=dict)  # as last timed, less drift
+    tried: set[object] = field(default_factory=set)  # the keys of the measured and the refused
+    identities: set[int] = field(default_factory=set)  # of the measured
+    constructed: set[Sketch] = field(default_factory=set)
+    off: frozenset[str] = frozenset()  # the sketches that the user has switched off
+    trial_s: float = 0.0  # what a trial of the last round took
+    empty_rounds: int = 0  # the latest rounds in a row that had nothing new to measure
 
+    @property
+    def best(self) -> int | None:
+        """The journal's best trial or, if that is an old one with damaged steps, the first."""
+        if (best := self.track.best) and best.trial in self.latencies:
+            return best.trial
+        return next(iter(self.latencies), None)
 
-def restored_space(
-    graph: Graph, hardware: Hardware, policy: Policy, nodes: Sequence[TreeNode]
-) -> Space:
-    """The space of a recorded tree. A sketch from a user's rule is rebuilt from its steps."""
-    space = space_of(graph, hardware, policy)
-    drafts = {leaf.draft.steps: leaf.draft for leaf in space.leaves}
-    space.sketches = []
-    for name, path in leaf_paths(nodes).items():
-        steps = tuple(step for node in path for step in node.steps)
-        draft = drafts.get(steps) or draft_of(space, steps)
-        space.sketches.append(Sketch(name, draft, space.recipe.annotations, space.checks))
-    return space
+    @property
+    def best_s(self) -> float | None:
+        return None if self.best is None else self.latencies[self.best]
 
+    def fastest(self) -> list[int]:
+        """The best trial, and then the other ok ones as they were timed."""
+        best = self.best
+        return sorted(self.latencies, key=lambda trial: (trial != best, self.latencies[trial]))
 
-def draft_of(space: Space, steps: Steps) -> Draft:
-    return Draft(Nest.naive(space.graph), space.hardware).then(*steps)
+    def record(self, trial: int, candidate: Candidate, latency_s: float | None) -> None:
+        candidate.trial, candidate.parents = trial, ()
+        self.measured[trial] = candidate
+        self.identities.add(candidate.identity())
+        self.tried.add(candidate.key)
+        if latency_s is not None:
+            self.latencies[trial] = latency_s

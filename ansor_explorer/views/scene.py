@@ -1,4 +1,4 @@
-"""What a view is given: a run's state, and whatever its host can do with the run."""
+"""What a view is given: a run's state, and whatever its front end can do with the run."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Scene:
     path: Path | None = None
     root: Path | None = None  # no file outside this folder is opened, if it is given
     driver: Any = None  # of a search in this process
-    actions: tuple[str, ...] = ()  # what the host can do without a driver
+    actions: tuple[str, ...] = ()  # what the front end can do without a driver
     with_tvm: Callable[..., Any] = operator.call  # calls a function that imports TVM
     searched: bool = True  # False for sketches that were only derived
     rivals: list[dict[str, Any]] = field(default_factory=list)  # other runs to draw over this one
@@ -50,7 +50,7 @@ class Scene:
 
     @property
     def timed(self) -> bool:
-        """Whether events have times. Where they have none, trial numbers stand in."""
+        """Whether events have times. Where they have none, trial numbers are used."""
         return self.state.elapsed_s > 0 or self.state.is_live
 
     @property
@@ -88,15 +88,17 @@ class Scene:
         return (trial.sketch or "–") + "′" * later
 
     def space(self, track: Track, tree: tuple[TreeNode, ...]) -> Space:
+        from ..search.history import restore_sketches
+        from ..search.parts import space_of
         from ..search.policy import restored
-        from ..search.task import restored_space
 
         search = self.state.search_on(track.target)
         if search is None:
             raise Error("The file does not say which machine its programs are for.")
         graph, policy = self.state.graph_of(track.task), restored(search.policy)
         return self.remember(
-            ("space", track, id(tree)), lambda: restored_space(graph, search.hardware, policy, tree)
+            ("space", track, id(tree)),
+            lambda: restore_sketches(space_of(graph, search.hardware, policy), tree),
         )
 
     def remember(self, key: object, make: Callable[[], T]) -> T:

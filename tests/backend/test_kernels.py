@@ -28,7 +28,7 @@ from ansor_explorer.ir.steps import (
     Rfactor,
     Split,
 )
-from ansor_explorer.search.planner import first_guesses
+from ansor_explorer.search.guesses import first_guesses
 
 TENSORS = workloads.matmul(32, 32, 32).tensors()
 A, B = np.random.default_rng(0).integers(-4, 5, (2, 32, 32)).astype("float32")

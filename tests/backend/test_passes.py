@@ -17,7 +17,7 @@ from ansor_explorer.backend.runtime.device import Cpu
 from ansor_explorer.backend.runtime.kernel import compile_kernel
 from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.ir.steps import Annotate, ComputeAt, Reorder, Rfactor, Split
-from ansor_explorer.search.planner import first_guesses
+from ansor_explorer.search.guesses import first_guesses
 
 MACHINE = resolve(threads=2)
 

@@ -7,8 +7,8 @@ from random import Random
 
 from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.errors import StepError
+from ansor_explorer.search.parts import space_of
 from ansor_explorer.search.policy import Policy
-from ansor_explorer.search.task import space_of
 from ansor_explorer.space.ansor.crossover import crossover
 from ansor_explorer.workloads import catalogue
 from ansor_explorer.workloads.tasks import define

@@ -14,8 +14,8 @@ from tvm import te
 
 import ansor_explorer as ax
 from ansor_explorer.measure.check import check
+from ansor_explorer.search.parts import space_of
 from ansor_explorer.search.policy import Policy
-from ansor_explorer.search.task import space_of
 
 PATIENT = ax.Measure(build_seconds=60, run_seconds=60)  # PoCL compiles at the first launch
 

@@ -11,7 +11,7 @@ from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.networks import frontends
 from ansor_explorer.networks.assembly import assemble
 from ansor_explorer.networks.kernel import NetworkKernel
-from ansor_explorer.search.planner import first_guesses
+from ansor_explorer.search.guesses import first_guesses
 from ansor_explorer.steps import Winograd
 
 

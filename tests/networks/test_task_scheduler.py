@@ -7,12 +7,13 @@ import pytest
 import ansor_explorer as ax
 from ansor_explorer.backend.lowering.build import scheduled
 from ansor_explorer.backend.targets.target import resolve
+from ansor_explorer.journal.state import Track
 from ansor_explorer.measure import local
-from ansor_explorer.search.planner import Planner
+from ansor_explorer.search.parts import parts_of, space_of
+from ansor_explorer.search.plan import Plan
 from ansor_explorer.search.ranking import Ranker
-from ansor_explorer.search.scheduler import Scheduler
-from ansor_explorer.search.similarity import borrowed
-from ansor_explorer.search.task import Task, space_of
+from ansor_explorer.search.task import Task, TaskSearch
+from ansor_explorer.search.transfer import Borrowing
 from ansor_explorer.workloads.tasks import define
 
 MS = 1e-3
@@ -22,7 +23,7 @@ SMALL, TWIN, LARGE = "matmul:64,64,64", "matmul:32,128,64", "matmul:256,256,256"
 def scheduler_after(histories, weights=None, **policy):
     """`histories` has each task's best latency after each of its rounds, in milliseconds."""
     tasks = [Task(text, define(text)[0].graph, (weights or {}).get(text, 1)) for text in histories]
-    scheduler = Scheduler(tasks, ax.Policy(**policy))
+    scheduler = parts_of(ax.Policy(**policy), resolve().hardware).scheduler(tasks)
     for name, history in histories.items():
         scheduler.progress[name].history = [latency * MS for latency in history]
     return scheduler
@@ -104,17 +105,21 @@ def test_a_task_that_never_builds_is_set_aside_and_the_others_share_its_trials(m
 
 
 def test_a_task_starts_from_the_best_program_of_a_similar_one():
-    policy, hardware = ax.Policy(), resolve().hardware
+    hardware = resolve().hardware
     texts = "dense:64,64,64", "dense:64,64,128,relu=false", "softmax:small"
-    lender, borrower, stranger = planners = [
-        Planner(Task(text, graph), space_of(graph, hardware, policy), policy, ranker, Random(0))
-        for text in texts
-        for graph, ranker in [(define(text)[0].graph, Ranker(policy, hardware, 0))]
+    tuned, similar, unlike = tasks = [
+        TaskSearch(
+            t.name, t.graph, 1, space_of(t.graph, hardware, ax.Policy()), Track("", ""), Random(0)
+        )
+        for t in define(list(texts))
     ]
-    [best] = max(lender.sketches, key=lambda sketch: sketch.promise).sample(1, Random(3))
-    lender.record(0, best, 1e-3)
+    [best] = max(tuned.space.sketches, key=lambda sketch: sketch.promise).sample(1, Random(3))
+    tuned.record(0, best, 1e-3)
 
-    [start] = borrowed(borrower, planners)
+    def borrowed(task):
+        return Borrowing().propose(Plan(task, 12, Ranker(hardware, 0), peers=tasks))
+
+    [start] = borrowed(similar)
     tile = next(name for name in best.decisions if name.endswith("registers"))
     assert (start.origin, start.decisions[tile]) == ("borrowed", best.decisions[tile])
-    assert not list(borrowed(stranger, planners))
+    assert not borrowed(unlike)

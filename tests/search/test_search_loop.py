@@ -1,4 +1,4 @@
-"""The search against replayed measurements: a program's latency is a function of its nest."""
+"""The search on a pretend machine, where a program's latency is a function of its nest."""
 
 import zlib
 from collections import Counter
@@ -8,11 +8,13 @@ import pytest
 
 import ansor_explorer as ax
 from ansor_explorer.ir.hardware import Hardware
+from ansor_explorer.ir.printing import listing
 from ansor_explorer.ir.steps import replay
 from ansor_explorer.journal import events
 from ansor_explorer.journal.state import RunState
 from ansor_explorer.model.estimate import estimate
 from ansor_explorer.search.budget import Budget
+from ansor_explorer.search.loop import phases
 from ansor_explorer.search.measurer import Outcome
 from ansor_explorer.search.search import Search
 from ansor_explorer.search.task import Task
@@ -21,13 +23,24 @@ from ansor_explorer.workloads.tasks import define
 HARDWARE = Hardware("cpu", 2)
 
 
-class Replayed:
+class Pretend:
+    """It counts the lines that a program runs, and shares no code with the models under test."""
+
+    lanes, cores = 8, 2  # what a vectorised loop and a parallel one can gain
+
     def __init__(self, graph):
         self.graph = graph
 
     def latency(self, steps):
-        noise = 1 + zlib.crc32(repr(steps).encode()) / 2**35
-        return float(estimate([(replay(self.graph, steps), {})], HARDWARE)[0]) * noise
+        runs, total = [1.0], 0.0  # how often the lines at each depth run
+        for line in listing(replay(self.graph, steps)):
+            del runs[line.depth + 1 :]
+            if line.loop:
+                gain = {"vectorize": self.lanes, "parallel": self.cores}.get(line.loop.annotation)
+                runs.append(runs[-1] * line.extent / min(line.extent, gain or 1))
+            if not (line.loop and line.loop.annotation in ("unroll", "vectorize")):
+                total += runs[-1]
+        return 1e-9 * total * (1 + zlib.crc32(repr(steps).encode()) / 2**35)
 
     def measure(self, task, programs, best_s, halt):
         return (Outcome("ok", self.latency(steps)) for steps in programs)
@@ -42,17 +55,11 @@ class Replayed:
         return None
 
 
-def search(
-    policy, trials, seed=0, workload="conv2d:1,14,14,32,32,3,1,1", measurer=Replayed, **more
-):
+def search(policy, trials, seed=0, workload="conv2d:1,14,14,32,32,3,1,1", measurer=Pretend, **more):
     (task,), state = define(workload), RunState()
-    budget, tasks = Budget(trials, None, lambda: 0.0), [Task(task.name, task.graph)]
-    policy = ax.Policy.named(policy)
-    list(
-        Search(
-            tasks, HARDWARE, "cpu", policy, measurer(task.graph), state.apply, budget, seed, **more
-        ).phases()
-    )
+    budget, tasks = Budget(trials, None, lambda: 0.0), [Task(task.name, task.graph, 1)]
+    given = HARDWARE, "cpu", ax.Policy.named(policy), measurer(task.graph), state.apply, budget
+    list(phases(Search(tasks, *given, seed, **more)))
     return state
 
 
@@ -103,6 +110,20 @@ def test_a_trials_ancestors_lead_from_its_measured_parent(default):
         assert parent.sketch == trial.sketch and parent.decisions != trial.decisions
 
 
+def test_measurements_lead_to_a_fast_program_where_the_estimate_is_wrong():
+    class SlowThreads(Pretend):
+        cores = 0.1  # the estimate expects a parallel loop to gain, and here it loses tenfold
+
+    state = search("default", 96, measurer=SlowThreads)
+    (track,) = state.tracks.values()
+    first, best = state.trials[0], state.trials[track.best.trial]
+    nests = [state.nest_of(trial) for trial in (first, best)]
+    first_s, best_s = estimate([(nest, {}) for nest in nests], HARDWARE)
+    assert first_s < best_s
+    assert best.latency_s < first.latency_s / 5
+    assert track.rounds[-1].ranker == "model"
+
+
 def test_each_switch_removes_its_part():
     def origins(trials, **changes):
         return {trial.origin for trial in search(ax.Policy(**changes), trials).trials}
@@ -119,7 +140,7 @@ def test_each_switch_removes_its_part():
 
 
 def test_a_lucky_first_timing_does_not_stay_the_best():
-    class Lucky(Replayed):
+    class Lucky(Pretend):
         def measure(self, task, programs, best_s, halt):
             for number, steps in enumerate(programs):
                 yield Outcome("ok", 1e-9 if number == 5 else self.latency(steps))
@@ -136,14 +157,15 @@ def test_a_lucky_first_timing_does_not_stay_the_best():
 
 def test_a_warm_start_refits_the_best_programs_to_another_shape(default):
     state = search("default", 6, workload="conv2d:1,28,28,32,64,3,1,1", warm_start=default.events)
-    assert state.trials[0].origin == "warm_start"
-    assert isinstance(state.events[0], events.TaskDefined)
+    first, earlier = state.trials[0], min(default.trials, key=default.latency_of)
+    assert (first.origin, first.sketch) == ("warm_start", earlier.sketch)
+    assert first.decisions.items() & earlier.decisions.items()
 
 
 def first_is_fastest(luck, slowdown):
     """Later programs are 1% slower, but gain `luck` whenever a round's rivals are timed again."""
 
-    class Measurer(Replayed):
+    class Measurer(Pretend):
         first = None
 
         def latency(self, steps):
@@ -164,5 +186,23 @@ def test_a_best_that_was_unseated_by_luck_takes_part_in_the_final():
 
 
 def test_a_narrow_win_on_a_slowed_machine_unseats_nobody():
-    (track,) = search("default", 48, measurer=first_is_fastest(0.97, 1.5)).tracks.values()
+    state = search("default", 48, measurer=first_is_fastest(0.97, 1.5))
+    (track,) = state.tracks.values()
     assert {lead.trial for lead in track.leads} == {0}
+    overruled = [e for e in state.events if isinstance(e, events.TrialsRetimed) and e.overruled]
+    assert overruled and all(min(e.latencies_s.values()) < e.latencies_s[0] for e in overruled)
+
+
+def test_every_retiming_is_journalled_and_a_disturbed_one_changes_nothing():
+    timings = []
+
+    class Disturbed(Pretend):
+        def retime(self, task, programs, seconds, halt):
+            timings.append([10 * s for s in super().retime(task, programs, seconds, halt)])
+            return timings[-1]
+
+    state = search("default", 24, measurer=Disturbed)
+    retimed = [event for event in state.events if isinstance(event, events.TrialsRetimed)]
+    assert [list(event.latencies_s.values()) for event in retimed] == timings != []
+    assert {event.overruled for event in retimed} == {"other work disturbed the machine"}
+    assert not state.confirmed

@@ -9,7 +9,7 @@ from definitions import matmul
 import ansor_explorer as ax
 from ansor_explorer.backend.definitions.importing import to_graph
 from ansor_explorer.ir.hardware import Hardware
-from ansor_explorer.search.task import space_of
+from ansor_explorer.search.parts import space_of
 from ansor_explorer.space.ansor import mutation
 from ansor_explorer.space.ansor.crossover import crossover
 from ansor_explorer.space.choices import Factorisations

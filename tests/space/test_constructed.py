@@ -11,9 +11,9 @@ from ansor_explorer.backend.definitions.importing import to_graph
 from ansor_explorer.ir.hardware import Hardware
 from ansor_explorer.ir.steps import Pack
 from ansor_explorer.model.estimate import estimate
-from ansor_explorer.search.planner import first_guesses
+from ansor_explorer.search.guesses import first_guesses
+from ansor_explorer.search.parts import space_of
 from ansor_explorer.search.policy import Policy
-from ansor_explorer.search.task import space_of
 from ansor_explorer.workloads.tasks import define
 
 AVX2 = Hardware("cpu", 2)

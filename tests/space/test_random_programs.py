@@ -16,8 +16,8 @@ from ansor_explorer.backend.definitions.te import to_prim_func
 from ansor_explorer.backend.passes import chunks
 from ansor_explorer.errors import StepError
 from ansor_explorer.ir.hardware import Hardware
+from ansor_explorer.search.parts import space_of
 from ansor_explorer.search.policy import Policy
-from ansor_explorer.search.task import space_of
 from ansor_explorer.space.ansor.crossover import crossover
 
 MACHINES = (

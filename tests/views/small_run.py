@@ -7,8 +7,9 @@ from journal.made_up_runs import product
 from ansor_explorer.ir.hardware import Hardware
 from ansor_explorer.journal import events as ev
 from ansor_explorer.journal.file import HEADER, encode
+from ansor_explorer.search.history import tree_nodes
+from ansor_explorer.search.parts import space_of
 from ansor_explorer.search.policy import Policy, stored
-from ansor_explorer.search.task import space_of, tree_nodes
 
 MARKUP = '<img src=x onerror="document.title=1"></script>'
 TASK = f"mm {MARKUP}"

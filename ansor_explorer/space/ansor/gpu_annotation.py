@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from math import prod
 
 from ...ir.bounds import Bounds
-from ...ir.graph import Graph
 from ...ir.hardware import Hardware
 from ...ir.nest import BINDINGS, Loop, Nest, Stage
 from ...ir.sizes import Blank, Length
 from ...ir.steps import Annotate, Fuse, Split, Steps
-from ..choices import Choice, Context
+from ..choices import Choice
 from . import annotation
 from .gpu_kernels import (
     BLOCK,
@@ -24,9 +22,6 @@ from .gpu_kernels import (
     root_of,
     thread_count,
 )
-
-BUSY_THREADS = 256
-"""Enough threads in one block to hide the time that a load takes."""
 
 
 def bind_tiles(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
@@ -60,45 +55,7 @@ def bind_rows(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
 
 def bind_elements(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
     """In any other kernel each element gets a thread, in blocks of one warp."""
-    return _elementwise(nest, stage, hardware.warp_size) if _is_unbound(stage) else ()
-
-
-def bind_elements_to_fill(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
-    """Not in the paper: the size of those blocks is a decision."""
-    if not _is_unbound(stage):
-        return ()
-    elements = _elements(nest, stage)
-    sizes = block_sizes(elements, hardware)
-    ideal = min(BUSY_THREADS, elements // hardware.cores)
-    return Choice(
-        f"{stage.name}.threads",
-        stage.name,
-        "option",
-        sizes,
-        steps=lambda threads: _elementwise(nest, stage, threads),
-        construct=lambda context: size_near(sizes, ideal, context.variant),
-    )
-
-
-def untuned_steps(graph: Graph, hardware: Hardware) -> Steps:
-    """The least that runs on a GPU: a kernel for each stage and a thread for each element."""
-    nest, threads = Nest.naive(graph), min(BUSY_THREADS, hardware.max_threads_per_block)
-    computed = (stage for stage in nest.stages if stage.has_loops)
-    return tuple(step for stage in computed for step in _elementwise(nest, stage, threads))
-
-
-def block_sizes(work: int, hardware: Hardware) -> list[int]:
-    """One warp, two, four and so on, as far as the device and the work go."""
-    sizes = [min(hardware.warp_size, hardware.max_threads_per_block)]
-    while sizes[-1] < work and 2 * sizes[-1] <= min(1024, hardware.max_threads_per_block):
-        sizes.append(2 * sizes[-1])
-    return sizes
-
-
-def size_near(sizes: Sequence[int], ideal: int, variant: int) -> int:
-    """The largest size within the ideal and, for later variants, those around it."""
-    at = sum(size <= ideal for size in sizes) - 1 + (0, 1, -1, 2)[variant % 4]
-    return sizes[max(0, min(at, len(sizes) - 1))]
+    return elementwise(nest, stage, hardware.warp_size) if is_unbound(stage) else ()
 
 
 def fetch_together(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
@@ -127,40 +84,25 @@ def fetch_width(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
     most = 1 if stage.node.dtype == "bool" else hardware.lanes(stage.node.dtype)
     widths = [n for n in (1, 2, 4) if n <= most and row.extent % n == 0]
 
-    def widest(context: Context) -> int:
-        extent = context.bounds().extents[stage.name, row.name]
-        return max(width for width in widths if extent % width == 0)
-
-    return Choice(name, stage.name, "vectorize", widths, draw=lambda _: 1, construct=widest)
-
-
-def wide_fetch(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
-    """Not in the paper: samples too fetch the widest vectors that their tiles allow."""
-    choice = fetch_width(nest, stage, hardware)
-    return replace(choice, draw=choice.construct) if isinstance(choice, Choice) else choice
-
-
-def unroll_limit(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
-    choice = annotation.unroll_limit(nest, stage, hardware)
-    return replace(choice, construct=lambda _: 64) if isinstance(choice, Choice) else choice
+    return Choice(name, stage.name, "vectorize", widths, draw=lambda _: 1)
 
 
 def _width_decision(stage: Stage) -> str:
     return f"{stage.name}.vectorize"
 
 
-def _is_unbound(stage: Stage) -> bool:
+def is_unbound(stage: Stage) -> bool:
     return not stage.site and not any(loop.annotation in BINDINGS for loop in stage.loops)
 
 
-def _elements(nest: Nest, stage: Stage) -> int:
+def count_elements(nest: Nest, stage: Stage) -> int:
     bounds = Bounds(nest, defaultdict(lambda: 1))
     return prod(bounds.extent(stage.name, x) for x in annotation.fusible_outer_loops(nest, stage))
 
 
-def _elementwise(nest: Nest, stage: Stage, threads: int) -> Steps:
+def elementwise(nest: Nest, stage: Stage, threads: int) -> Steps:
     fuse, loop = _outer_loop(nest, stage)
-    if _elements(nest, stage) <= threads:
+    if count_elements(nest, stage) <= threads:
         return (*fuse, Annotate(stage.name, loop, THREAD))
     return (
         *fuse,

@@ -49,15 +49,23 @@ def parallel(parent: Candidate, rng: Random) -> Candidate | None:
     return _redraw(parent, rng, marked, but=0)
 
 
-def any_decision(parent: Candidate, rng: Random) -> Candidate | None:
-    """Not in the paper: give any decision one of its neighbouring values."""
-    if not parent.choices:
-        return None
-    choice = rng.choice(parent.choices)
-    if type(choice.values) is Factorisations:
-        return tile_size(parent, rng)
-    values = choice.neighbours(parent.decisions[choice.name], parent.decisions)
-    return parent.changing(choice, rng.choice(values), rng, "mutated") if values else None
+def fetch_width(parent: Candidate, rng: Random) -> Candidate | None:
+    """Fill a shared buffer with wider vectors, or narrower ones."""
+    changes = [
+        (choice, width)
+        for choice in parent.choices
+        if choice.kind == "vectorize"
+        for width in choice.options(parent.decisions)
+        if width != parent.decisions[choice.name]
+    ]
+    return parent.changing(*rng.choice(changes), rng, "mutated") if changes else None
+
+
+ON_CPU: dict[Mutation, float] = {
+    tile_size: 0.90, unroll_limit: 0.04, compute_location: 0.05, parallel: 0.01,
+}  # fmt: skip
+# In Ansor, the width of a fetch is one more tile size.
+ON_GPU: dict[Mutation, float] = {tile_size: 0.75, fetch_width: 0.15, unroll_limit: 0.10}
 
 
 def _of_kind(candidate: Candidate, kind: Kind) -> list[Choice]:

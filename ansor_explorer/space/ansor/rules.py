@@ -158,6 +158,11 @@ class SimplifyConstTensor(Rule):
         return [draft.then(*marks, Reorder(stage.name, order))]
 
 
+SIMPLIFYING = (AlwaysInline(), SimplifyConstTensor())
+TILING = (AddCacheStage(), MultiLevelTilingWithFusion(), MultiLevelTiling(), SkipStage())
+"""The rules are asked in this order, with those for reductions between the two groups."""
+
+
 def structure(draft: Draft) -> str:
     return CPU_STRUCTURE if draft.hardware.kind == "cpu" else GPU_STRUCTURE
 

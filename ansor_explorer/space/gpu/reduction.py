@@ -13,11 +13,11 @@ from ...ir.nest import Stage
 from ...ir.sizes import Blank, Length
 from ...ir.steps import Rfactor
 from ..ansor import analysis
-from ..ansor.gpu_annotation import BUSY_THREADS, block_sizes, size_near
 from ..ansor.gpu_rules import CrossThreadReduction
 from ..ansor.rules import splitting_obstacle
 from ..choices import Choice, divisors
 from ..rule import Apply, ApplyAndStop, Draft, Rule, Skip, Verdict
+from .annotation import BUSY_THREADS, block_sizes, size_near
 
 _TERMS_PER_THREAD = 8
 _BLOCKS_PER_CORE = 4

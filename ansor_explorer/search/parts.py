@@ -1,0 +1,142 @@
+"""A policy as a value: its rules, annotations, mutations, proposers, ranker and task scheduler.
+
+This is the only file that reads a `Policy`'s switches. A new part is registered here.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from math import inf
+
+from ..ir.graph import Graph
+from ..ir.hardware import Hardware
+from ..space.ansor import annotation, gpu_annotation, gpu_checks, gpu_rules, mutation, rules
+from ..space.ansor.mutation import Mutation
+from ..space.cpu import annotation as cpu
+from ..space.cpu.register_tile import RegisterTile
+from ..space.cpu.vector_reduction import VectorReduction
+from ..space.cpu.winograd import FewerProducts
+from ..space.gpu import annotation as gpu
+from ..space.gpu.reduction import BlockReduction, ReductionAcrossBlocks
+from ..space.gpu.thread_tile import ThreadTile
+from ..space.mutations import any_decision, within_limits
+from ..space.rule import Rule
+from ..space.sketch import Annotation
+from ..space.space import Recipe, Space, one_template
+from .construction import Construction
+from .descent import Descent
+from .evolution import Evolution
+from .extensions import UserMutation, UserProposer
+from .plan import Proposer
+from .policy import Policy
+from .ranking import Ranker
+from .sampling import Sampling
+from .scheduler import RoundRobin, Scheduler
+from .task import Task
+from .transfer import Borrowing, WarmStart
+
+USER_MUTATION_WEIGHT = 0.25
+"""Beside the policy's own mutations, which together weigh 1."""
+
+
+@dataclass(frozen=True)
+class Parts:
+    recipe: Recipe
+    openers: Sequence[Proposer]  # they go first, in this order, and may fill a whole round
+    proposers: Sequence[Proposer]  # they share the rest
+    ranker: Callable[[int], Ranker]  # from a seed
+    scheduler: Callable[[Sequence[Task]], Scheduler]
+    round_size: int
+    first_rounds_size: float  # of all tasks together
+
+
+def parts_of(policy: Policy, hardware: Hardware) -> Parts:
+    small = policy.small_rounds
+    recipe = (_cpu_recipe if hardware.kind == "cpu" else _gpu_recipe)(policy)
+    evolution = Evolution(192, 2, pressure=4, random_share=0.09) if small else Evolution()
+    if not policy.evolution:
+        evolution = replace(evolution, generations=0)
+    if not policy.crossover:
+        evolution = replace(evolution, crossover_probability=0)
+    return Parts(
+        recipe=replace(recipe, keep=one_template) if policy.limited_space else recipe,
+        openers=[
+            WarmStart(),
+            *[Borrowing()] * policy.borrowing,
+            *[Construction(repairs=policy.guided_start and policy.descent)] * policy.constructed,
+        ],
+        proposers=[
+            Sampling(32 if small else 2048, favour=6 if policy.constructed else 1),
+            evolution,
+            *[Descent()] * policy.descent,
+            *map(UserProposer, policy.proposers),
+        ],
+        ranker=partial(
+            Ranker,
+            hardware,
+            kind="estimate" if policy.guided_start else "none",
+            learns=policy.model,
+            growth=1.08 if small else 1,
+        ),
+        scheduler=partial(
+            RoundRobin if policy.strategy == "round_robin" else Scheduler,
+            objective=policy.objective,
+        ),
+        round_size=12 if small else 64,
+        first_rounds_size=12 if policy.constructed else inf,  # every task soon has a program
+    )
+
+
+def space_of(graph: Graph, hardware: Hardware, policy: Policy, rules: Sequence[Rule] = ()) -> Space:
+    return Space(graph, hardware, parts_of(policy, hardware).recipe, rules)
+
+
+def _cpu_recipe(policy: Policy) -> Recipe:
+    free, marks = not policy.limited_space, cpu if policy.vector_loops else annotation
+    derivation = [
+        *rules.SIMPLIFYING,
+        *[FewerProducts()] * (policy.winograd and free),
+        *[RegisterTile()] * policy.register_tile,
+        *[VectorReduction()] * policy.vector_loops,
+        rules.ReductionFactorization(),
+        *rules.TILING,
+    ]
+    loops = [marks.parallel, marks.vectorize]
+    annotations: list[Annotation] = [
+        annotation.rewrite_layout,
+        *[marks.compute_location] * free,
+        *(reversed(loops) if policy.vector_loops else loops),
+        *[cpu.unroll if policy.register_tile else marks.unroll, marks.unroll_limit] * free,
+    ]
+    return Recipe(derivation, annotations, _mutations(policy, mutation.ON_CPU))
+
+
+def _gpu_recipe(policy: Policy) -> Recipe:
+    fitted, marks = policy.vector_loops, gpu_annotation
+    derivation = [
+        gpu_rules.AddSharedCache(),
+        gpu_rules.SpecialComputeLocation(),
+        *rules.SIMPLIFYING,
+        *[ReductionAcrossBlocks()] * fitted,
+        BlockReduction() if fitted else gpu_rules.CrossThreadReduction(),
+        *[ThreadTile()] * policy.register_tile,
+        *rules.TILING,
+    ]
+    fetch_width = gpu.fetch_width if policy.constructed else marks.fetch_width
+    unroll_limit = gpu.unroll_limit if policy.constructed else annotation.unroll_limit
+    annotations: list[Annotation] = [
+        marks.bind_rows,
+        marks.bind_tiles,
+        gpu.bind_elements_to_fill if fitted else marks.bind_elements,
+        marks.fetch_together,
+        gpu.wide_fetch if fitted else fetch_width,
+        *[annotation.unroll, unroll_limit] * (not policy.limited_space),
+    ]
+    mutations = {within_limits(each): w for each, w in _mutations(policy, mutation.ON_GPU).items()}
+    return Recipe(derivation, annotations, mutations, gpu_checks.CHECKS)
+
+
+def _mutations(policy: Policy, papers: dict[Mutation, float]) -> dict[Mutation, float]:
+    """Our rules and annotations have decisions that the paper's mutations would never touch."""
+    own = {any_decision: 1.0} if policy.register_tile or policy.vector_loops else papers
+    return {**own, **{UserMutation(each): USER_MUTATION_WEIGHT for each in policy.mutations}}

@@ -1,0 +1,36 @@
+"""Random sampling (section 4.2 of the paper): the population that evolution starts from."""
+
+from dataclasses import dataclass
+
+from ..space.sketch import Candidate
+from .plan import Plan, Proposer
+
+_PATIENCE = 2048
+"""After this many attempts, a space that has given too few programs to fill a round is left."""
+
+
+@dataclass(frozen=True)
+class Sampling(Proposer):
+    samples: int
+    favour: float = 1  # how much likelier a sketch is drawn for each stage fitted to the hardware
+    phase = "sample"
+
+    def propose(self, plan: Plan) -> list[Candidate]:
+        sketches = plan.sketches
+        wanted = 4 * plan.size if plan.ranker.kind == "none" else self.samples
+        weights = [self.favour**sketch.promise for sketch in sketches]
+        distinct: dict[object, Candidate] = {}
+        for drawn, sketch in enumerate(plan.rng.choices(sketches, weights, k=20 * wanted)):
+            attempt = max(drawn, len(distinct) + plan.rejected.total())  # a draw may try many
+            enough = attempt >= wanted and (len(distinct) >= plan.size or attempt >= _PATIENCE)
+            if enough or plan.halt():
+                break
+            if (found := sketch.draw(plan.rng, plan.rejected)) and found.key not in plan.task.tried:
+                distinct[found.key] = found
+        plan.samples += distinct.values()
+        return plan.samples
+
+    def order(self, plan: Plan, candidates: list[Candidate]) -> list[Candidate]:
+        """Whatever their scores, so that the model also sees programs that it would not choose."""
+        plan.rng.shuffle(candidates)
+        return candidates
