@@ -21,6 +21,8 @@ from .run.run import Run
 from .run.setting import Setting
 from .run.sketch import Sketch, Sketches
 from .run.start import checked_definitions, search_started, start, task_defined
+from .search.policy import Policy
+from .views.scene import Scene
 
 if TYPE_CHECKING:
     from .jupyter.widget import Explorer
@@ -49,7 +51,7 @@ def tune(workload: Any, **options: Any) -> Run:
         seed, threads, progress: as usual.
     """
     called, checked = time.monotonic(), Options.checked(options)
-    run = start(workload, checked, called)
+    run = start(workload, checked, called, _widget, at_once=False)
     driver = run._controls()
     try:
         if checked.progress:
@@ -77,11 +79,11 @@ def explore(workload: Any = None, **options: Any) -> Explorer:
     from .jupyter.widget import open_explorer
 
     def start_picked(picked: Any, **changes: Any) -> Run:
-        return start(picked, Options.checked(options | changes), time.monotonic(), at_once=True)
+        return start(picked, Options.checked(options | changes), time.monotonic(), _widget, True)
 
     if workload is None:
         return open_explorer(None, start=start_picked, defaults=options)
-    return open_explorer(start(workload, checked, called, at_once=True))
+    return open_explorer(start(workload, checked, called, _widget, at_once=True))
 
 
 def load(
@@ -111,7 +113,7 @@ def load(
     if unknown := sorted(arrays.keys() - fixed):
         known = ", ".join(sorted(fixed)) or "none"
         raise Error(f"The run has no constant {unknown[0]}. Its constants are: {known}.")
-    return Run(source, Setting(definitions, arrays))
+    return Run(source, Setting(definitions, arrays), _widget)
 
 
 def sketches(
@@ -129,7 +131,6 @@ def sketches(
     from .backend.targets.target import resolve
     from .search.history import tree_nodes
     from .search.parts import space_of
-    from .search.policy import Policy
 
     options = Options.checked(
         {"target": target, "policy": policy, "rules": rules, "constants": constants}
@@ -138,15 +139,15 @@ def sketches(
     definitions = checked_definitions(workload, options)
     setting = Setting({each.name: each for each in definitions}, machine=machine)
     state = RunState([search_started(machine, chosen, 0, options, 0.0)])
-    leaves: list[Sketch] = []
+    scene, leaves = Scene(state, actions=("sample",), searched=False), []
     for definition in definitions:
         task = definition.name
         space = space_of(definition.graph, machine.hardware, chosen, options.rules)
         state.apply(task_defined(definition))
         state.apply(SketchesDerived(task=task, target=machine.label, nodes=tree_nodes(space)))
-        leaves += [Sketch(task, sketch, state, setting) for sketch in space.sketches]
+        leaves += [Sketch(task, sketch, scene, setting) for sketch in space.sketches]
     state.change_state("finished")
-    return Sketches(leaves, state)
+    return Sketches(leaves, scene, _widget)
 
 
 def naive(
@@ -163,3 +164,12 @@ def naive(
     if others:
         raise Error(f"A program computes one task, and this workload has {len(others) + 1}.")
     return Program(definition.name, Setting({definition.name: definition}, machine=machine))
+
+
+def _widget(run: Run | None = None, scene: Scene | None = None) -> Explorer:
+    """What a run or a sketch tree displays as. They are handed this: the widget depends on them."""
+    from .jupyter.widget import Explorer
+
+    explorer = Explorer(run)
+    explorer._scene = scene
+    return explorer

@@ -4,33 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ..errors import Error
 from ..ir.steps import Winograd
 from ..journal.events import RunCreated, TrialMeasured
 from ..journal.file import HEADER, encode
 from ..journal.state import RunState, Track
+from .program import Program
+from .setting import Setting
 
-if TYPE_CHECKING:
-    from .run import Run
 
-
-def _run_file(run: Run, path: Path) -> None:
+def _run_file(state: RunState, setting: Setting, path: Path) -> None:
     """One clean run file, whatever the run was read from."""
-    events = [event for event in list(run._state.events) if not isinstance(event, RunCreated)]
+    events = [event for event in list(state.events) if not isinstance(event, RunCreated)]
     with path.open("wb") as file:
         file.writelines(map(encode, [HEADER, *events]))
 
 
-def _page(run: Run, path: Path) -> None:
+def _page(state: RunState, setting: Setting, path: Path) -> None:
     from ..views.export import export_html
 
-    export_html(run._state, path)
+    export_html(state, path)
 
 
-def _csv(run: Run, path: Path) -> None:
-    table = run.trials
+def _csv(state: RunState, setting: Setting, path: Path) -> None:
+    from .tables import trials_table
+
+    table = trials_table(state, setting)
     table["parents"] = [" ".join(map(str, parents)) for parents in table["parents"]]
     table["program"] = ["; ".join(map(str, program.steps)) for program in table["program"]]
     for column in "task", "target", "sketch", "error", "replay_error", "program":
@@ -38,17 +38,17 @@ def _csv(run: Run, path: Path) -> None:
     table.to_csv(path, lineterminator="\r\n")  # which also has a lone carriage return quoted
 
 
-def write_database(run: Run, folder: Path) -> None:
+def write_database(state: RunState, setting: Setting, folder: Path) -> None:
     """The best program of each task on each target, for stock TVM to apply."""
     from ..backend.schedule.database import Tuned, export_database
 
-    state = run._state
     tracks = [track for track in list(state.tracks.values()) if track.best]
-    if not tracks:
-        _ = run.best  # which says why there is none
     tuned = []
     for trial in (_best_schedule(state, track) for track in tracks):
-        program, latency_s = run.program(trial.trial), state.latency_of(trial) or 0.0
+        program, latency_s = (
+            Program._of_trial(state, trial, setting),
+            state.latency_of(trial) or 0.0,
+        )
         tuned.append(Tuned(program._nest.graph, program.steps, program._machine, latency_s))
     export_database(tuned, folder)
 
@@ -72,7 +72,7 @@ def _as_text(cell: str) -> str:
     return "'" + cell if formula else cell
 
 
-WRITERS: dict[str, Callable[[Run, Path], None]] = {
+WRITERS: dict[str, Callable[[RunState, Setting, Path], None]] = {
     ".ansor": _run_file,
     ".html": _page,
     ".csv": _csv,

@@ -26,7 +26,7 @@ def suffix_of(path: object, known: Sequence[str]) -> str:
 
 @contextmanager
 def replacing(path: object) -> Iterator[Path]:
-    """A draft with the same name, which takes the file's place only if the block succeeds."""
+    """A temporary file of the same name, which takes its place only if the block succeeds."""
     final = as_path(path)
     try:
         final.parent.mkdir(parents=True, exist_ok=True)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 from time import perf_counter
-from typing import TYPE_CHECKING
 
 from ..backend.runtime.exporting import write_library
-from ..backend.targets.target import Machine, packing_machine
+from ..backend.targets.target import packing_machine
 from ..errors import Error
 from ..ir.steps import Steps
 from ..journal.events import NetworkMeasured
+from ..journal.state import RunState
 from ..measure.lock import machine_lock, patience
 from ..measure.measurers import measurer_for
 from ..measure.timing import repeat, typical
@@ -20,9 +20,8 @@ from ..networks.kernel import NetworkKernel
 from ..networks.model import Network
 from ..search.guesses import first_guesses
 from ..workloads.tasks import Definition
-
-if TYPE_CHECKING:
-    from .run import Run
+from .driver import Emit
+from .setting import Setting
 
 _TIMING_S = 0.5
 _GUESSES = 2
@@ -30,22 +29,9 @@ _GUESSES = 2
 Timed = tuple[Steps, float]
 
 
-def compile_network(run: Run, network: Network) -> NetworkKernel:
-    return _Compiled(run, network).checked()
-
-
-def export_network(run: Run, network: Network, path: Path) -> None:
-    """Code for another processor cannot be run here, so only its tasks have been checked."""
-    compiled = _Compiled(run, network)
-    machine = compiled.machine
-    if packing_machine(machine) is machine:
-        compiled.checked()
-    write_library(compiled.executable, machine, path, run._setting.compiler)
-
-
-class _Compiled:
-    def __init__(self, run: Run, network: Network) -> None:
-        self._run, self._network, state = run, network, run._state
+class AssembledNetwork:
+    def __init__(self, network: Network, state: RunState, setting: Setting, note: Emit) -> None:
+        self._network, self._setting, self._note = network, setting, note
         names = {task.graph: name for name, task in state.tasks.items()}
         definitions = network._definitions()
         if missing := [each.name for each in definitions if each.graph not in names]:
@@ -53,7 +39,7 @@ class _Compiled:
         if not state.searches:
             raise Error("The search has not started yet. run.wait() waits for it.")
         search = state.searches[-1]
-        self.machine = run._setting.here(search, search.target)
+        self.machine, self._target = setting.here(search, search.target), search.target
 
         timed: dict[str, Timed] = {}
         for each in definitions:
@@ -61,10 +47,16 @@ class _Compiled:
             if best := track and track.best:
                 state.nest_of(state.trials[best.trial])  # steps from a file are checked there
                 timed[each.name] = state.steps_of(state.trials[best.trial]), best.latency_s
-        timed |= _constructed(run, [d for d in definitions if d.name not in timed], self.machine)
+        timed |= self._constructed([each for each in definitions if each.name not in timed])
         self._estimate_s = sum(timed[each.name][1] * each.weight for each in definitions)
         programs = {name: steps for name, (steps, _) in timed.items()}
         self.executable = assemble(network._parts, programs, self.machine)
+
+    def export(self, path: Path) -> None:
+        """Code for another processor cannot be run here, so only its tasks have been checked."""
+        if packing_machine(self.machine) is self.machine:
+            self.checked()
+        write_library(self.executable, self.machine, path, self._setting.compiler)
 
     def checked(self) -> NetworkKernel:
         kernel = NetworkKernel(self._network._parts, self.executable, self.machine)
@@ -79,9 +71,9 @@ class _Compiled:
         with machine_lock(patience(5)):
             error = kernel._check()
             latency_s = typical(repeat(sample, _TIMING_S, sample(1)))
-        self._run._note(
+        self._note(
             NetworkMeasured(
-                target=self._run._state.searches[-1].target,
+                target=self._target,
                 latency_s=latency_s,
                 estimate_s=self._estimate_s,
                 output_error=error,
@@ -89,26 +81,22 @@ class _Compiled:
         )
         return kernel
 
+    def _constructed(self, definitions: list[Definition]) -> dict[str, Timed]:
+        """For tasks that the search did not reach. A worker checks each before it runs here."""
+        found: dict[str, Timed] = {}
+        if not definitions:
+            return found
 
-def _constructed(run: Run, definitions: list[Definition], machine: Machine) -> dict[str, Timed]:
-    """For tasks that the search did not reach. A worker checks each program before it runs here."""
-    if not definitions:
-        return {}
-    measurer = measurer_for(definitions, machine, run._setting.measure)
+        def passing(task: str, programs: list[Steps]) -> list[Timed]:
+            outcomes = list(measurer.measure(task, programs, None, bool))
+            return [(steps, o.latency_s) for steps, o in zip(programs, outcomes) if o.latency_s]
 
-    def passing(task: str, programs: list[Steps]) -> Iterable[Timed]:
-        outcomes = list(measurer.measure(task, programs, None, bool))
-        return [(steps, o.latency_s) for steps, o in zip(programs, outcomes) if o.latency_s]
-
-    found = {}
-    try:
-        for each in definitions:
-            guesses = first_guesses(each.graph, machine.hardware, _GUESSES)
-            with machine_lock():
-                good = passing(each.name, guesses) or passing(each.name, [()])
-            if not good:
-                raise Error(f"No program of {each.name} works, not even the untuned one.")
-            found[each.name] = min(good, key=lambda timed: timed[1])
-    finally:
-        measurer.close()
-    return found
+        with closing(measurer_for(definitions, self.machine, self._setting.measure)) as measurer:
+            for each in definitions:
+                guesses = first_guesses(each.graph, self.machine.hardware, _GUESSES)
+                with machine_lock():
+                    good = passing(each.name, guesses) or passing(each.name, [()])
+                if not good:
+                    raise Error(f"No program of {each.name} works, not even the untuned one.")
+                found[each.name] = min(good, key=lambda timed: timed[1])
+        return found

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from html import escape
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -20,6 +22,7 @@ from ..journal.checks import checked_nest
 from ..journal.events import SearchStarted, TrialMeasured, decode_steps, encode_steps
 from ..journal.state import RunState
 from ..measure.lock import machine_lock, patience
+from ..measure.sources import source_of
 from ..views import units
 from .files import as_path, replacing, suffix_of
 from .setting import Setting
@@ -121,12 +124,10 @@ class Program:
 
     def source(self, kind: str = "python") -> str:
         """Its code: "python" (a TVM script to paste), "tir", "llvm", "asm", "cuda" or "opencl"."""
-        from ..backend.lowering.source import source
-
         if kind not in _SOURCE_SUFFIXES.values():
             kinds = ", ".join(_SOURCE_SUFFIXES.values())
             raise Error(f"There is no source of kind {kind!r}. The kinds are: {kinds}.")
-        return source(self._nest.graph, self.steps, self._machine, kind)
+        return source_of(self._nest.graph, self.steps, self._machine, kind)
 
     def compile(self) -> Kernel:
         """Build a kernel for this machine: `kernel(*inputs, out=None)` returns the outputs.
@@ -189,9 +190,24 @@ class Program:
         return hash(self._identity)
 
     def _repr_mimebundle_(self, **_: object) -> Any:
-        from ..jupyter.display import program_bundle
+        from ..views import listing, picture
 
-        return program_bundle(self)
+        about, trial = [f"<b>{escape(self.task)}</b>"], self._trial
+        if trial and self._state:
+            latency = self._state.latency_of(trial)
+            outcome = units.seconds(latency) if latency else trial.status.replace("_", " ")
+            about += [f"trial {trial.trial}", escape(trial.sketch), f"<b>{outcome}</b>"]
+        elif self._candidate:
+            about.append(f"a sample of {self._candidate.sketch.name}")
+        title, hardware = f"<p>{' · '.join(about)}</p>", None
+        with suppress(Error):
+            hardware = self._hardware
+        try:
+            nest = picture.nest_html(listing.lines(self._nest, hardware))
+        except Error:  # a log without its definition
+            steps = "".join(f"<li>{escape(str(step))}</li>" for step in self.steps)
+            return {"text/html": f"{title}<ol>{steps}</ol>"}
+        return {"text/html": title + nest, "text/plain": str(self)}
 
     @property
     def _identity(self) -> tuple:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,8 @@ from ..journal.file import is_being_written
 from ..journal.state import RunState, Track
 from ..logs.source import Source
 from ..views.units import counted
+from .driver import Driver
+from .export import WRITERS, write_database
 from .files import as_path, replacing, suffix_of
 from .options import duration, whole_number
 from .program import Program
@@ -26,7 +29,7 @@ if TYPE_CHECKING:
     from ..backend.runtime.kernel import Kernel
     from ..networks.kernel import NetworkKernel
     from ..networks.model import Network
-    from .driver import Driver
+    from .network import AssembledNetwork
 
 _FOLLOW_SECONDS = 0.1
 
@@ -38,8 +41,8 @@ class Run:
     value it shows the explorer.
     """
 
-    def __init__(self, origin: Driver | Source, setting: Setting) -> None:
-        self._origin, self._setting = origin, setting
+    def __init__(self, origin: Driver | Source, setting: Setting, widget: Callable) -> None:
+        self._origin, self._setting, self._widget = origin, setting, widget
         self._driver = None if isinstance(origin, Source) else origin
 
     @property
@@ -98,9 +101,7 @@ class Run:
         `network` chooses among several. It may also have other weights than the one tuned.
         """
         if network := self._network(network):
-            from .network import compile_network
-
-            return compile_network(self, network)
+            return self._assembled(network).checked()
         return self.best.compile()
 
     def figure(self, kind: str = "latency", task: str | None = None) -> Any:
@@ -115,28 +116,26 @@ class Run:
         A path with no suffix is a folder, to hold the best programs as a MetaSchedule database.
         The library of a network is what `compile(network)` makes.
         """
-        from .export import WRITERS, write_database
-
         final = as_path(path)
         if not final.suffix or final.is_dir():
-            return write_database(self, final)
+            if not any(track.best for track in list(self._state.tracks.values())):
+                _ = self.best  # which says why there is none
+            return write_database(self._state, self._setting, final)
         suffix = suffix_of(path, [*WRITERS, ".so"])
         if final == self.path and suffix == ".ansor":
             return  # it is there already
         if final == self.path or is_being_written(final):
             raise FileError(f"{final} holds a run that is in use. Export to another path.")
-        if suffix == ".so" and (network := self._network(network)):
-            from .network import export_network
-
-            with replacing(final) as draft:
-                return export_network(self, network, draft)
-        if suffix == ".so":
+        if suffix == ".so" and not (network := self._network(network)):
             return self.best.export(final)
-        with replacing(final) as draft:
-            WRITERS[suffix](self, draft)
+        with replacing(final) as partial:
+            if suffix == ".so" and network:
+                self._assembled(network).export(partial)
+            else:
+                WRITERS[suffix](self._state, self._setting, partial)
 
     def pause(self) -> None:
-        """Stand still, from now until `step` or `resume`. The budget's clock stops too."""
+        """Hold still, from now until `step` or `resume`. The budget's clock stops too."""
         self._controls().pause()
 
     def step(self) -> None:
@@ -180,9 +179,11 @@ class Run:
         return f"<Run {self.state}, {counted(len(self._state.trials), 'trial')}, {self.path}>"
 
     def _ipython_display_(self) -> None:
-        from ..jupyter.display import show_run
+        from IPython import get_ipython
 
-        show_run(self)
+        if not hasattr(get_ipython(), "kernel"):  # a terminal
+            return print(self)
+        self._widget(self)._ipython_display_()
 
     @property
     def _state(self) -> RunState:
@@ -208,6 +209,11 @@ class Run:
                 "them with ax.load(path, workload=network), or choose a task with run.best_of."
             )
         return known.pop() if known else None
+
+    def _assembled(self, network: Network) -> AssembledNetwork:
+        from .network import AssembledNetwork
+
+        return AssembledNetwork(network, self._state, self._setting, self._note)
 
     def _note(self, event: Event) -> None:
         """A fact from outside the search. A loaded run keeps it without touching its file."""

@@ -9,17 +9,12 @@ from typing import TYPE_CHECKING, Any
 from ..errors import Error
 from ..ir.graph import Graph
 from ..journal.events import SearchStarted
+from ..measure.sources import recorded_machine
 
 if TYPE_CHECKING:
     from ..backend.targets.target import Machine
     from ..measure.options import Measure
     from ..workloads.tasks import Definition
-
-# A target can also name compiler flags, plugins and libraries. A file gets no say in those.
-_PLAIN_TARGET_KEYS = frozenset({
-    "kind", "mcpu", "mtriple", "mattr", "num-cores", "arch", "max_num_threads", "thread_warp_size",
-    "max_threads_per_block", "max_shared_memory_per_block", "registers_per_block", "opt-level",
-})  # fmt: skip
 
 
 @dataclass
@@ -55,14 +50,11 @@ class Setting:
 
     def measured_on(self, search: SearchStarted | None, target: str) -> Machine:
         """The machine as it was in that search, to show the code that ran there."""
-        from ..backend.targets.target import Machine
-
         if self.machine and self.machine.label == target:
             return self.machine
         if search is None or "kind" not in search.target_config:
             return self.here(search, target)
-        config = {k: v for k, v in search.target_config.items() if k in _PLAIN_TARGET_KEYS}
-        return Machine(target, config, search.hardware)
+        return recorded_machine(search)
 
     def here(self, search: SearchStarted | None, target: str) -> Machine:
         """This machine's device of that kind, whose instructions may differ from the recorded."""

@@ -3,33 +3,26 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, overload
+from collections.abc import Callable, Sequence
+from html import escape
+from typing import Any, overload
 
 from ..errors import Error
 from ..ir import printing
 from ..ir.steps import Steps
-from ..journal.state import RunState
+from ..space import sketch as space_sketch
+from ..views.scene import Scene
 from .options import whole_number
 from .program import Program
 from .setting import Setting
-
-if TYPE_CHECKING:
-    from ..space import sketch as space_sketch
 
 
 class Sketch:
     """A loop structure whose tile sizes and annotations are still to be decided."""
 
-    def __init__(
-        self,
-        task: str,
-        sketch: space_sketch.Sketch,
-        state: RunState,
-        setting: Setting,
-    ) -> None:
+    def __init__(self, task: str, sketch: space_sketch.Sketch, scene: Scene, setting: Setting):
         self.task, self.name = task, sketch.name
-        self._sketch, self._state, self._setting = sketch, state, setting
+        self._sketch, self._scene, self._setting = sketch, scene, setting
 
     @property
     def steps(self) -> Steps:
@@ -50,14 +43,22 @@ class Sketch:
         return f"<Sketch {self.name} of {self.task}>"
 
     def _repr_mimebundle_(self, **_: object) -> Any:
-        return _bundle(self)
+        from ..views.picture import derivation_html
+        from ..views.questions.derivation import derivation
+        from ..views.questions.tree import drawn
+
+        task = [track.task for track in self._scene.tracks].index(self.task)
+        node = [node.sketch for node, _ in drawn(self._scene.track(task))].index(self.name)
+        title = f"<p><b>{self.name}</b> of {escape(self.task)}</p>"
+        reasons = derivation_html(derivation(self._scene, task, node))
+        return {"text/html": title + reasons, "text/plain": str(self)}
 
 
 class Sketches(Sequence[Sketch]):
     """A workload's sketches, by position or by name. In a notebook it displays as their tree."""
 
-    def __init__(self, sketches: Sequence[Sketch], state: RunState) -> None:
-        self._sketches, self._state = list(sketches), state
+    def __init__(self, sketches: Sequence[Sketch], scene: Scene, widget: Callable) -> None:
+        self._sketches, self._scene, self._widget = list(sketches), scene, widget
 
     @overload
     def __getitem__(self, key: int | str) -> Sketch: ...
@@ -78,10 +79,9 @@ class Sketches(Sequence[Sketch]):
         return repr(self._sketches)
 
     def _repr_mimebundle_(self, **_: object) -> Any:
-        return _bundle(self)
+        from ..views.picture import tree_text
 
-
-def _bundle(shown: Sketch | Sketches) -> Any:
-    from ..jupyter.display import sketches_bundle
-
-    return sketches_bundle(shown)
+        scene = self._scene
+        data, metadata = self._widget(scene=scene)._repr_mimebundle_() or ({}, {})
+        text = "\n\n".join(tree_text(scene, task) for task in range(len(scene.tracks)))
+        return data | {"text/html": f"<pre>{escape(text)}</pre>", "text/plain": text}, metadata

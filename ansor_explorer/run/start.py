@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 _LOADING = ev.StateChanged(state="running", phase="derive", message="Loading TVM.", elapsed_s=0)
 
 
-def start(workload: Any, options: Options, called: float, at_once: bool = False) -> Run:
+def start(workload: Any, options: Options, called: float, widget: Callable, at_once: bool) -> Run:
     """Check all that can be checked, then search in the background. `called` starts the clock.
 
     With `at_once`, importing TVM is left to the background too, if no check is waiting for it.
@@ -73,7 +73,7 @@ def start(workload: Any, options: Options, called: float, at_once: bool = False)
 
     driver = Driver(writer, state, options, Clock(called), prepare, launch.rest)
     driver.start()
-    return Run(driver, launch.setting)
+    return Run(driver, launch.setting, widget)
 
 
 class _Launch:

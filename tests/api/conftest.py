@@ -15,10 +15,10 @@ def tuned(tmp_path_factory):
 
 
 @pytest.fixture
-def stand_in(monkeypatch):
+def pretend(monkeypatch):
     """Replaces the workers by a measurer that builds nothing, so that long searches are quick."""
 
-    class StandIn:
+    class Pretend:
         trial_s = 0.0  # how long a trial takes
         spans = []  # noqa: RUF012  when each was under way
 
@@ -27,7 +27,7 @@ def stand_in(monkeypatch):
 
         @staticmethod
         def outcome(task, steps):
-            return Outcome("ok", StandIn.latency(steps), 0.01)
+            return Outcome("ok", Pretend.latency(steps), 0.01)
 
         @staticmethod
         def latency(steps):
@@ -40,10 +40,10 @@ def stand_in(monkeypatch):
                 began = time.monotonic()
                 time.sleep(self.trial_s)
                 self.spans.append((began, time.monotonic(), task))
-                yield StandIn.outcome(task, steps)
+                yield Pretend.outcome(task, steps)
 
         def retime(self, task, programs, seconds, halt):
-            return [StandIn.outcome(task, steps).latency_s for steps in programs]
+            return [Pretend.outcome(task, steps).latency_s for steps in programs]
 
         def baselines(self, task, seconds, halt):
             return []
@@ -54,5 +54,5 @@ def stand_in(monkeypatch):
         def close(self):
             pass
 
-    monkeypatch.setattr("ansor_explorer.measure.local.LocalMeasurer", StandIn)
-    return StandIn
+    monkeypatch.setattr("ansor_explorer.measure.local.LocalMeasurer", Pretend)
+    return Pretend

@@ -1,5 +1,6 @@
 """Pause, step, stop, more budget, steering and edits, on a live search."""
 
+import threading
 import time
 from itertools import groupby, pairwise
 
@@ -9,13 +10,14 @@ from waiting import until
 import ansor_explorer as ax
 from ansor_explorer.measure.lock import machine_lock
 from ansor_explorer.run.clock import Clock
+from ansor_explorer.search.search import Search
 
 WORKLOAD = "matmul:64,64,64"
 
 
 @pytest.fixture
-def start(stand_in):
-    stand_in.trial_s, runs = 0.02, []
+def start(pretend):
+    pretend.trial_s, runs = 0.02, []
 
     def start(workload=WORKLOAD, **options):
         runs.append(ax.explore(workload, **{"trials": 10_000, "seed": 0} | options).run)
@@ -26,8 +28,8 @@ def start(stand_in):
         run.stop()
 
 
-def test_a_paused_run_stands_still_from_the_first_instant_and_loses_nothing(start, stand_in):
-    stand_in.trial_s = 0.2
+def test_a_paused_run_is_still_from_the_first_instant_and_loses_nothing(start, pretend):
+    pretend.trial_s = 0.2
     run = start()
     until(lambda: len(run.trials))
     run.pause()
@@ -42,7 +44,7 @@ def test_a_paused_run_stands_still_from_the_first_instant_and_loses_nothing(star
     until(lambda: len(run.trials) > count + 1)
     run.stop()
     assert run.state == ax.load(run.path).state == "stopped"
-    assert len(ax.load(run.path).trials) == len(run.trials) == len(stand_in.spans)
+    assert len(ax.load(run.path).trials) == len(run.trials) == len(pretend.spans)
 
 
 def test_each_step_is_one_phase_and_only_measuring_adds_trials(start):
@@ -71,15 +73,15 @@ def test_a_finished_search_can_be_given_more(start):
     assert 600 < followed.budget_seconds <= 600 + followed.elapsed_s
 
 
-def test_budget_that_comes_during_the_final_timing_is_not_lost(start, stand_in):
-    retime, extra = stand_in.retime, [2]
+def test_budget_that_comes_during_the_final_timing_is_not_lost(start, pretend):
+    retime, extra = pretend.retime, [2]
 
     def retime_and_extend(self, *arguments):
         if extra:  # with one trial, the only timing again is the final one
             run.resume(trials=extra.pop())
         return retime(self, *arguments)
 
-    stand_in.retime = retime_and_extend
+    pretend.retime = retime_and_extend
     with machine_lock():
         run = start(trials=1)
     assert (len(run.wait().trials), extra) == (3, [])
@@ -125,14 +127,14 @@ def test_a_sketch_that_is_switched_off_gets_no_more_trials(start):
 
 
 @pytest.mark.parametrize("state", ["paused", "finished", "stopped"])
-def test_an_edit_is_one_more_trial_and_leaves_the_search_as_it_was(start, stand_in, state):
+def test_an_edit_is_one_more_trial_and_leaves_the_search_as_it_was(start, pretend, state):
     run = start(trials=8 if state == "finished" else 10_000)
     until(lambda: len(run.trials) >= 8)
     {"paused": run.step, "finished": run.wait, "stopped": run.stop}[state]()
     before = len(run.trials)
     edit = ax.sketches(WORKLOAD)["S1"].sample(1, seed=5)[0]
-    usual = stand_in.latency
-    stand_in.latency = lambda steps: 1e-6 if steps == edit.steps else usual(steps)
+    usual = pretend.latency
+    pretend.latency = lambda steps: 1e-6 if steps == edit.steps else usual(steps)
 
     run._driver.submit(WORKLOAD, "S1", edit._candidate.decisions, parent=0)
     until(lambda: len(run.trials) > before and run.state == state)
@@ -141,11 +143,11 @@ def test_an_edit_is_one_more_trial_and_leaves_the_search_as_it_was(start, stand_
     assert run.best == added.program
 
 
-def test_two_searches_take_turns_and_never_overlap(start, stand_in):
+def test_two_searches_are_interleaved_and_never_overlap(start, pretend):
     with machine_lock():
         runs = [start(trials=12), start("matmul:48,48,48", trials=12)]
     assert [len(run.wait().trials) for run in runs] == [12, 12]
-    spans = sorted(stand_in.spans)
+    spans = sorted(pretend.spans)
     assert all(ended <= began for (_, ended, _), (began, _, _) in pairwise(spans))
     assert len(list(groupby(task for _, _, task in spans))) > 6
 
@@ -179,3 +181,40 @@ def test_a_loaded_run_follows_a_live_search_but_cannot_control_it(start):
     with pytest.raises(ax.Error, match="loaded from a file"):
         loaded.pause()
     assert (loaded.wait().state, len(loaded.trials)) == ("finished", 25)
+
+
+def test_commands_are_carried_out_by_the_searchs_thread_in_the_middle_of_a_trial(
+    start, pretend, monkeypatch
+):
+    threads, predict = [], Search.predict
+
+    def noted(*arguments):
+        threads.append(threading.current_thread().name)
+        return predict(*arguments)
+
+    def endless(self, task, programs, best_s, halt):
+        self.spans.append(task)
+        until(halt)
+        yield from ()
+
+    monkeypatch.setattr(Search, "predict", noted)
+    pretend.measure = endless
+    run = start()
+    until(lambda: pretend.spans)
+    assert run._driver.predict(WORKLOAD, "S1", {}) > 0
+    with pytest.raises(ax.Error, match="no sketch S99"):
+        run._driver.steer(WORKLOAD, {"S99"})
+    assert (threads, run.state, len(run.trials)) == (["ansor-search"], "running", 0)
+
+
+def test_commands_are_answered_while_the_search_is_paused_waiting_or_over(start):
+    run = start()
+    until(lambda: len(run.trials))
+    run.step()
+    run._driver.steer(WORKLOAD, {"S1"})
+    assert (run.state, ax.load(run.path)._state.off[WORKLOAD]) == ("paused", ("S1",))
+    with machine_lock():
+        run.resume()
+        while_waiting = run._driver.predict(WORKLOAD, "S2", {})
+        run.stop()
+    assert run._driver.predict(WORKLOAD, "S2", {}) == while_waiting > 0

@@ -43,7 +43,7 @@ def test_a_rule_a_mutation_and_a_proposer_are_each_used(tmp_path):
 
 
 @pytest.mark.parametrize("policy", ["default", "ansor", "random"])
-def test_a_proposer_gets_its_places_under_every_policy(stand_in, policy):
+def test_a_proposer_gets_its_places_under_every_policy(pretend, policy):
     def last_sketch(plan):
         return plan.sketches[-1].sample(plan.size, plan.rng)
 
@@ -52,7 +52,7 @@ def test_a_proposer_gets_its_places_under_every_policy(stand_in, policy):
     assert trials.groupby("round").origin.first().iloc[-1] == "proposed"
 
 
-def test_a_policys_functions_count_for_equality_and_are_not_stored(stand_in):
+def test_a_policys_functions_count_for_equality_and_are_not_stored(pretend):
     policy = ax.Policy(mutations=[print])
     assert policy == ax.Policy.named("default", mutations=(print,)) != ax.Policy()
     run = ax.tune(WORKLOAD, trials=1, policy=policy, progress=False)
@@ -62,7 +62,7 @@ def test_a_policys_functions_count_for_equality_and_are_not_stored(stand_in):
 
 
 @pytest.mark.parametrize("kind", ["mutation", "proposer"])
-def test_a_part_that_fails_is_named(stand_in, kind):
+def test_a_part_that_fails_is_named(pretend, kind):
     def wrong(*_):
         return [3]
 

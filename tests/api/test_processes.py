@@ -93,7 +93,7 @@ def test_memory_levels_off_over_a_long_search():
 
 
 def test_a_full_disk_stops_the_search_with_a_clear_message_and_an_intact_file(
-    stand_in, tmp_path, small_disk
+    pretend, tmp_path, small_disk
 ):
     path = tmp_path / "run.ansor"
     pool.warm_up()  # or the workers of later tests would inherit the limit

@@ -112,8 +112,8 @@ def test_a_sampled_program_can_be_read_scheduled_and_run():
     assert_allclose(program.compile()(A, B), A @ B, rtol=1e-5)
 
 
-def test_an_unchecked_program_that_fails_in_a_worker_is_not_handed_over(stand_in):
-    stand_in.outcome = lambda task, steps: Outcome("wrong_answer", error="C[0, 0] is 7")
+def test_an_unchecked_program_that_fails_in_a_worker_is_not_handed_over(pretend):
+    pretend.outcome = lambda task, steps: Outcome("wrong_answer", error="C[0, 0] is 7")
     with pytest.raises(ax.Error, match=r"wrong answer.*C\[0, 0\] is 7"):
         ax.sketches("matmul:8,8,8")[0].sample(1)[0].compile()
 
@@ -144,10 +144,10 @@ def test_an_exported_library_runs_with_tvm_alone(tuned, tmp_path):
     assert_allclose(tensors[2].numpy(), A @ B, rtol=1e-5)
 
 
-def test_text_in_a_csv_file_is_never_a_formula(stand_in, tmp_path):
+def test_text_in_a_csv_file_is_never_a_formula(pretend, tmp_path):
     errors = ["=HYPERLINK(1)", " +1", "@SUM(A1)", "-2", "fine\r=1"]
     outcomes = iter([Outcome("ok", 0.5), *(Outcome("crash", error=error) for error in errors)])
-    stand_in.outcome = lambda task, steps: next(outcomes, Outcome("ok", 0.5))
+    pretend.outcome = lambda task, steps: next(outcomes, Outcome("ok", 0.5))
     ax.tune("matmul:64,64,64", trials=6, progress=False).export(tmp_path / "trials.csv")
     with open(tmp_path / "trials.csv", newline="") as file:
         rows = list(csv.DictReader(file))

@@ -13,7 +13,7 @@ WORKLOAD = "matmul:64,64,64"
 
 
 @pytest.fixture
-def tune(stand_in, tmp_path):
+def tune(pretend, tmp_path):
     def tune(workload=WORKLOAD, **options):
         return ax.tune(workload, **{"path": tmp_path / "run.ansor", "progress": False} | options)
 
@@ -48,10 +48,10 @@ def test_the_model_is_trained_on_the_old_trials_before_a_resumed_search_proposes
     assert second.tasks.best_s[0] <= first.tasks.best_s[0]
 
 
-def test_the_summary_says_which_search_the_best_came_from(tune, stand_in):
+def test_the_summary_says_which_search_the_best_came_from(tune, pretend):
     first = tune(trials=10)
-    known, usual = {program.steps for program in first.trials.program}, stand_in.latency
-    stand_in.latency = lambda steps: usual(steps) if steps in known else 1.0
+    known, usual = {program.steps for program in first.trials.program}, pretend.latency
+    pretend.latency = lambda steps: usual(steps) if steps in known else 1.0
     second = tune(trials=10)
     assert second.best == first.best
     assert list(second.trials.search) == [0] * 10 + [1] * 10
@@ -90,10 +90,10 @@ def test_a_warm_start_tries_the_earlier_best_and_says_so(tune, tmp_path):
 
 
 def test_when_every_trial_fails_the_search_ends_early_with_the_whole_first_error(
-    tune, stand_in, tmp_path
+    tune, pretend, tmp_path
 ):
     error = "The compiler says: " + "no " * 1000 + "."
-    stand_in.outcome = lambda task, steps: Outcome("build_error", error=error)
+    pretend.outcome = lambda task, steps: Outcome("build_error", error=error)
     with pytest.raises(ax.Error) as raised:
         tune("matmul:32,32,32", trials=500)
     run = ax.load(tmp_path / "run.ansor")
@@ -104,9 +104,9 @@ def test_when_every_trial_fails_the_search_ends_early_with_the_whole_first_error
     assert set(run.trials.error) == {error}
 
 
-def test_a_task_that_always_fails_is_set_aside_and_the_others_share_its_trials(tune, stand_in):
-    usual, tasks = stand_in.outcome, [f"matmul:{n},{n},{n}" for n in (32, 48, 64)]
-    stand_in.outcome = lambda task, steps: (
+def test_a_task_that_always_fails_is_set_aside_and_the_others_share_its_trials(tune, pretend):
+    usual, tasks = pretend.outcome, [f"matmul:{n},{n},{n}" for n in (32, 48, 64)]
+    pretend.outcome = lambda task, steps: (
         Outcome("build_error", error="no") if task == tasks[1] else usual(task, steps)
     )
     run = tune(tasks, trials=96)
@@ -118,16 +118,16 @@ def test_a_task_that_always_fails_is_set_aside_and_the_others_share_its_trials(t
         _ = run.best
 
 
-def test_a_missing_xgboost_is_named_before_any_trial(tune, stand_in, monkeypatch):
+def test_a_missing_xgboost_is_named_before_any_trial(tune, pretend, monkeypatch):
     monkeypatch.setitem(sys.modules, "xgboost", None)
     with pytest.raises(ax.Error, match="needs XGBoost"):
         tune(trials=50)
-    assert stand_in.spans == []
+    assert pretend.spans == []
     assert len(tune(trials=3, policy="random").trials) == 3
 
 
-def test_a_bug_in_the_search_fails_the_run_and_keeps_its_traceback(tune, stand_in, tmp_path):
-    stand_in.outcome = lambda task, steps: 1 / 0
+def test_a_bug_in_the_search_fails_the_run_and_keeps_its_traceback(tune, pretend, tmp_path):
+    pretend.outcome = lambda task, steps: 1 / 0
     with pytest.raises(ZeroDivisionError):
         tune(trials=5)
     assert "ZeroDivisionError" in str(ax.load(tmp_path / "run.ansor"))

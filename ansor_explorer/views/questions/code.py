@@ -2,7 +2,6 @@
 
 import re
 from itertools import groupby
-from typing import TYPE_CHECKING
 
 from pygments import token
 from pygments.lexers import get_lexer_by_name
@@ -11,14 +10,13 @@ from ...errors import Error
 from ...ir.graph import Graph
 from ...ir.steps import Steps
 from ...journal.events import SearchStarted, TrialMeasured
+from ...measure.lock import machine_lock, patience
+from ...measure.sources import recorded_machine, source_of
 from .. import anatomy
 from ..listing import Json
 from ..scene import Scene
 from ..units import size
 from . import view
-
-if TYPE_CHECKING:
-    from ...backend.targets.target import Machine
 
 _KINDS = {  # its name on screen, and Pygments' name for its language
     "python": ("Schedule", "python"),
@@ -78,13 +76,11 @@ def _first_kernel(code: str) -> int:
 def _generate(
     graph: Graph, steps: Steps, search: SearchStarted, kind: str
 ) -> tuple[str, list[anatomy.Fact]]:
-    from ...backend.lowering.source import hot_loop, source
-    from ...backend.targets.target import Machine
+    from ...backend.lowering.source import hot_loop
 
-    machine = Machine(search.target, search.target_config, search.hardware)
-    text = source(graph, steps, machine, kind)
+    text = source_of(graph, steps, recorded_machine(search), kind)
     if kind == "cuda":
-        return text, _resources(text, machine)
+        return text, _resources(text, search)
     loop = hot_loop(text) if kind == "asm" else None
     if loop is None:
         return text, []
@@ -95,14 +91,15 @@ def _generate(
     ]
 
 
-def _resources(cuda: str, machine: "Machine") -> list[anatomy.Fact]:
+def _resources(cuda: str, search: SearchStarted) -> list[anatomy.Fact]:
     """What ptxas gives each kernel, in the order of the source."""
     from ...backend.targets import cuda_compiler
     from ...backend.targets.gpu import arch_for
 
     try:
-        arch = arch_for(machine)
-        usage = cuda_compiler.find().compile(cuda, arch).usage
+        arch = arch_for(recorded_machine(search))
+        with machine_lock(patience(5)):
+            usage = cuda_compiler.find().compile(cuda, arch).usage
     except Error as error:
         return [("registers", "not known", str(error))]
     usage.sort(key=lambda used: cuda.index(f" {used.kernel}("))
