@@ -8,6 +8,7 @@
 Each name is imported when it is first used, so importing the package costs next to nothing.
 """
 
+# ruff: noqa: F401
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
@@ -24,26 +25,6 @@ if _TYPE_CHECKING:
     from .run.sketch import Sketch
     from .search.policy import Policy
 
-__all__ = [
-    "Error",
-    "Explorer",
-    "Measure",
-    "Network",
-    "Policy",
-    "Program",
-    "Run",
-    "Sketch",
-    "explore",
-    "load",
-    "naive",
-    "objectives",
-    "rules",
-    "sketches",
-    "steps",
-    "tune",
-    "workloads",
-]
-
 _HOMES = {
     "Explorer": ".jupyter.widget",
     "Measure": ".measure.options",
@@ -54,10 +35,12 @@ _HOMES = {
     "Sketch": ".run.sketch",
     **dict.fromkeys(["explore", "load", "naive", "sketches", "tune"], ".api"),
 }
+_MODULES = "objectives", "rules", "steps", "workloads"
+__all__ = sorted(["Error", *_HOMES, *_MODULES])
 
 
 def __getattr__(name: str) -> object:
-    if name in ("objectives", "rules", "steps", "workloads"):
+    if name in _MODULES:
         return _import_module(f".{name}", __name__)
     if name in _HOMES:
         return getattr(_import_module(_HOMES[name], __name__), name)

@@ -6,8 +6,6 @@
 Without an objective, a search minimises the sum of the networks' latencies.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from statistics import geometric_mean

@@ -5,8 +5,6 @@ outlive renames, and a new field needs a default. `elapsed_s` is search time sin
 leaves out pauses and waiting, and carries on across resumes.
 """
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 import msgspec

@@ -1,7 +1,5 @@
 """What a run's events add up to. The tables, the explorer and the exports all read this."""
 
-from __future__ import annotations
-
 import uuid
 from bisect import bisect_right
 from collections.abc import Iterable

@@ -12,7 +12,7 @@ from ..views.questions.edit import Changes, edited
 from ..views.registry import checked
 from ..views.scene import Scene
 
-_AS_GIVEN = "as given"  # stands in the form for a target or policy that is an object
+_AS_GIVEN = "as given"  # what the form shows for a target or policy that is an object
 
 FORM_UPDATE = {
     "run": {"id": "form", "state": "form", "tasks": [], "rivals": []},
@@ -23,10 +23,7 @@ FORM_UPDATE = {
 
 
 def _steer(scene: Scene, task: int, off: list[str]) -> None:
-    track = scene.track(task)
-    if {node.sketch for node in track.tree if node.sketch} <= set(off):
-        raise Error("One sketch has to stay on. To end the search, press Stop.")
-    scene.driver.steer(track.task, set(off))
+    scene.driver.steer(scene.track(task).task, set(off))
 
 
 def _measure(scene: Scene, trial: int, changes: Changes) -> int:

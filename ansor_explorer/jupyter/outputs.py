@@ -22,7 +22,7 @@ class Outputs:
         self._early = False  # it was shown by the running cell, which may yet end in its name
 
     def show_early(self, widget: Any) -> None:
-        """Show now, and not again if the explorer turns out to be this cell's value."""
+        """Show now, and not again if the explorer proves to be this cell's value."""
         shell = get_ipython()
         if shell is None or not hasattr(shell, "kernel"):
             return

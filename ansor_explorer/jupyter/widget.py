@@ -66,10 +66,8 @@ class Explorer(anywidget.AnyWidget):
 
     def compare(self, other: Run | str | os.PathLike[str]) -> None:
         """Draw another run's best-so-far curve over this one's."""
-        if isinstance(other, Run):
-            state, path = other._state, other.path
-        else:
-            state, path = Source(as_path(other)).state, as_path(other)
+        path = other.path if isinstance(other, Run) else as_path(other)
+        state = other._state if isinstance(other, Run) else Source(path).state
         self._current_scene().rivals.append(rival(state, path.name))
 
     def close(self) -> None:
@@ -156,18 +154,13 @@ class Explorer(anywidget.AnyWidget):
             if self.run is None:
                 return
             scene = self._current_scene()
-            now = (
-                scene.id,
-                len(scene.state.events),
-                scene.state.state,
-                len(scene.rivals),
-                int(scene.elapsed_s),
-            )
+            revision = scene.id, len(scene.state.events), scene.state.state
+            now = revision, len(scene.rivals), int(scene.elapsed_s)
             if self._sent is not None and now != self._pushed:
                 self._pushed = now
                 if update := self._update(self._sent).get("answer"):
                     self.send({"update": update})
-            self._outputs.refresh(now[:3])
+            self._outputs.refresh(revision)
 
 
 def open_explorer(

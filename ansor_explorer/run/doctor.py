@@ -1,14 +1,12 @@
 """What works on this machine. Each target is tried with a real kernel, in a worker process."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from random import Random
 from typing import NamedTuple
 
 from ..errors import Error
@@ -57,18 +55,13 @@ def _tvm() -> str:
 def _target(name: str) -> str:
     from ..backend.targets.target import resolve
     from ..measure.local import LocalMeasurer
-    from ..search.parts import space_of
-    from ..search.policy import Policy
+    from ..search.guesses import first_guesses
     from ..workloads.tasks import define
 
     machine, (task,) = resolve(name), define(_PROBE)
-    hardware, measurer = machine.hardware, LocalMeasurer([task], machine)
-    try:
-        sketches = space_of(task.graph, hardware, Policy()).sketches
-        (program,) = max(sketches, key=lambda sketch: sketch.promise).sample(1, Random(0))
-        (outcome,) = measurer.measure(task.name, [program.steps], None, lambda: False)
-    finally:
-        measurer.close()
+    hardware = machine.hardware
+    with closing(LocalMeasurer([task], machine)) as measurer:
+        (outcome,) = measurer.measure(task.name, first_guesses(task.graph, hardware, 1), None, bool)
     if outcome.status != "ok":
         raise Error(f"A small kernel failed on {hardware.name}: {outcome.error}")
     units = "threads" if hardware.kind == "cpu" else "compute units"

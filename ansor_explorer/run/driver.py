@@ -134,16 +134,17 @@ class Driver:
 
     def submit(self, task: str, sketch: str, decisions: Mapping[str, Value], parent: int) -> None:
         """Measure an edited program next, also if the search is paused or has ended."""
-        self._command(lambda search: search.submit(task, sketch, decisions, parent))
-        with self._changed:
-            self._changed.wait_for(lambda: self._thread is None or self._order != "stop")
+
+        def command(search: Search) -> None:
+            search.submit(task, sketch, decisions, parent)
             self._edits, self._more = self._edits + 1, True
             if self._thread is None:
                 self._wake()
                 self._return_to = self.state.state, self.state.message
+            if self._order == "pause":
                 self._give("edit")
-            elif self._order == "pause":
-                self._give("edit")
+
+        self._command(command)
 
     def note(self, event: ev.Event) -> None:
         """Record an event from outside, also after the end, unless the file has moved on."""
@@ -176,9 +177,10 @@ class Driver:
         return answer.result()
 
     def _attend(self) -> None:
-        """Carry out the commands. A search that has ended belongs to whoever holds the lock."""
+        """Carry out the commands, unless the search is winding up. Once over, it is anyone's."""
         with self._changed:
-            while self._commands and self._thread in (None, threading.current_thread()):
+            mine = threading.current_thread() if self._order != "stop" else None
+            while self._commands and self._thread in (None, mine):
                 command, answer = self._commands.popleft()
                 try:
                     if self._search is None:

@@ -1,7 +1,5 @@
 """Writing a whole run in another form."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 

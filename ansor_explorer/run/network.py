@@ -1,7 +1,5 @@
 """The whole network of a run: compiled from the best programs, checked, timed and exported."""
 
-from __future__ import annotations
-
 from contextlib import closing
 from pathlib import Path
 from time import perf_counter

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Error
+from ..measure.options import Measure
+from ..space.rule import Rule
 from .files import as_path
 
 DEFAULT_SECONDS = 60.0
@@ -52,11 +54,8 @@ class Options:
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) < 2**63
-    ):
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not (whole and least <= int(value) < 2**63):
         raise Error(f"{name} must be a whole number, {least} or more, not {value!r}.")
     return int(value)
 
@@ -74,16 +73,12 @@ def arrays(name: str, value: Any) -> Mapping[str, Any]:
 
 
 def _rules(name: str, value: Any) -> tuple:
-    from ..space.rule import Rule
-
     if not isinstance(value, list | tuple) or not all(isinstance(rule, Rule) for rule in value):
         raise Error(f"{name} must be a list of instances of ax.rules.Rule, not {value!r}.")
     return tuple(value)
 
 
 def _measure(name: str, value: Any) -> Any:
-    from ..measure.options import Measure
-
     if not isinstance(value, Measure):
         raise Error(f"{name} must be an ax.Measure(...), not {value!r}.")
     return value

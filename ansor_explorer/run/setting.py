@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import Error
 from ..ir.graph import Graph
+from ..ir.ranges import check_reads
 from ..journal.events import SearchStarted
 from ..measure.sources import recorded_machine
 
@@ -33,7 +34,6 @@ class Setting:
 
     def definition(self, task: str, graph: Graph) -> Definition:
         from ..backend.runtime.arrays import named_arrays
-        from ..ir.ranges import check_reads
         from ..workloads.tasks import Definition
 
         if known := self.definitions.get(task):

@@ -1,7 +1,5 @@
 """The leaves of a sketch tree, as users hold them."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Callable, Sequence
 from html import escape

@@ -20,6 +20,7 @@ from ..journal.file import HEADER, Writer
 from ..journal.state import RunState
 from ..logs.source import Source, format_of
 from ..measure import pool
+from ..search.budget import Budget
 from ..search.policy import Policy, stored
 from .clock import Clock
 from .driver import Driver, Emit, stop_searches
@@ -31,7 +32,6 @@ from .setting import Setting
 if TYPE_CHECKING:
     from ..backend.targets.target import Machine
     from ..measure.local import LocalMeasurer
-    from ..search.budget import Budget
     from ..search.search import Search
     from ..workloads.tasks import Definition
 

@@ -1,7 +1,7 @@
 """A user's mutations and proposers, made to behave like our own."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from random import Random
 
@@ -16,12 +16,10 @@ class UserMutation:
     function: Mutation
 
     def __call__(self, parent: Candidate, rng: Random) -> Candidate | None:
-        with _blaming("mutation", self.function):
-            try:
-                child = self.function(parent, rng)
-            except StepError:
-                return None
-            return None if child is None else _adopted(child, "mutated", parent)
+        with _blaming("mutation", self.function), suppress(StepError):
+            if (child := self.function(parent, rng)) is not None:
+                return _adopted(child, "mutated", parent)
+        return None
 
 
 @dataclass(frozen=True, eq=False)

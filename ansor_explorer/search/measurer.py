@@ -38,7 +38,7 @@ class Measurer(Protocol):
         """Build, check and time the programs, yielding one outcome for each, in order.
 
         A program several times slower than `best_s`, or than an earlier one of this call, is cut
-        short after one run. If `halt` turns true, the iterator ends early.
+        short after one run. If `halt` becomes true, the iterator ends early.
         """
 
     def retime(

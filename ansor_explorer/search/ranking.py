@@ -9,6 +9,7 @@ import numpy as np
 
 from ..ir.hardware import Hardware
 from ..ir.nest import Nest
+from ..journal.events import TrialMeasured
 from ..model.cost_model import CostModel
 from ..model.estimate import estimate, estimate_contributions
 from ..model.features import Features, extract
@@ -34,27 +35,22 @@ class Example:
     by_model: float = np.nan
 
 
+@dataclass
 class Ranker:
-    """One model serves all tasks. A score is speed relative to the task's best, about 0 to 1.
+    """One model serves all tasks. A score is speed relative to the task's best, about 0 to 1."""
 
-    It begins by the estimate, or at random ("none"). If it `learns`, the model takes over, and is
-    trained again whenever the examples have grown by the factor `growth`.
-    """
+    hardware: Hardware
+    seed: int
+    kind: Literal["none", "estimate", "model"] = "none"  # "none" is at random
+    learns: bool = True  # whether the model is trained, and takes over
+    growth: float = 1  # the factor by which the examples grow between two trainings
 
-    def __init__(
-        self,
-        hardware: Hardware,
-        seed: int,
-        kind: Literal["none", "estimate", "model"] = "none",
-        learns: bool = True,
-        growth: float = 1,
-    ) -> None:
-        self.hardware, self.kind, self.learns, self.growth = hardware, kind, learns, growth
+    def __post_init__(self) -> None:
         self.examples: dict[int, Example] = {}  # by trial
-        self._model = CostModel(threads=1, seed=seed)
+        self._model = CostModel(threads=1, seed=self.seed)
         self._trained_on = 0
         self._best_estimate: dict[str, float] = {}
-        self._rng = Random(seed)
+        self._rng = Random(self.seed)
 
     @property
     def warming_up(self) -> bool:
@@ -100,6 +96,10 @@ class Ranker:
             for example, by_estimate, by_model in zip(examples, *predictions):
                 example.by_estimate, example.by_model = by_estimate, by_model
         return examples
+
+    def add(self, trial: TrialMeasured, example: Example, latency_s: float | None) -> None:
+        if trial.status != "wrong_answer":  # that says nothing about speed
+            example.latency_s, self.examples[trial.trial] = latency_s, example
 
     @property
     def wants_training(self) -> bool:

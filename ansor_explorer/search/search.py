@@ -172,7 +172,7 @@ class Search:
         """Give these sketches no more trials, and all others theirs again."""
         task = self._task(name)
         if len({task.space[sketch] for sketch in off}) == len(task.space.sketches):
-            raise Error("at least one sketch has to stay switched on.")
+            raise Error("One sketch has to stay on. To end the search, press Stop.")
         task.off, task.empty_rounds, self.scheduler.progress[name].set_aside = frozenset(off), 0, ""
         at = self.budget.elapsed_s
         return events.SketchesSteered(task=name, off=tuple(sorted(off)), elapsed_s=at)

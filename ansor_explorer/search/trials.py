@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from itertools import groupby
 from time import monotonic
 
@@ -14,7 +15,7 @@ from .baselines import FEW_TASKS, Baselines
 from .budget import Budget
 from .measurer import Halt, Measurer
 from .plan import Plan
-from .ranking import Example, Ranker
+from .ranking import Ranker
 from .task import TaskSearch
 
 STOP_S = 0.5
@@ -45,27 +46,26 @@ CLEARLY_FASTER = 0.8
 """A trial under this share of the best time is confirmed at once, not after its round."""
 
 
+@dataclass
 class Trials:
-    def __init__(
-        self,
-        tasks: Mapping[str, TaskSearch],
-        measurer: Measurer,
-        ranker: Ranker,
-        emit: Callable[[Event], None],
-        budget: Budget,
-        first: int,
-    ) -> None:
-        self.tasks, self.measurer, self.ranker = tasks, measurer, ranker
-        self.emit, self.budget, self.first = emit, budget, first
-        self.count = 0  # in this search
-        self._baselines = Baselines(measurer, emit, budget)
+    tasks: Mapping[str, TaskSearch]
+    measurer: Measurer
+    ranker: Ranker
+    emit: Callable[[Event], None]
+    budget: Budget
+    first: int  # the number of this search's first trial
+    count: int = 0
+
+    def __post_init__(self) -> None:
+        self._baselines = Baselines(self.measurer, self.emit, self.budget)
 
     def resume(self, task: TaskSearch, past: RunState) -> None:
         """Take over a task's earlier trials, so that none is measured again and all are learned."""
         known = [(t, c) for t in task.track.trials if (c := history.resumed(task.space, past, t))]
         examples = self.ranker.examples_of(task.name, [c for _, c in known]) if known else []
         for (trial, candidate), example in zip(known, examples):
-            self._record(task, trial, candidate, example, past.latency_of(trial))
+            task.record(trial.trial, candidate, past.latency_of(trial))
+            self.ranker.add(trial, example, past.latency_of(trial))
 
     def measure(self, plan: Plan) -> Iterator[None]:
         """Measure the picked candidates in order, pausing before each."""
@@ -91,23 +91,18 @@ class Trials:
                 sketch=candidate.sketch.name,
                 origin=candidate.origin,
                 steps=events.encode_steps(programs[at]),
-                status=outcome.status,
                 elapsed_s=self.budget.elapsed_s,
                 decisions=candidate.decisions,
                 parents=parents,
                 ancestors=ancestors,
                 predicted=candidate.score,
                 contributions=explanations[at],
-                error=outcome.error,
-                latency_s=outcome.latency_s if outcome.status == "ok" else None,
-                spread=outcome.spread,
-                disturbed=outcome.disturbed,
-                output_error=outcome.output_error,
-                build_s=outcome.build_s,
+                **asdict(outcome),
             )
             self.emit(trial)
             self.count += 1
-            self._record(task, trial, candidate, examples[at], trial.latency_s)
+            task.record(trial.trial, candidate, trial.latency_s)
+            self.ranker.add(trial, examples[at], trial.latency_s)
             if trial.latency_s and trial.latency_s < CLEARLY_FASTER * (task.best_s or 0):
                 self._confirm(task, [candidate], plan.halt)
 
@@ -171,19 +166,6 @@ class Trials:
             self._retime(task, finalists, seconds, halt)
             finalists = [trial for trial in task.fastest() if trial in finalists][:SHORT_LIST]
         self._retime(task, finalists, seconds, halt)
-
-    def _record(
-        self,
-        task: TaskSearch,
-        trial: TrialMeasured,
-        candidate: Candidate,
-        example: Example,
-        latency_s: float | None,
-    ) -> None:
-        task.record(trial.trial, candidate, latency_s)
-        if trial.status != "wrong_answer":  # that says nothing about speed
-            example.latency_s = latency_s
-            self.ranker.examples[trial.trial] = example
 
     def _retime(
         self, task: TaskSearch, trials: list[int], seconds: float, halt: Halt, doubt: float = 0.0

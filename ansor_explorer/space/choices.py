@@ -1,6 +1,4 @@
-"""The decisions that turn a sketch into a program: their legal values, and how each is drawn."""
-
-from __future__ import annotations
+"""The decisions that make a program of a sketch: their legal values, and how each is drawn."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -58,7 +56,7 @@ class Choice:
         return context.rng.choice(self.options(context.decided))
 
     def nearest(self, value: Value, context: Context) -> Any:
-        """A stand-in for a value that is no longer legal."""
+        """A replacement for a value that is no longer legal."""
         alike = [v for v in self.options(context.decided) if distance(v, value) is not None]
         return min(alike, key=lambda v: distance(v, value) or 0) if alike else self.pick(context)
 

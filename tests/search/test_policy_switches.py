@@ -1,4 +1,4 @@
-"""Any one switch of a policy can be turned the other way, and rounds are still planned."""
+"""Any one switch of a policy can be flipped, and rounds are still planned."""
 
 from dataclasses import fields
 from random import Random
@@ -18,7 +18,7 @@ SWITCHES = [field.name for field in fields(Policy) if field.type == "bool"]
 
 @pytest.mark.parametrize("switch", SWITCHES)
 @pytest.mark.parametrize("base", ["default", "ansor"])
-def test_a_policy_with_one_switch_turned_plans_valid_programs(base, switch):
+def test_a_policy_with_one_switch_flipped_plans_valid_programs(base, switch):
     policy = Policy.named(base, **{switch: not getattr(Policy.named(base), switch)})
     weights = {"W": np.ones((3, 3, 32, 48), "float32")}
     hardware = resolve({"kind": "llvm", "num-cores": 4}).hardware

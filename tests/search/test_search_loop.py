@@ -104,10 +104,14 @@ def test_trials_are_distinct_and_their_predictions_are_explained(name, request):
 
 def test_a_trials_ancestors_lead_from_its_measured_parent(default):
     children = [trial for trial in default.trials if trial.parents]
-    assert children and all(max(trial.parents) < trial.trial for trial in children)
-    for trial in (t for t in children if t.origin == "descent"):
+    assert any(trial.ancestors for trial in children)
+    for trial in children:
         parent = default.trials[trial.parents[0]]
         assert parent.sketch == trial.sketch and parent.decisions != trial.decisions
+        decisions = parent.decisions
+        for ancestor in trial.ancestors:
+            assert not ancestor.changes.items() & decisions.items()
+            decisions = decisions | ancestor.changes
 
 
 def test_measurements_lead_to_a_fast_program_where_the_estimate_is_wrong():
@@ -160,6 +164,7 @@ def test_a_warm_start_refits_the_best_programs_to_another_shape(default):
     first, earlier = state.trials[0], min(default.trials, key=default.latency_of)
     assert (first.origin, first.sketch) == ("warm_start", earlier.sketch)
     assert first.decisions.items() & earlier.decisions.items()
+    assert isinstance(state.events[0], events.TaskDefined)
 
 
 def first_is_fastest(luck, slowdown):

@@ -103,8 +103,8 @@ def single_consumer(nest: Nest, stage: Stage) -> Stage | None:
     consumers = [nest[name] for name in nest.consumers(stage.name)]
     if len(consumers) == 1:
         return consumers[0]
-    hosts = {consumer.site.stage if consumer.site else consumer.name for consumer in consumers}
-    return nest[hosts.pop()] if len(hosts) == 1 else None
+    owners = {consumer.site.stage if consumer.site else consumer.name for consumer in consumers}
+    return nest[owners.pop()] if len(owners) == 1 else None
 
 
 def is_contiguous(nest: Nest, read: Read, axis: str) -> bool:

@@ -4,8 +4,6 @@ Tile sizes are drawn first, as the sketch's own choices. Each function here then
 and offers one more decision.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -54,7 +52,7 @@ def parallel(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
 
     def draw(context: Context) -> int:
         bounds, tasks, count = context.bounds(), 1, 0
-        if any(bounds.extent(host, loop) > 1 for host, loop in around):
+        if any(bounds.extent(owner, loop) > 1 for owner, loop in around):
             return 0
         while count < len(loops) and tasks <= 16 * hardware.cores:
             tasks *= bounds.extent(stage.name, loops[count])
@@ -138,8 +136,8 @@ def is_free(nest: Nest, stage: Stage, loop: Loop) -> bool:
 
 def fusible_outer_loops(nest: Nest, stage: Stage) -> tuple[Loop, ...]:
     count = len(list(takewhile(lambda loop: is_free(nest, stage, loop), stage.loops)))
-    hosting = [x for x in stage.loops[count : count + 1] if not (x.reduce or x.annotation)]
-    return (*stage.loops[:count], *hosting)
+    holding = [x for x in stage.loops[count : count + 1] if not (x.reduce or x.annotation)]
+    return (*stage.loops[:count], *holding)
 
 
 def fused(stage: Stage, loops: Sequence[Loop], annotation: str) -> Steps:
@@ -179,8 +177,8 @@ def _locations(nest: Nest, stage: Stage, target: Stage) -> list[ComputeAt]:
             if nest.attached_at(target.name, loop):
                 break
     if target.site:
-        host = nest[target.site.stage]
-        for loop in takewhile(lambda loop: is_free(nest, host, loop), host.loops):
-            if not is_unit(host, loop):
-                found.append(ComputeAt(stage.name, host.name, loop.name))
+        owner = nest[target.site.stage]
+        for loop in takewhile(lambda loop: is_free(nest, owner, loop), owner.loops):
+            if not is_unit(owner, loop):
+                found.append(ComputeAt(stage.name, owner.name, loop.name))
     return found

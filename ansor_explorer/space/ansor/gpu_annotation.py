@@ -1,7 +1,5 @@
 """Annotation on the GPU: bind every kernel to blocks and threads, and share out its fetches."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from math import prod

@@ -1,7 +1,5 @@
 """A nest as the GPU sees it: each root stage is one kernel, with the stages inside it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from math import prod
 from typing import NamedTuple

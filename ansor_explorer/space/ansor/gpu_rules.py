@@ -1,7 +1,5 @@
 """The derivation rules that Ansor adds for GPUs. Its tiling rules serve both kinds of machine."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from ...ir.expr import Expr, Var
@@ -12,7 +10,7 @@ from ...ir.steps import Annotate, CacheRead, ComputeAt, Fuse, Split
 from ..rule import Apply, ApplyAndStop, Draft, Rule, Skip, Verdict
 from . import analysis
 from .gpu_kernels import THREAD, reduces_across_threads, root_of, thread_count
-from .rules import splitting_obstacle
+from .rules import reduction_sizes, splitting_obstacle
 
 
 class AddSharedCache(Rule):
@@ -79,7 +77,7 @@ class CrossThreadReduction(Rule):
         node, hardware = stage.node, draft.hardware
         if obstacle := splitting_obstacle(stage):
             return obstacle
-        sizes = f"{stage.name} has {node.size:,} results of {node.reduce_size:,} terms each"
+        sizes = reduction_sizes(stage)
         if analysis.has_data_reuse(stage):
             if node.size >= node.reduce_size or node.size > hardware.max_threads_per_block:
                 return Skip(f"{sizes}: its results alone can keep the threads busy.")
@@ -89,8 +87,8 @@ class CrossThreadReduction(Rule):
 
     def apply(self, draft: Draft, stage: Stage) -> list[Draft]:
         axes = tuple(axis.name for axis in stage.node.reduce_axes)
-        host, depth = _row_host(draft.nest, stage)
-        threads = thread_count(draft.nest, host) if host and host.tilings else None
+        root, depth = _row_consumer(draft.nest, stage)
+        threads = thread_count(draft.nest, root) if root and root.tilings else None
         if threads is None:
             draft, threads = self.threads(draft, stage)
         if len(axes) > 1:
@@ -99,18 +97,18 @@ class CrossThreadReduction(Rule):
         draft = draft.then(
             Split(stage.name, loop, (threads,)), Annotate(stage.name, f"{loop}.1", THREAD)
         )
-        if host is None:
+        if root is None:
             return [draft]
-        if not host.tilings:
-            last = host.loops[-1].name
-            if depth < len(host.loops):  # the same threads go on to finish the row
+        if not root.tilings:
+            last = root.loops[-1].name
+            if depth < len(root.loops):  # the same threads go on to finish the row
                 draft = draft.then(
-                    Split(host.name, last, (threads,)), Annotate(host.name, f"{last}.1", THREAD)
+                    Split(root.name, last, (threads,)), Annotate(root.name, f"{last}.1", THREAD)
                 )
             else:
-                draft = draft.then(Split(host.name, last, (1,)))
-        row = draft.nest[host.name].loops[depth - 1]
-        return [draft.then(ComputeAt(stage.name, host.name, row.name))]
+                draft = draft.then(Split(root.name, last, (1,)))
+        row = draft.nest[root.name].loops[depth - 1]
+        return [draft.then(ComputeAt(stage.name, root.name, row.name))]
 
     def threads(self, draft: Draft, stage: Stage) -> tuple[Draft, Length]:
         """How many threads share the reduction."""
@@ -145,21 +143,21 @@ def _tiled_readers(nest: Nest, stage: Stage) -> list[Stage]:
     ]
 
 
-def _row_host(nest: Nest, stage: Stage) -> tuple[Stage | None, int]:
+def _row_consumer(nest: Nest, stage: Stage) -> tuple[Stage | None, int]:
     """The stage whose kernel can take this reduction in, and how many outer loops they share."""
     consumers = [nest[name] for name in nest.consumers(stage.name)]
-    hosts = {root_of(nest, consumer).name for consumer in consumers}
-    if len(hosts) != 1 or analysis.is_output(nest, stage) or stage.role == "rfactor":
+    roots = {root_of(nest, consumer).name for consumer in consumers}
+    if len(roots) != 1 or analysis.is_output(nest, stage) or stage.role == "rfactor":
         return None, 0
-    host = nest[hosts.pop()]
-    guests = [s for s in nest.stages if s.site and s.site.stage == host.name]
-    free = not host.tilings or (guests and all(map(reduces_across_threads, guests)))
-    if host.node.reduce_axes or analysis.has_data_reuse(host) or not free:
+    root = nest[roots.pop()]
+    attached = [s for s in nest.stages if s.site and s.site.stage == root.name]
+    free = not root.tilings or (attached and all(map(reduces_across_threads, attached)))
+    if root.node.reduce_axes or analysis.has_data_reuse(root) or not free:
         return None, 0
     depth = min(_common_outer_loops(nest, stage, consumer) for consumer in consumers)
-    if any(loop.annotation == THREAD for loop in host.loops):
-        depth = min(depth, len(host.node.axes) - 1)
-    return (host, depth) if depth else (None, 0)
+    if any(loop.annotation == THREAD for loop in root.loops):
+        depth = min(depth, len(root.node.axes) - 1)
+    return (root, depth) if depth else (None, 0)
 
 
 def _common_outer_loops(nest: Nest, stage: Stage, consumer: Stage) -> int:

@@ -1,7 +1,5 @@
 """Mutations (section 5.1 of the paper). Each changes one decision, or gives None if it cannot."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from random import Random
 

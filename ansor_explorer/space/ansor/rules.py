@@ -1,7 +1,5 @@
 """The derivation rules of the Ansor paper (table 1), with its rule for constant tensors."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from ...ir.nest import Stage
@@ -111,15 +109,14 @@ class AddCacheStage(Rule):
 
 
 class ReductionFactorization(Rule):
-    """Rule 6: turn part of a reduction into a space loop, which can run in parallel."""
+    """Rule 6: make part of a reduction a space loop, which can run in parallel."""
 
     name = "rfactor"
 
     def condition(self, draft: Draft, stage: Stage) -> Verdict:
-        node = stage.node
         if obstacle := splitting_obstacle(stage):
             return obstacle
-        sizes = f"{stage.name} has {node.size:,} results of {node.reduce_size:,} terms each"
+        sizes = reduction_sizes(stage)
         if not analysis.has_more_reduction_parallel(stage, draft.hardware):
             return Skip(f"{sizes}: its space loops can keep {draft.hardware.cores} cores busy.")
         return Apply(f"{sizes}, so there is parallel work to be had in the reduction.")
@@ -132,10 +129,7 @@ class ReductionFactorization(Rule):
         partial = inner.nest.stages[draft.nest.index(stage.name)]
         *_, kept, reduced = partial.loops
         inner = inner.then(Reorder(partial.name, (reduced.name, kept.name)))
-        return [
-            outer.labelled("for threads"),
-            inner.labelled("for vectors"),
-        ]
+        return [outer.labelled("for threads"), inner.labelled("for vectors")]
 
 
 class SimplifyConstTensor(Rule):
@@ -169,6 +163,10 @@ def structure(draft: Draft) -> str:
 
 def reuse(stage: Stage) -> str:
     return f"{stage.name} reads each element of {' and '.join(analysis.reused_inputs(stage))} often"
+
+
+def reduction_sizes(stage: Stage) -> str:
+    return f"{stage.name} has {stage.node.size:,} results of {stage.node.reduce_size:,} terms each"
 
 
 def no_reuse(stage: Stage) -> Skip:

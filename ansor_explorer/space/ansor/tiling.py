@@ -1,7 +1,5 @@
 """Multi-level tiling by a structure string, such as the paper's SSRSRS."""
 
-from __future__ import annotations
-
 from ...ir.nest import Stage
 from ...ir.sizes import Blank
 from ...ir.steps import Annotate, ComputeAt, Reorder, Split

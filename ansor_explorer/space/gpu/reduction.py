@@ -4,8 +4,6 @@ Ansor gives each result one warp. A long row wants more threads than that, and a
 want more blocks than there are results.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from ...ir.hardware import Hardware
@@ -14,7 +12,7 @@ from ...ir.sizes import Blank, Length
 from ...ir.steps import Rfactor
 from ..ansor import analysis
 from ..ansor.gpu_rules import CrossThreadReduction
-from ..ansor.rules import splitting_obstacle
+from ..ansor.rules import reduction_sizes, splitting_obstacle
 from ..choices import Choice, divisors
 from ..rule import Apply, ApplyAndStop, Draft, Rule, Skip, Verdict
 from .annotation import BUSY_THREADS, block_sizes, size_near
@@ -55,7 +53,7 @@ class ReductionAcrossBlocks(Rule):
             return obstacle
         if stage.role == "rfactor" or any(nest[r.tensor].role == "rfactor" for r in node.reads):
             return Skip(f"{stage.name} is one of two passes already.")
-        sizes = f"{stage.name} has {node.size:,} results of {node.reduce_size:,} terms each"
+        sizes = reduction_sizes(stage)
         pieces = _pieces(stage, draft.hardware)
         if pieces == 1 or analysis.has_data_reuse(stage):
             return Skip(f"{sizes}: a second kernel would not pay.")

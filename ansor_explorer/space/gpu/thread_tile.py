@@ -9,8 +9,6 @@
 Its sizes are few and all near the device's limits, and they need not divide an awkward extent.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from math import prod
 
@@ -45,14 +43,14 @@ class ThreadTile(Rule):
 
     def apply(self, draft: Draft, stage: Stage) -> list[Draft]:
         draft = replace(draft, promise=draft.promise + 1)
-        host = analysis.fusible_consumer(draft.nest, stage)
-        if host is None:
+        consumer = analysis.fusible_consumer(draft.nest, stage)
+        if consumer is None:
             at = draft.nest.index(stage.name)
             draft = draft.then(CacheWrite(stage.name))
-            stage, host = draft.nest.stages[at : at + 2]
+            stage, consumer = draft.nest.stages[at : at + 2]
         node = stage.node
         draft = draft.choosing(*_choices(node, draft.hardware))
-        draft = draft.then(*_outer_loops(node, host.node), *_inner_loops(node))
+        draft = draft.then(*_outer_loops(node, consumer.node), *_inner_loops(node))
         awkward = [axis.name for axis in node.axes if is_awkward(axis.extent)]
         if not awkward or Pad.obstacle(node):
             return [draft]
@@ -104,18 +102,18 @@ def _affordable(node: Node, axis: Axis, hardware: Hardware, context: Context) ->
     return full or fitting or [(1, 1, 1)]
 
 
-def _outer_loops(node: Node, host: Node) -> Steps:
+def _outer_loops(node: Node, consumer: Node) -> Steps:
     splits = (
-        Split(host.name, loop.name, tuple(Blank.of(_decision(node, axis), n) for n in range(3)))
-        for axis, loop in zip(node.axes, host.axes)
+        Split(consumer.name, loop.name, tuple(Blank.of(_decision(node, axis), n) for n in range(3)))
+        for axis, loop in zip(node.axes, consumer.axes)
     )
-    levels = [tuple(f"{axis.name}.{level}" for axis in host.axes) for level in range(4)]
+    levels = [tuple(f"{axis.name}.{level}" for axis in consumer.axes) for level in range(4)]
     return (
         *splits,
-        Reorder(host.name, tuple(loop for level in levels for loop in level)),
-        ComputeAt(node.name, host.name, levels[2][-1]),
-        *bind_levels(host.name, levels),
-        *(Annotate(host.name, loop, "unroll") for loop in levels[3]),
+        Reorder(consumer.name, tuple(loop for level in levels for loop in level)),
+        ComputeAt(node.name, consumer.name, levels[2][-1]),
+        *bind_levels(consumer.name, levels),
+        *(Annotate(consumer.name, loop, "unroll") for loop in levels[3]),
     )
 
 

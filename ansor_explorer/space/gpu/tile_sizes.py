@@ -1,7 +1,5 @@
 """The sizes that the thread-tile rule offers for each axis, and those that it would pick itself."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from functools import cache, lru_cache
 from math import inf, prod

@@ -1,24 +1,19 @@
-"""What if? A program's decisions as knobs, and the program that turning them makes."""
-
-from __future__ import annotations
+"""What if? A program's decisions as knobs, and the program that changing them makes."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from ...errors import Error, StepError
 from ...ir.sizes import Value
 from ...ir.steps import replay
 from ...journal.events import TrialMeasured
+from ...space.sketch import Candidate
 from .. import listing
 from ..listing import Json
 from ..scene import Scene
 from . import view
 
-if TYPE_CHECKING:
-    from ...space.sketch import Candidate
-
 Changes = list[tuple[str, str]]
-"""Each knob that was turned and the text of its new value, in order."""
+"""Each knob that was changed and the text of its new value, in order."""
 
 
 @view
@@ -48,7 +43,7 @@ def edited(scene: Scene, trial: TrialMeasured, changes: Changes) -> tuple[Candid
     candidate, problem = sketch.candidate(trial.decisions), ""
     for knob, text in changes:
         try:
-            decisions = {**candidate.decisions, **_turned(candidate, knob, text)}
+            decisions = {**candidate.decisions, **_changed(candidate, knob, text)}
             candidate, problem = sketch.candidate(decisions), ""
         except StepError as error:
             problem = f"{text} is not possible here: {error}"
@@ -78,7 +73,7 @@ def _numbers_first(value: int | str) -> tuple[bool, int]:
     return isinstance(value, str), 0 if isinstance(value, str) else value
 
 
-def _turned(candidate: Candidate, knob: str, text: str) -> dict[str, Value]:
+def _changed(candidate: Candidate, knob: str, text: str) -> dict[str, Value]:
     """Of the legal values with this text at the knob's level, the one that changes least."""
     number, _, name = knob.partition(" ")
     options = candidate.options().get(name, [])
