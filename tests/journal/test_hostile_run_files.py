@@ -145,7 +145,9 @@ def test_seeded_fuzzing_finds_only_our_own_errors(tmp_path):
         with suppress(ax.Error):
             run = ax.load(path)
             opened += 1
-            assert str(run) and run.tasks.trials.sum() == len(run.trials)
-            for program in run.trials.program:
-                assert repr(program) and str(program)
+            assert f": {len(run.trials)} trial" in str(run)
+            assert run.tasks.trials.sum() == len(run.trials)
+            for number, program in enumerate(run.trials.program):
+                assert repr(program).startswith(f"<Program #{number},")
+                assert " = " in (text := str(program)) or "+= " in text or "Only its steps" in text
     assert 40 < opened < 360

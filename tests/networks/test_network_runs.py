@@ -47,7 +47,8 @@ def test_a_budget_smaller_than_the_network_still_gives_a_checked_network(run):
     assert_matches(kernel(IMAGE), convnet(), IMAGE)
 
     measured = Source(run.path).state.network
-    assert measured.output_error < 1e-4 and measured.latency_s > 0 and measured.estimate_s > 0
+    assert measured.output_error < 1e-4 and measured.latency_s > 0
+    assert measured.estimate_s > (run.tasks.best_s * run.tasks.weight).sum()  # plus the fourth task
     assert "The whole network on cpu" in str(run)
 
     out = np.zeros((1, 5), "float32")
@@ -87,7 +88,8 @@ def test_a_stopped_search_resumes_from_a_file_that_holds_no_weights(network, tmp
     retrained = ax.Network.from_onnx(convnet(seed=1), shapes={"batch": 1})
     second = ax.tune(retrained, trials=3, path=path, progress=False)
     assert len(second.trials) == before + 3
-    assert not second.trials.duplicated(["task", "program"]).any()
+    programs = [(program.task, program.steps) for program in second.trials.program]
+    assert len(set(programs)) == len(programs)
     assert not {str(p) for p in first.trials.program} & {
         str(p) for p in second.trials.program[before:]
     }
