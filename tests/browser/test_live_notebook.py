@@ -36,7 +36,7 @@ def test_a_search_is_watched_picked_from_paused_and_found_again_after_a_reload(l
     book = lab.notebook(
         page,
         "watch.ipynb",
-        IMPORT + 'explorer = ax.explore("matmul:1024,1024,1024", seconds=300)\nexplorer',
+        IMPORT + 'explorer = ax.explore("matmul:256,256,256", seconds=300, threads=1)\nexplorer',
         "while explorer.run.state == 'running':\n    time.sleep(0.05)\n"
         "print('saw', explorer.run.state)",
     )
