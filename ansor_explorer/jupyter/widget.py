@@ -23,7 +23,7 @@ from ..run.files import as_path
 from ..run.program import Program
 from ..run.run import Run
 from ..views import picture, registry
-from ..views.assets import asset
+from ..views.export import asset
 from ..views.listing import Json
 from ..views.questions.compare import rival
 from ..views.scene import Scene

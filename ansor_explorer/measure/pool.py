@@ -4,24 +4,20 @@ import atexit
 import os
 import shutil
 import signal
-import socket
-import struct
 import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection, Pipe, wait
+from multiprocessing.reduction import send_handle
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import cloudpickle
 
 from ..errors import Error
-
-MESSAGE = struct.Struct("i")
-FORK = 0
 
 _POLL_S = 0.05
 _SPIN_COUNT = 3000  # TVM's idle threads spin for 300,000 iterations, into the next worker's timing
@@ -46,9 +42,9 @@ class Server:
         if not hasattr(os, "fork"):
             raise Error("Measuring needs Linux or macOS. On Windows, use WSL.")
         self.folder, self.owner = Path(tempfile.mkdtemp(prefix="ansor-workers-")), os.getpid()
-        self._control, theirs = socket.socketpair()
+        self._control, theirs = Pipe()
         self._lock = threading.Lock()
-        self._log: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._ready = False
         environment = os.environ | {
             "PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path))),
@@ -70,21 +66,20 @@ class Server:
     def alive(self) -> bool:
         return self.owner == os.getpid() and self._process.poll() is None
 
-    def fork(self, theirs: socket.socket, halt: Callable[[], bool]) -> int:
-        while not (self._ready or wait([self._control], _POLL_S)):
+    def fork(self, theirs: Connection, halt: Callable[[], bool]) -> int:
+        while not (self._ready or self._control.poll(_POLL_S)):
             if halt():
                 raise Halted
-        with self._lock:
-            if not self._ready:
-                self._ready = self._answer() is not None
-        if (pid := self._ask(FORK, [theirs.fileno()])) is None:
+        with self._lock, suppress(EOFError, OSError):
+            self._ready = self._ready or self._control.recv()
+        if (pid := self._ask(theirs)) is None:
             self._log.seek(0)
             raise Error(f"No worker could be started.\n{self._log.read().decode(errors='replace')}")
         return pid
 
     def end(self, pid: int) -> int | None:
         """Kill a worker if it still runs, and return its exit code."""
-        return self._ask(pid, [])
+        return self._ask(pid)
 
     def stop(self) -> None:
         if self.owner != os.getpid():
@@ -97,20 +92,18 @@ class Server:
         self._log.close()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _ask(self, request: int, descriptors: list[int]) -> int | None:
+    def _ask(self, request: int | Connection) -> int | None:
         with self._lock:
             try:
-                socket.send_fds(self._control, [MESSAGE.pack(request)], descriptors)
-                return self._answer()
-            except OSError:
+                self._control.send(request if isinstance(request, int) else None)
+                if isinstance(request, Connection):
+                    send_handle(self._control, request.fileno(), self._process.pid)
+                return self._control.recv()
+            except (EOFError, OSError):
                 return None
             except BaseException:  # an interrupt: the answer would be taken for the next request's
                 self.stop()
                 raise
-
-    def _answer(self) -> int | None:
-        answer = self._control.recv(MESSAGE.size, socket.MSG_WAITALL)
-        return MESSAGE.unpack(answer)[0] if answer else None
 
 
 _server: Server | None = None
@@ -134,10 +127,9 @@ class Worker:
 
     def __init__(self, setup: tuple[Any, ...], halt: Callable[[], bool]) -> None:
         self._server = warm_up()
-        ours, theirs = socket.socketpair()
-        with ours, theirs:
+        self._connection, theirs = Pipe()
+        with theirs:
             self._pid = self._server.fork(theirs, halt)
-            self._connection = Connection(ours.detach())
         self.alive, self.jobs = True, 0
         self._connection.send(list(map(str, sys.path)))
         self._connection.send_bytes(cloudpickle.dumps(setup))

@@ -8,40 +8,36 @@ import gc
 import os
 import pickle
 import resource
-import select
 import shutil
 import signal
-import socket
 import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from typing import NoReturn
 
-from .pool import FORK, MESSAGE
 
+def serve(control: Connection, folder: Path, parent: int) -> None:
+    """Given a worker's id, end it and answer with its exit code.
 
-def serve(control: socket.socket, folder: Path, parent: int) -> None:
-    """Answer `FORK` with a new worker's id. Given a worker's id, end it and give its exit code."""
+    Given None and then a connection, answer with the id of a new worker on that connection.
+    """
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     _warm()
-    control.sendall(MESSAGE.pack(0))  # ready
+    control.send(True)  # ready
     while os.getppid() == parent:  # a fork of the parent may keep the socket open after its death
-        if not select.select([control], [], [], 0.25)[0]:
+        if not control.poll(0.25):
             continue
-        message, descriptors, _, _ = socket.recv_fds(control, MESSAGE.size, 1)
-        if not message:
-            return
-        (request,) = MESSAGE.unpack(message)
-        if request != FORK:
-            os.kill(request, signal.SIGKILL)
-            answer = os.waitstatus_to_exitcode(os.waitpid(request, 0)[1])
-        elif (answer := os.fork()) == 0:
-            control.close()
-            _work(Connection(descriptors[0]), folder)
-        else:
-            os.close(descriptors[0])
-        control.sendall(MESSAGE.pack(answer))
+        if (pid := control.recv()) is not None:
+            os.kill(pid, signal.SIGKILL)
+            control.send(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+            continue
+        with Connection(recv_handle(control)) as connection:
+            if (pid := os.fork()) == 0:
+                control.close()
+                _work(connection, folder)
+        control.send(pid)
 
 
 def _warm() -> None:
@@ -91,8 +87,8 @@ def _work(connection: Connection, folder: Path) -> NoReturn:
 
 if __name__ == "__main__":
     try:
-        with suppress(ConnectionError):
-            serve(socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2]), int(sys.argv[3]))
+        with suppress(ConnectionError, EOFError):
+            serve(Connection(int(sys.argv[1])), Path(sys.argv[2]), int(sys.argv[3]))
     except BaseException:
         sys.excepthook(*sys.exc_info())
         sys.stderr.flush()

@@ -12,9 +12,8 @@ from typing import Any
 
 import msgspec
 
-from ..errors import FileError
+from ..errors import Error, FileError
 from ..journal.state import RunState
-from .assets import asset
 from .questions import Json, Scene, reply, views
 from .questions.code import sources
 from .questions.tables import TABS
@@ -48,6 +47,17 @@ app.mountPage(document.querySelector('main'), replies);
 <template><pre>$notices</pre></template>
 </html>
 """)
+
+
+def asset(name: str) -> str:
+    """A file that `labextension/build.mjs` has put into the package."""
+    try:
+        return (Path(__file__).parents[1] / "static" / name).read_text(encoding="utf-8")
+    except FileNotFoundError:
+        raise Error(
+            "The explorer's app has not been built. Install the package, or run "
+            "`npm ci && npm run build` in labextension/."
+        ) from None
 
 
 def export_html(state: RunState, path: Path) -> None:
