@@ -30,9 +30,9 @@ def scheduler_after(histories, weights=None, **policy):
 
 
 def test_the_gradient_of_a_task_with_weight_2_at_4_ms_after_2_rounds_is_minus_3_2_ms():
-    turn = scheduler_after({SMALL: [5, 4], LARGE: [3]}, weights={SMALL: 2}).next()
-    assert turn.gradients == pytest.approx({SMALL: 2 * 0.8 * -2 * MS, LARGE: 0.8 * -3 * MS})
-    assert turn.task == SMALL and "3.2 ms" in turn.why
+    chosen = scheduler_after({SMALL: [5, 4], LARGE: [3]}, weights={SMALL: 2}).next()
+    assert chosen.gradients == pytest.approx({SMALL: 2 * 0.8 * -2 * MS, LARGE: 0.8 * -3 * MS})
+    assert chosen.task == SMALL and "3.2 ms" in chosen.why
 
 
 def test_recent_progress_counts_once_a_task_has_had_four_rounds():
@@ -63,15 +63,15 @@ def test_round_robin_ignores_the_latencies():
 
 def test_a_network_that_meets_its_deadline_yields_to_one_that_does_not():
     objective = ax.objectives.deadlines({SMALL: 0.5 * MS, LARGE: 60 * MS})
-    turn = scheduler_after({SMALL: [1], LARGE: [50]}, objective=objective).next()
-    assert turn.task == SMALL
-    assert turn.gradients == pytest.approx({SMALL: -0.8 * MS, LARGE: 0})
+    chosen = scheduler_after({SMALL: [1], LARGE: [50]}, objective=objective).next()
+    assert chosen.task == SMALL
+    assert chosen.gradients == pytest.approx({SMALL: -0.8 * MS, LARGE: 0})
 
 
 def test_the_mean_speedup_weighs_a_small_network_like_a_large_one():
     objective = ax.objectives.speedup({SMALL: 1 * MS, LARGE: 50 * MS})
-    turn = scheduler_after({SMALL: [1], LARGE: [50, 50]}, objective=objective).next()
-    assert turn.gradients == pytest.approx({SMALL: -0.8 / 2, LARGE: -0.4 / 2}, rel=0.01)
+    chosen = scheduler_after({SMALL: [1], LARGE: [50, 50]}, objective=objective).next()
+    assert chosen.gradients == pytest.approx({SMALL: -0.8 / 2, LARGE: -0.4 / 2}, rel=0.01)
 
 
 def test_early_stopping_holds_a_task_that_no_longer_gains():
