@@ -39,14 +39,11 @@ class Harness:
             for name, output in self._outputs.items():
                 expected[name].spoil(output)
             tensors = {name: device.upload(a) for name, a in (inputs | self._outputs).items()}
-            seconds = guard(self._sampler(built, tensors))(1)
+            seconds = guard(self.sampler(built, tensors))(1)
             for name, output in self._outputs.items():
                 device.download(tensors[name], output)
                 errors.append(expected[name].compare(output))
         return seconds, max(errors)
-
-    def sampler(self, built: Built) -> Sampler:
-        return self._sampler(built, self._tensors)
 
     def sampler_of(self, launch: Callable[[], object], more: Sequence[Tensor] = ()) -> Sampler:
         """Times a call on this harness's arrays, with the caches as the user asked."""
@@ -58,7 +55,8 @@ class Harness:
 
         return cold if self._cold else partial(device.time, launch)
 
-    def _sampler(self, built: Built, tensors: dict[str, Tensor]) -> Sampler:
+    def sampler(self, built: Built, tensors: dict[str, Tensor] | None = None) -> Sampler:
+        tensors = tensors or self._tensors
         packed = built.pack(self._device, tensors)
         arguments = [*(tensors[name] for name in self._graph.params), *packed]
         self._device.enter()

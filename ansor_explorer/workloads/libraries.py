@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+Arrays = Mapping[str, np.ndarray]
 Call = Callable[[], Any]
 Step = tuple[str, str, dict[str, Any]]
 """An ONNX operator, its inputs with spaces between (`_` is the step before), and its attributes."""
@@ -50,7 +51,7 @@ def user_call(function: Callable[..., Any], varying: Sequence[int]) -> Library:
 
 def onnx_call(
     steps: Sequence[Step],
-    arrange: Callable[..., tuple[Mapping[str, np.ndarray], Mapping[str, np.ndarray]]],
+    arrange: Callable[..., tuple[Arrays, Arrays]],
     channels_last: bool = False,
 ) -> Library:
     """A chain of operators in ONNX Runtime.
@@ -80,12 +81,7 @@ def onnx_call(
     return Library("ONNX Runtime", prepare, needs=("onnx", "onnxruntime"))
 
 
-def _session(
-    steps: Sequence[Step],
-    feeds: Mapping[str, np.ndarray],
-    weights: Mapping[str, np.ndarray],
-    threads: int,
-) -> Any:
+def _session(steps: Sequence[Step], feeds: Arrays, weights: Arrays, threads: int) -> Any:
     import onnxruntime
     from onnx import helper, numpy_helper
 

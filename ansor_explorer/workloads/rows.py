@@ -12,6 +12,10 @@ _NRM = [(1, size, size) for size in (256, 512, 1024, 4096)]
 _TBS = [(1, 128, 12, 64), (1, 128, 16, 64), (1, 64, 12, 128), (1, 128, 12, 128)]
 
 _ONNX_SOFTMAX = onnx_call([("Softmax", "x", {})], lambda x: ({"x": x}, {}))
+_ONNX_NORM = onnx_call(
+    [("LayerNormalization", "x g b", {"epsilon": _EPSILON})],
+    lambda x, g, b: ({"x": x}, {"g": g, "b": b}),
+)
 
 
 def _softmax(x: Any, names: str) -> Any:
@@ -46,12 +50,7 @@ def softmax(rows: int, columns: int, dtype: Float = "float32") -> Tensors:
     return [x, _softmax(x, "ij")]
 
 
-def _onnx_layer_norm(**_: Any) -> Library:
-    steps = [("LayerNormalization", "x g b", {"epsilon": _EPSILON})]
-    return onnx_call(steps, lambda x, g, b: ({"x": x}, {"g": g, "b": b}))
-
-
-@operator(small=(12, 64), typical=(512, 768), weights=("gamma", "beta"), library=_onnx_layer_norm)
+@operator(small=(12, 64), typical=(512, 768), weights=("gamma", "beta"), library=_ONNX_NORM)
 def layer_norm(rows: int, columns: int, dtype: Float = "float32") -> Tensors:
     """Each row brought to mean 0 and variance 1, then scaled by gamma and shifted by beta."""
     x = te.placeholder((rows, columns), dtype, "X")
