@@ -1,7 +1,5 @@
 """The learned cost model: boosted trees score each statement, and a program's score is the sum."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,8 +11,6 @@ from .features import FEATURES, Features
 _OLDEST_XGBOOST = 2
 _GROUPS = (*dict.fromkeys(feature.group for feature in FEATURES), "average program")
 _LEAST_WEIGHT = 0.2
-_ROWS_FOR_A_THREAD = 20_000
-"""Below this, a second thread saves nothing, and then spins while a program is being timed."""
 
 
 class CostModel:
@@ -28,10 +24,11 @@ class CostModel:
     - A program weighs its label plus a constant, not its label alone. Otherwise a failure weighs
       nothing, and the model never learns to avoid one.
     - Every statement of a program corrects the same error, so each takes its share of the step.
+    - It uses one thread. A second saves nothing, and then spins while a program is timed.
     """
 
-    def __init__(self, threads: int = 1, seed: int = 0) -> None:
-        self._threads, self._seed = threads, seed
+    def __init__(self, seed: int = 0) -> None:
+        self._seed = seed
         self._booster: Any = None
         self._columns = np.arange(0)  # the features that varied in training
 
@@ -55,8 +52,7 @@ class CostModel:
         varies = np.ptp(features.rows, axis=0) > 0
         varies[0] = True  # XGBoost needs a column
         columns = np.flatnonzero(varies)
-        threads = max(1, min(self._threads, len(owner) // _ROWS_FOR_A_THREAD))
-        data = xgboost.QuantileDMatrix(features.rows[:, columns], max_bin=64, nthread=threads)
+        data = xgboost.QuantileDMatrix(features.rows[:, columns], max_bin=64, nthread=1)
         weights = labels[owner] + _LEAST_WEIGHT
         statements = np.bincount(owner)[owner]
 
@@ -66,13 +62,11 @@ class CostModel:
 
         settings = {
             "max_depth": 7, "eta": 0.2, "min_child_weight": 0, "max_bin": 64, "base_score": 0,
-            "colsample_bytree": 0.4, "seed": self._seed % 2**31, "nthread": threads,
+            "colsample_bytree": 0.4, "seed": self._seed % 2**31, "nthread": 1,
             "disable_default_eval_metric": True,
         }  # fmt: skip
         rounds = int(np.clip(3 * len(labels) ** 0.5, 30, 150))
-        booster = xgboost.train(settings, data, rounds, obj=gradients)
-        booster.set_param("nthread", 1)
-        self._booster, self._columns = booster, columns
+        self._booster, self._columns = xgboost.train(settings, data, rounds, obj=gradients), columns
 
     def predict(self, features: Features) -> np.ndarray:
         """Each program's score; higher is faster. All are 0 until the model is trained."""

@@ -4,29 +4,20 @@ The *body* is the straight code that is left of the inner loops once they are ve
 unrolled. Its instructions, the chains between them and the traffic of each cache set the time.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np
 
-from ..ir.hardware import PAGE, Hardware
+from ..ir.hardware import Hardware
+from . import cpu
 from .table import Table, at
 
-_HERTZ = 3e9
-_PORTS, _LOADS = 2, 1.5  # multiply-adds in a cycle, and the loads that a loop keeps up
-_ISSUE = 4  # instructions of any kind in a cycle
-_LATENCY = 4  # cycles before an accumulator can be used again
 _WINDOW = 24  # arithmetic instructions that a core looks ahead over
 _DIVIDE, _FUNCTION = 8, 16  # in multiply-adds
-_SPILL = 2  # loads and stores for updating an accumulator that has no register
 _SMALL_LOOP = 16  # statements up to which the compiler unrolls unasked
 _UNASKED = 1.3  # what it costs to leave vectorising to the compiler, which does not always oblige
 _HOISTED = 0.1  # the share of tests that is left in a loop, if they hold for whole vectors
 _LONG_BODY = 2000  # instructions that the core keeps decoded
-_FILLS = {"L1 misses": (48, 1), "L2 misses": (16, 6), "main memory": (6, 20)}
-"""The bytes in a cycle that each cache is filled with, and the cycles that a jump costs."""
-_SHARED = 300  # cycles where one core's stretch of a row ends: it has fetched on into another's
 _LAUNCH, _ENTER, _CALL = 4000, 8, 100  # cycles: to start threads, a stage's loops, the function
 
 
@@ -34,26 +25,21 @@ def cpu_seconds(table: Table, hardware: Hardware) -> dict[str, np.ndarray]:
     """The seconds that each cause adds to each row."""
     cycles = _instructions(table, hardware)
     busy = sum(cycles.values())
-    for name, waiting in _traffic(table, hardware).items():
-        cycles[name] = np.hypot(busy, waiting) - busy  # fetching overlaps with the work, in part
-        busy = busy + cycles[name]
+    for cache, fetched in traffic(table, hardware).items():
+        overlapped = np.hypot(busy, cpu.fill_cycles(cache, *fetched))  # in part
+        cycles[f"{cache} misses"], busy = overlapped - busy, overlapped
     parallel = table.marked("parallel")
     tasks = table.product(parallel)
     cycles["idle threads"] = busy * (np.ceil(tasks / hardware.cores) * hardware.cores / tasks - 1)
-    cycles["rows that cores share"] = _shared_rows(table, parallel) * (hardware.cores - 1) * _SHARED
+    task = len(parallel) - 2 - parallel[::-1].argmax(axis=0)  # inside the outermost parallel loop
+    gaps = (at(table.touched[0] / np.maximum(table.run[0], 1), task) - 1) * (task >= 0)
+    cycles["rows that cores share"] = gaps * (tasks > 1) * (hardware.cores - 1) * cpu.SHARED_ROW
     cycles = {name: each / hardware.cores for name, each in cycles.items()}
 
     launches = table.iterations / at(table.through, parallel.argmax(axis=0)) // tasks
     starts_threads = (parallel & table.own).any(axis=0) & (hardware.cores > 1)
     cycles["launches"] = starts_threads * np.maximum(launches, 1) * _LAUNCH + _CALL
-    return {name: each / _HERTZ for name, each in cycles.items()}
-
-
-def _shared_rows(table: Table, parallel: np.ndarray) -> np.ndarray:
-    """The gaps in what one turn of the outermost parallel loop writes."""
-    inside = len(parallel) - 2 - parallel[::-1].argmax(axis=0)
-    pieces = at(table.touched[0] / np.maximum(table.run[0], 1), inside)
-    return parallel.any(axis=0) * (inside >= 0) * (pieces - 1)
+    return {name: each / cpu.HERTZ for name, each in cycles.items()}
 
 
 class _Body(NamedTuple):
@@ -61,7 +47,7 @@ class _Body(NamedTuple):
     elements: np.ndarray  # iterations of the statement in one pass
     lanes: np.ndarray  # of them in one instruction
     moves: np.ndarray  # (buffer,): instructions that would load what one pass touches
-    unasked: np.ndarray  # the compiler made the vectors
+    slack: np.ndarray  # above 1 where the compiler made the vectors
 
 
 def _body(table: Table, full: np.ndarray) -> _Body:
@@ -87,8 +73,8 @@ def _body(table: Table, full: np.ndarray) -> _Body:
         [stride == 0, stride <= 1], [1, across_passes / lanes], 2 * across_passes
     )
     moves = distinct * per_element * (table.element_bytes > 0)
-    unasked = (vector & plain).any(axis=0)
-    return _Body(depth, at(table.inside, depth) * across_passes, lanes, moves, unasked)
+    slack = np.where((vector & plain).any(axis=0), _UNASKED, 1)
+    return _Body(depth, at(table.inside, depth) * across_passes, lanes, moves, slack)
 
 
 def _instructions(table: Table, hardware: Hardware) -> dict[str, np.ndarray]:
@@ -113,51 +99,40 @@ def _instructions(table: Table, hardware: Hardware) -> dict[str, np.ndarray]:
     work = np.maximum(table.count("float_mul"), table.count("float_add_sub"))
     work += table.count("float_compare", "select") + _DIVIDE * table.count("float_div_mod")
     work += _FUNCTION * table.count("float_math_call") * (tests == 0)
-    arithmetic = steps * np.maximum(work, 0.5) / _PORTS
-
-    def ports(loaded: np.ndarray, stored: np.ndarray) -> np.ndarray:
-        issued = (arithmetic * _PORTS + loaded + stored) / _ISSUE
-        return np.maximum(issued, np.maximum(loaded / _LOADS, stored))
-
+    arithmetic = steps * np.maximum(work, 0.5) * body.slack
     loads = loads + stores * reduction
-    bounds = {
-        "arithmetic": arithmetic * body.lanes / full,
-        "empty vector lanes": arithmetic * np.where(body.unasked, _UNASKED, 1),
-        "waiting for accumulators": reduction * steps * _LATENCY / independent,
-        "loads and stores": ports(loads, stores),
-        "register spills": ports(loads + _SPILL * spills, stores + _SPILL * spills),
-    }
-    cycles, total = {}, np.zeros_like(steps)
-    for name, bound in bounds.items():
-        cycles[name] = np.maximum(bound - total, 0)
-        total = total + cycles[name]
+    cycles = cpu.body_cycles(arithmetic, reduction * steps / independent, loads, stores, spills)
+    total, useful = sum(cycles.values()), np.minimum(body.lanes / full / body.slack, 1)
+    cycles["empty SIMD lanes"] = cycles["arithmetic"] * (1 - useful)
+    cycles["arithmetic"] *= useful
     branching = (table.guarded & in_body).any(axis=0) | table.guarded[0]
     indexing = tests * np.where(table.guarded[0], 1, _HOISTED) + 3 * table.count("int_div_mod")
     vectors_between = np.where(table.guarded[0], 1, table.extent[0] / body.lanes)
-    cycles["branches and indices"] = branching * steps / vectors_between * indexing / _ISSUE
+    cycles["branches and indices"] = branching * steps / vectors_between * indexing / cpu.ISSUE
     cycles["long unrolled code"] = total * np.clip((steps + loads) / _LONG_BODY - 0.25, 0, 1)
-    cycles["loop overhead"] = reduction * stores + 0.5 + 4 / at(table.extent, body.depth)
+    cycles["loop overhead"] = reduction * stores + cpu.LOOP + 4 / at(table.extent, body.depth)
     cycles = {name: each * (table.iterations / body.elements) for name, each in cycles.items()}
     return cycles | {"loop overhead": cycles["loop overhead"] + table.allocations * _ENTER}
 
 
-def _traffic(table: Table, hardware: Hardware) -> dict[str, np.ndarray]:
-    """Cycles to fill each cache. A loop reuses its data if one iteration of it fits."""
+def traffic(table: Table, hardware: Hardware) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """The bytes that each row fetches into each cache in a call, and in how many runs.
+
+    A loop reuses its data if one iteration of it fits. What fits whole stays from call to call.
+    """
     size, line = table.element_bytes[:, None], hardware.cache_line_bytes
     runs = table.touched / np.maximum(table.run, 1)
     run_bytes = np.ceil(table.run * size / line) * line
     held = runs * run_bytes
-    pitch = at(table.stride, (runs > 1).argmax(axis=1)) * table.element_bytes
-    apart = np.gcd(pitch.astype(np.int64), PAGE).astype(np.float32)[:, None]
-    caches = (
-        (runs * np.maximum(run_bytes, apart), hardware.l1_bytes),
-        (held, hardware.l2_bytes),
-        (held, max(hardware.l3_bytes, hardware.l2_bytes)),
-    )
-    cycles = {}
-    for (name, (rate, jump)), (occupied, capacity) in zip(_FILLS.items(), caches):
-        fits = occupied.sum(axis=0) <= capacity
+    pitch = at(table.stride, (runs > 1).argmax(axis=1))[:, None] * size
+    fitting = {
+        "L1": cpu.l1_bytes_taken(runs, run_bytes, pitch, line).sum(axis=0) <= hardware.l1_bytes,
+        "L2": held.sum(axis=0) <= hardware.l2_bytes,
+        "L3": held.sum(axis=0) <= max(hardware.l3_bytes, hardware.l2_bytes),
+    }
+    fetched = {}
+    for cache, fits in fitting.items():
         level = np.minimum(fits.sum(axis=0), len(fits) - 1)
-        fill = (at(held, level) / rate + at(runs, level) * jump).sum(axis=0)
-        cycles[name] = fill * table.iterations / at(table.through, level) * ~fits[-1]
-    return cycles
+        times = table.iterations / at(table.through, level) * ~fits[-1]
+        fetched[cache] = at(held, level).sum(axis=0) * times, at(runs, level).sum(axis=0) * times
+    return fetched

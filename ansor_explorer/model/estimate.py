@@ -4,8 +4,6 @@ It knows the nest and the hardware's sizes, and assumes a typical core for the r
 more than its seconds.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from ..ir.hardware import Hardware

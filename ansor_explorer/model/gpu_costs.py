@@ -1,7 +1,5 @@
 """Where a statement's time goes on a GPU: its work and traffic, and how full the device is."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from ..ir.hardware import Hardware

@@ -3,7 +3,8 @@
 Points where either is NaN are left out, and a metric that has nothing to go by is NaN.
 """
 
-from __future__ import annotations
+from bisect import bisect_left, bisect_right, insort
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,12 +15,16 @@ def pairwise_accuracy(predicted: ArrayLike, measured: ArrayLike) -> float:
 
     A tie in the predictions counts as half, so guessing scores 0.5.
     """
-    x, y = (np.unique(each, return_inverse=True)[1] for each in _known(predicted, measured))
-    pairs = len(y) * (len(y) - 1) // 2 - _ties(y)
-    if not pairs:
-        return float("nan")
-    undecided = _ties(x) - _ties(x * len(y) + y)
-    return 1 - (_inversions(x[np.lexsort((x, y))]) + undecided / 2) / pairs
+    x, y = _known(predicted, measured)
+    slower: list[float] = []  # the predictions for what was measured slower, in order
+    right = pairs = 0
+    for _, equals in groupby(np.argsort(y), key=y.__getitem__):
+        scores = x[list(equals)].tolist()
+        right += sum(bisect_left(slower, score) + bisect_right(slower, score) for score in scores)
+        pairs += len(scores) * len(slower)
+        for score in scores:
+            insort(slower, score)
+    return right / 2 / pairs if pairs else float("nan")
 
 
 def recall(predicted: ArrayLike, measured: ArrayLike, k: int) -> float:
@@ -43,19 +48,3 @@ def _known(predicted: ArrayLike, measured: ArrayLike) -> tuple[np.ndarray, np.nd
     x, y = np.asarray(predicted, float), np.asarray(measured, float)
     known = ~(np.isnan(x) | np.isnan(y))
     return x[known], y[known]
-
-
-def _ties(values: np.ndarray) -> int:
-    counts = np.unique(values, return_counts=True)[1]
-    return int((counts * (counts - 1) // 2).sum())
-
-
-def _inversions(ranks: np.ndarray) -> int:
-    """The pairs that are in descending order, counted at the highest bit in which they differ."""
-    total = 0
-    for bit in reversed(range(int(ranks.max()).bit_length())):
-        prefix, ones = ranks >> (bit + 1), (ranks >> bit) & 1  # sorted by prefix, stably
-        before = np.cumsum(ones) - ones
-        total += int((before - before[np.searchsorted(prefix, prefix)])[ones == 0].sum())
-        ranks = ranks[np.argsort(ranks >> bit, kind="stable")]
-    return total

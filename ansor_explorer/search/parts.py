@@ -10,6 +10,7 @@ from math import inf
 
 from ..ir.graph import Graph
 from ..ir.hardware import Hardware
+from ..model import microkernels
 from ..space.ansor import annotation, gpu_annotation, gpu_checks, gpu_rules, mutation, rules
 from ..space.ansor.mutation import Mutation
 from ..space.cpu import annotation as cpu
@@ -96,7 +97,7 @@ def _cpu_recipe(policy: Policy) -> Recipe:
     derivation = [
         *rules.SIMPLIFYING,
         *[FewerProducts()] * (policy.winograd and free),
-        *[RegisterTile()] * policy.register_tile,
+        *[RegisterTile(ranking=microkernels)] * policy.register_tile,
         *[VectorReduction()] * policy.vector_loops,
         rules.ReductionFactorization(),
         *rules.TILING,

@@ -47,7 +47,7 @@ class Ranker:
 
     def __post_init__(self) -> None:
         self.examples: dict[int, Example] = {}  # by trial
-        self._model = CostModel(threads=1, seed=self.seed)
+        self._model = CostModel(self.seed)
         self._trained_on = 0
         self._best_estimate: dict[str, float] = {}
         self._rng = Random(self.seed)

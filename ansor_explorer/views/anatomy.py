@@ -3,15 +3,21 @@
 from collections.abc import Iterable, Iterator
 from math import prod
 
-from ..ir import printing
 from ..ir.bounds import Bounds
 from ..ir.expr import dtype_bytes
 from ..ir.hardware import Hardware
 from ..ir.nest import BLOCKS, THREADS, Loop, Nest, Stage
+from ..model.cpu_costs import traffic
+from ..model.table import tabulate
 from .units import counted, digits, size
 
 Fact = tuple[str, str, str]
 """Its name, its value and a sentence of help."""
+
+_TRAFFIC = """Not measured: the cache lines that all stages fetch in one call. A loop reuses its \
+data if one iteration fits in {}, and what fits whole stays from call to call"""
+_TILE = """The results that one iteration of the innermost reduction loop updates. A tile that \
+fills the SIMD registers, and no more, keeps the arithmetic units busy"""
 
 
 def as_json(found: Iterable[Fact]) -> list[dict[str, str]]:
@@ -34,8 +40,7 @@ def enclosing(bounds: Bounds, stage: Stage) -> list[tuple[str, Loop, int]]:
 
 
 def facts(nest: Nest, hardware: Hardware) -> Iterator[Fact]:
-    bounds = Bounds(nest)
-    stage = heaviest(nest)
+    bounds, stage = Bounds(nest), heaviest(nest)
     yield from (_on_gpu if hardware.kind == "gpu" else _on_cpu)(bounds, stage, hardware)
     yield from _reuse(bounds, stage)
     yield from _storage(bounds, stage)
@@ -46,82 +51,45 @@ def _marked(bounds: Bounds, stage: Stage, *annotations: str) -> int:
 
 
 def _on_cpu(bounds: Bounds, stage: Stage, hardware: Hardware) -> Iterator[Fact]:
-    chunks = _marked(bounds, stage, "parallel")
-    yield (
-        "parallel",
-        f"{chunks:,} chunks" if chunks > 1 else "no",
-        f"How the work of {stage.name} is shared out among {counted(hardware.cores, 'thread')}",
-    )
-    width, lanes = _marked(bounds, stage, "vectorize"), hardware.lanes(stage.node.dtype)
-    yield (
-        "vector loop",
-        f"{width} wide" if width > 1 else "none",
-        f"The vectorised loop of {stage.name}. One register holds {lanes} elements",
-    )
+    tasks, width = (_marked(bounds, stage, mark) for mark in ("parallel", "vectorize"))
+    help = f"How the work of {stage.name} is shared out among {counted(hardware.cores, 'thread')}"
+    yield "parallel", f"{tasks:,} chunks" if tasks > 1 else "no", help
+    help = f"The SIMD loop of {stage.name}. A register has {hardware.lanes(stage.node.dtype)} lanes"
+    yield "vector loop", f"{width} wide" if width > 1 else "none", help
+    fetched = traffic(tabulate([(bounds.nest, {})])[0], hardware)
     for cache, room in ("L1", hardware.l1_bytes), ("L2", hardware.l2_bytes):
-        yield (
-            f"traffic into {cache}",
-            size(_traffic(bounds, stage, room)),
-            f"An estimate: the largest loop around {stage.name} whose data fits in {size(room)} "
-            "fetches that data anew each time it runs",
-        )
-
-
-def _traffic(bounds: Bounds, stage: Stage, room: int) -> int:
-    """Bytes fetched into a cache, which keeps what one turn of a loop touches if that fits."""
-    runs, fetched = 1, 0
-    for owner, loop, extent in enclosing(bounds, stage):
-        touched = sum(printing.footprint(bounds, owner, loop).values())
-        if touched <= room:
-            return int(fetched or touched)
-        fetched = runs * touched
-        runs *= extent
-    return int(fetched)
+        total, help = int(fetched[cache][0].sum()), _TRAFFIC.format(size(room))
+        yield f"modelled traffic into {cache}", size(total) if total else "none", help
 
 
 def _on_gpu(bounds: Bounds, stage: Stage, hardware: Hardware) -> Iterator[Fact]:
-    yield "grid", counted(_marked(bounds, stage, *BLOCKS), "block"), f"Of {stage.name}'s kernel"
-    yield (
-        "block",
-        counted(_marked(bounds, stage, *THREADS), "thread"),
-        f"The device allows {hardware.max_threads_per_block:,}",
-    )
-    yield (
-        "virtual threads",
-        str(_marked(bounds, stage, "vthread")),
-        "Strided tiles that one thread interleaves",
-    )
-    for scope, name, help in (
-        ("shared", "shared memory", f"The device allows {size(hardware.shared_bytes_per_block)}"),
-        ("local", "local memory", "For each thread; it stays in registers while it is small"),
+    blocks, threads, virtual = (_marked(bounds, stage, *m) for m in (BLOCKS, THREADS, ["vthread"]))
+    yield "grid", counted(blocks, "block"), f"Of {stage.name}'s kernel"
+    yield "block", counted(threads, "thread"), f"At most {hardware.max_threads_per_block:,} here"
+    yield "virtual threads", str(virtual), "Strided tiles that one thread interleaves"
+    for scope, help in (
+        ("shared", f"At most {size(hardware.shared_bytes_per_block)} here"),
+        ("local", "For each thread; it stays in registers while it is small"),
     ):
         held = (s for s in bounds.nest.stages if s.has_loops and s.scope == scope)
-        yield name, size(sum(bounds.buffer_bytes(s) for s in held)), help
+        yield f"{scope} memory", size(sum(map(bounds.buffer_bytes, held))), help
 
 
 def _reuse(bounds: Bounds, stage: Stage) -> Iterator[Fact]:
-    """What one turn of the innermost reduction loop updates, and what it loads for that."""
+    """What one iteration of the innermost reduction loop updates, and what it loads for that."""
     loops = enclosing(bounds, stage)
     reducing = [at for at, (_, loop, _) in enumerate(loops) if loop.reduce]
     if not reducing or not stage.node.reduce_axes:
         return
     outer, inner = loops[: reducing[-1] + 1], loops[reducing[-1] + 1 :]
     tile = [extent for _, _, extent in inner]
-    yield (
-        "accumulator tile",
-        f"{'×'.join(map(str, tile)) or 1} ({size(prod(tile) * dtype_bytes(stage.node.dtype))})",
-        "The results that one turn of the innermost reduction loop updates. A tile that fills "
-        "the vector registers, and no more, keeps the arithmetic units busy",
-    )
+    held = size(prod(tile) * dtype_bytes(stage.node.dtype))
+    yield "accumulator tile", f"{'×'.join(map(str, tile)) or 1} ({held})", _TILE
     fixed = {(owner, part) for owner, loop, _ in outer for part in loop.parts}
     operands = {read.tensor for read in bounds.nest.reads(stage.name)}
-    loads = sum(prod(s.width for s in bounds.region(t, [stage.name], fixed)) for t in operands)
-    if loads:
-        yield (
-            "updates per load",
-            digits(prod(tile) / loads),
-            "How many results each element that is loaded in that turn goes into",
-        )
+    if loads := sum(prod(s.width for s in bounds.region(t, [stage.name], fixed)) for t in operands):
+        help = "How many results each element that is loaded in that iteration goes into"
+        yield "updates per load", digits(prod(tile) / loads), help
 
 
 def _storage(bounds: Bounds, stage: Stage) -> Iterator[Fact]:
@@ -130,12 +98,9 @@ def _storage(bounds: Bounds, stage: Stage) -> Iterator[Fact]:
     if packed := [s.name for s in nest.stages if s.role == "pack" and s.has_loops]:
         yield "packed", ", ".join(packed), "Operands copied into the order in which they are read"
     whole = [s for s in called if not s.site and s.name not in nest.graph.params]
-    yield (
-        "intermediates",
-        size(sum(bounds.buffer_bytes(s) for s in whole)) if whole else "none",
-        "Tensors that are stored whole between passes, rather than fused into their readers",
-    )
-    turns = prod(extent for _, _, extent in enclosing(bounds, stage))
-    extra = turns / (stage.node.size * stage.node.reduce_size) - 1
+    help = "Tensors that are stored whole between passes, rather than fused into their consumers"
+    yield "intermediates", size(sum(map(bounds.buffer_bytes, whole))) if whole else "none", help
+    iterations = prod(extent for _, _, extent in enclosing(bounds, stage))
+    extra = iterations / (stage.node.size * stage.node.reduce_size) - 1
     if extra >= 0.005:
         yield "extra work", f"{extra:.0%}", f"Padding, or elements of {stage.name} computed again"

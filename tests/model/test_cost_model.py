@@ -24,7 +24,7 @@ def measured():
 
 
 def trained(features, labels, seed=0):
-    model = CostModel(threads=1, seed=seed)
+    model = CostModel(seed)
     model.train(features.take(range(300)), labels[:300])
     return model
 

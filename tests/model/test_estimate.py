@@ -22,7 +22,7 @@ def test_a_good_tiling_is_near_the_peak_and_the_naive_nest_far_from_it():
     ("options", "change", "cause"),
     [
         ({"parallel": ()}, {}, "idle threads"),
-        ({}, {"j": (2, 2), "i": (4, 8)}, "empty vector lanes"),
+        ({}, {"j": (2, 2), "i": (4, 8)}, "empty SIMD lanes"),
         ({}, {"j": (2, 8), "i": (8, 1)}, "waiting for accumulators"),
         ({}, {"j": (1, 32), "i": (8, 8), "k": (16,)}, "register spills"),
     ],

@@ -78,7 +78,7 @@ def test_the_facts_of_a_register_tile():
     assert facts["vector loop"] == "16 wide"
     assert facts["accumulator tile"] == "4×16 (256 B)"
     assert facts["updates per load"] == "3.2"  # 64 results from 4 + 16 elements
-    assert facts["traffic into L2"] == "48 KiB"  # everything fits, so it is fetched once
+    assert facts["modelled traffic into L2"] == "none"  # all 48 KiB stay there from call to call
 
 
 def test_a_gpu_program_shows_its_launch_and_its_memory_scopes():

@@ -4,8 +4,6 @@ It is rfactor with the hardware's sizes: whole vectors of partial results, kept 
 folded at the end of each row.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from itertools import product
 from math import prod
@@ -21,8 +19,7 @@ from ..ansor.rules import splitting_obstacle
 from ..choices import MAX_INNERMOST, Choice, Context, divisors
 from ..rule import Apply, Draft, Rule, Skip, Verdict
 
-SHARED_WORK = 1 << 14
-"""Terms in a reduction below which waking other threads costs more than it saves."""
+SHARED_WORK = 1 << 14  # terms below which waking other threads costs more than it saves
 
 
 class VectorReduction(Rule):
@@ -40,21 +37,19 @@ class VectorReduction(Rule):
             return Skip(f"the {axis.extent} steps of {axis.name} make no whole vectors.")
         return Apply(
             f"{axis.name} runs along memory, so {stage.name} can keep a partial result in each of "
-            f"{lanes} vector lanes and fold them at the end."
+            f"{lanes} SIMD lanes and fold them at the end."
         )
 
     def apply(self, draft: Draft, stage: Stage) -> list[Draft]:
         draft = replace(draft, promise=draft.promise + 1)
-        node, cores = stage.node, draft.hardware.cores
-        results = [_in_lanes(draft, stage, None).labelled("in lanes")]
-        if node.size < 4 * cores and node.reduce_size >= SHARED_WORK and cores > 1:
-            results += _in_threads(draft, stage)
-        return results
+        return [_in_lanes(draft, stage, None).labelled("in lanes"), *_in_threads(draft, stage)]
 
 
 def _in_threads(draft: Draft, stage: Stage) -> list[Draft]:
     """Too few results to share out: give each thread a stretch of the reduction."""
     node, cores = stage.node, draft.hardware.cores
+    if cores == 1 or node.size >= 4 * cores or node.reduce_size < SHARED_WORK:
+        return []
     axis = next(axis for axis in node.reduce_axes if axis.extent > 1)
     lanes, is_last = draft.hardware.lanes(node.dtype), axis == node.reduce_axes[-1]
     stretches = [
@@ -86,8 +81,8 @@ def _in_lanes(draft: Draft, stage: Stage, length: str | None) -> Draft:
         best = sorted(widths(context.decided), key=lambda n: max(n / ideal, ideal / n))
         return best[context.variant % min(3, len(best))]
 
-    draft = draft.choosing(Choice(name, node.name, "tile", widths, None, None, construct, True))
-    draft = draft.then(Rfactor(node.name, (axis.name,), Blank.of(name), "inner"))
+    choice = Choice(name, node.name, "tile", widths, construct=construct, reshapes=True)
+    draft = draft.choosing(choice).then(Rfactor(node.name, (axis.name,), Blank.of(name), "inner"))
     partial = draft.nest.stages[at]
     kept = partial.node.axes[-1].name
     inner = (*(row.name for row in rows), kept)
@@ -99,9 +94,7 @@ def _in_lanes(draft: Draft, stage: Stage, length: str | None) -> Draft:
     )
     if rows:
         return _with_row_tile(draft, stage, partial.name, rows)
-    return (
-        draft.then(ComputeAt(partial.name, node.name, node.axes[-1].name)) if node.axes else draft
-    )
+    return draft.then(*(ComputeAt(partial.name, node.name, last.name) for last in node.axes[-1:]))
 
 
 def _with_row_tile(draft: Draft, stage: Stage, partial: str, rows: list[Axis]) -> Draft:
@@ -119,11 +112,9 @@ def _with_row_tile(draft: Draft, stage: Stage, partial: str, rows: list[Axis]) -
     )
 
 
-def _widths(extent: int, lanes: int, may_overhang: bool) -> list[int]:
-    """Numbers of partial results: whole vectors if at all possible, even with a few steps left."""
-    fitting = [
-        n for n in divisors(extent) if 4 <= n <= max(MAX_INNERMOST, 8 * lanes) and n < extent
-    ]
+def _widths(extent: int, lanes: int, may_have_tail: bool) -> list[int]:
+    """Numbers of partial results: whole vectors if at all possible, even with a tail."""
+    fitting = [n for n in divisors(extent)[:-1] if 4 <= n <= max(MAX_INNERMOST, 8 * lanes)]
     whole = [n for n in fitting if n % lanes == 0]
-    uneven = [n * lanes for n in (1, 2, 4) if may_overhang and 2 * n * lanes <= extent]
+    uneven = [n * lanes for n in (1, 2, 4) if may_have_tail and 2 * n * lanes <= extent]
     return sorted({*whole, *uneven}) or fitting
