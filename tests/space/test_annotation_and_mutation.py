@@ -50,7 +50,8 @@ def test_samples_are_annotated_as_the_paper_says(convolutions):
 
 
 def test_a_tile_mutation_moves_one_factor_within_one_loop(convolutions):
-    for seed, parent in enumerate(convolutions):
+    long_loops = space(matmul(4096, 4096, 4096))["S1"].sample(50, Random(0))  # can outgrow 64
+    for seed, parent in enumerate([*convolutions, *long_loops]):
         child = mutation.tile_size(parent, Random(seed))
         (name,) = changed(parent, child)
         old, new = parent.decisions[name], child.decisions[name]
