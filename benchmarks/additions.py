@@ -2,7 +2,7 @@
 
     python benchmarks/additions.py --keep FOLDER [--seconds 10] [--seeds 3] [CASE ...]
 
-The kernels of a case are timed in turns when all its searches have ended: each search's best, and
+The kernels of a case are raced when all its searches have ended: each search's best, and
 in brackets the one that led after a third of its time. A figure is the speed without the addition,
 as a share of the default policy's, in the geometric mean over the seeds. The last row
 has the standard error of that mean over all cases and seeds.

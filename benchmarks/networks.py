@@ -1,4 +1,4 @@
-"""Tuned networks against ONNX Runtime with the same threads, timed in turns.
+"""Tuned networks against ONNX Runtime with the same threads, in interleaved timings.
 
     python benchmarks/networks.py --seconds 180 resnet18 minilm
 

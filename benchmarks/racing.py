@@ -6,7 +6,7 @@ from statistics import median
 
 
 def race(calls: Mapping[str, Callable[[], object]], rounds: int = 11) -> dict[str, list[float]]:
-    """The seconds of each call in each round. The calls take turns within a round."""
+    """The seconds of each call in each round. A round times every call, one by one."""
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
@@ -16,7 +16,7 @@ def race(calls: Mapping[str, Callable[[], object]], rounds: int = 11) -> dict[st
 
 
 def sprint(calls: Mapping[str, Callable[[], object]], rounds: int = 60) -> dict[str, list[float]]:
-    """`race` for TVM's kernels alone. They share their threads, so turns can be far shorter."""
+    """`race` for TVM's kernels alone. They share their threads, so rounds can be far shorter."""
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():

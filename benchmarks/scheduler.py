@@ -2,7 +2,7 @@
 
     python benchmarks/scheduler.py
 
-Every search's network is compiled, and then all of them are timed in turns.
+Every search's network is compiled, and then all of them are raced.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python benchmarks/tuners.py --keep FOLDER [--plot out.html] [CASE ...]
 
-Every search starts cold and runs alone. Then all their kernels are timed in turns, and the first
+Every search starts cold and runs alone. Then all their kernels are raced, and the first
 seed's against the libraries, whose speed is the unit. MetaSchedule counts with the fastest of its
 best three. A search that the folder holds already is not repeated.
 """
