@@ -12,7 +12,7 @@ from time import perf_counter
 from cases import Case
 
 import ansor_explorer as ax
-from ansor_explorer.backend.runtime.device import open_device
+from ansor_explorer.backend.runtime.opening import open_device
 from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.measure.timing import time_candidate
 

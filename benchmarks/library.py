@@ -36,7 +36,7 @@ def one_case(text: str, options: dict) -> dict:
     from layouts import layout_share
     from threadpoolctl import threadpool_info
 
-    from ansor_explorer.backend.runtime.device import open_device
+    from ansor_explorer.backend.runtime.opening import open_device
     from ansor_explorer.backend.targets.target import resolve
     from ansor_explorer.measure.baselines import multiply_adds
     from ansor_explorer.steps import Winograd

@@ -14,7 +14,7 @@ from cases import Case
 from racing import speedup, sprint
 
 from ansor_explorer.backend import passes
-from ansor_explorer.backend.runtime.kernel import compile_kernel
+from ansor_explorer.backend.runtime.opening import compile_kernel
 from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.search.guesses import first_guesses
 from ansor_explorer.workloads.tasks import define

@@ -4,15 +4,19 @@ from random import Random
 
 import numpy as np
 import tvm
+from checking import check
+from definitions import as_lowered
 from tvm import te
 
 from ansor_explorer.backend.definitions.importing import to_graph
-from ansor_explorer.backend.definitions.te import to_prim_func
-from ansor_explorer.backend.lowering.build import scheduled
-from ansor_explorer.backend.passes import for_a_cpu
-from ansor_explorer.backend.passes.stack import PIPELINE
-from ansor_explorer.backend.schedule.loops import lower
+from ansor_explorer.backend.lowering.loops import Loops
+from ansor_explorer.backend.lowering.statements import For, Store
+from ansor_explorer.backend.schedule.loops import scheduled
+from ansor_explorer.backend.schedule.obstacles import obstacles
+from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.ir import printing
+from ansor_explorer.ir.bounds import Bounds
+from ansor_explorer.ir.nest import BLOCKS, THREADS
 from ansor_explorer.ir.steps import replay
 
 EXTENTS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17, 24, 32)
@@ -141,6 +145,22 @@ class _Builder:
             return self.compute(flat, lambda *i: x(*i[:-1], i[-1] // shape[-1], i[-1] % shape[-1]))
         return self.compute(shape[::-1], lambda *i: x(*i[::-1]))
 
+    def backwards_halves(self, x):
+        shape, d = _shape(x), self.rng.randrange(len(x.shape))
+        n = 2 * shape[d] - self.rng.randint(1, 2)
+        return self.compute(_put(shape, d, n + 1), lambda *i: x(*_put(i, d, (n - i[d]) // 2)))
+
+    def triangle(self, x):
+        shape, branch = _shape(x), self.rng.choice((te.if_then_else, tvm.tirx.Select))
+        d, shift = self.rng.randrange(len(shape)), self.rng.randint(-3, 3)
+        return self.compute(shape, lambda *i: branch(i[-1] <= i[d] + shift, x(*i), -1.0))
+
+    def softmax(self, x):
+        shape, x = _shape(x), self.normalisation(x)
+        terms, r = self.compute(shape, lambda *i: te.exp(x(*i))), te.reduce_axis((0, shape[-1]))
+        total = self.compute(shape[:-1], lambda *i: te.sum(terms(*i, r), axis=r))
+        return self.compute(shape, lambda *i: terms(*i) / total(*i[:-1]))
+
 
 KINDS = {
     _Builder.contraction: 5,
@@ -153,6 +173,8 @@ KINDS = {
     _Builder.stencil: 1,
     _Builder.gram: 0.5,
 }
+MORE_KINDS = {_Builder.backwards_halves: 2, _Builder.triangle: 2, _Builder.softmax: 1}
+"""For seeds from 3000 on, so that the earlier ones, some of which met faults, keep their graphs."""
 
 
 def random_graph(seed):
@@ -160,7 +182,8 @@ def random_graph(seed):
     builder = _Builder(rng)
     shape = [*(rng.choice(EXTENTS) for _ in range(rng.randint(0, 2))), rng.choice(LONG_EXTENTS)]
     made = [builder.input(shape)]
-    for kind in rng.choices(list(KINDS), list(KINDS.values()), k=rng.randint(1, 4)):
+    kinds = KINDS | MORE_KINDS if seed >= 3000 else KINDS
+    for kind in rng.choices(list(kinds), list(kinds.values()), k=rng.randint(1, 4)):
         if len(made) == 1 or np.prod(_shape(made[-1])) < 20_000:
             made.append((kind if made[-1].shape else _Builder.elementwise)(builder, made[-1]))
     outputs = made[-1:] + [t for t in made[1:-1] if rng.random() < 0.1]
@@ -168,53 +191,56 @@ def random_graph(seed):
     return to_graph([*builder.inputs, *outputs], constants)
 
 
-def outputs_of(function, graph):
-    """What a function or module gives for small whole inputs, with rubbish in its outputs first."""
-    rng = np.random.default_rng(0)
-    arrays = {
-        name: rng.integers(-2, 3, graph[name].shape)
-        if graph[name].is_input
-        else np.full(graph[name].shape, 777)
-        for name in graph.params
-    }
-    tensors = {name: tvm.runtime.tensor(a.astype(graph[name].dtype)) for name, a in arrays.items()}
-    target = {"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu()}
-    tvm.tirx.build(function, target, PIPELINE)(*tensors.values())
-    return [tensors[name].numpy() for name in graph.outputs]
+def assert_computes_its_definition(graph, steps, hardware):
+    """Against NumPy: the kernel, and the exported schedule where TVM can say the program."""
+    machine = resolve()._replace(hardware=hardware)
+    outcome = check(graph, steps, machine)
+    assert outcome.status == "ok", outcome.error
+    if not any(obstacles(Bounds(replay(graph, steps)))):
+        exported = scheduled(graph, steps, hardware).schedule.mod["main"]
+        outcome = check(graph, steps, machine, lowering=lambda *_: as_lowered(exported))
+        assert outcome.status == "ok", f"the schedule: {outcome.error}"
 
 
-def assert_computes_its_definition(graph, steps, hardware, expected=None):
-    expected = expected or outputs_of(to_prim_func(graph), graph)
-    bare = scheduled(graph, steps, hardware)
-    for function in bare, for_a_cpu(bare, graph, hardware):
-        for got, wanted in zip(outputs_of(function, graph), expected):
-            np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-5 * np.abs(wanted).max())
+def assert_shows_what_is_built(graph, steps, hardware):
+    """Around each statement, the printed loops are the lowered ones, before tails are peeled.
 
-
-def assert_shows_what_tvm_built(graph, steps, hardware):
-    """Around each statement, the printed loops and TVM's have the same extents and annotations."""
-    lowered, around, shown = lower(graph, steps, hardware, finish=False), [], {}
-    for line in printing.listing(replay(graph, steps)):
+    A vector loop may have become a row of vectors, and a plain one be unrolled under a limit.
+    """
+    nest, around, shown, built = replay(graph, steps), [], {}, {}
+    for line in printing.listing(nest):
         if line.kind == "loop":
             around[line.depth :] = [(line.extent, line.loop.annotation)]
         elif line.kind == "statement":
             shown[line.stage] = around[: line.depth]
-    schedule = lowered.schedule
-    built = {
-        name: [
-            (int(loop.extent), _annotation(loop))
-            for loop in map(schedule.get, schedule.get_loops(block.handle))
-            if int(loop.extent) != 1
-        ]
-        for name, block in lowered.blocks.items()
-    }
-    assert built == shown
 
+    def visit(body, around):
+        for each in body:
+            if isinstance(each, For):
+                visit(each.body, [*around, each] if each.extent > 1 else around)
+            elif isinstance(each, Store):
+                name = each.target.tensor.removesuffix(".part")
+                if bool(each.reducer) == bool(nest[name].node.reducer):
+                    built[name] = around
 
-def _annotation(loop):
-    if loop.thread_binding is not None:
-        return str(loop.thread_binding.thread_tag).replace("vthread.x", "vthread")
-    return ("", "parallel", "vectorize", "unroll")[int(loop.kind)]
+    loops = Loops(nest, hardware)
+    loops._reads_partial_results = lambda stage: False  # a fold in halves has tests of its own
+    visit([x for s in nest.stages if s.has_loops and not s.site for x in loops.root(s)], [])
+    assert built.keys() == shown.keys()
+    indices = (*BLOCKS, *THREADS)
+    for name, printed in shown.items():
+        assert {x for x in printed if x[1] in indices} <= {(x.extent, x.kind) for x in built[name]}
+        lowered = [loop for loop in built[name] if loop.kind not in indices]
+        for extent, kind in (x for x in printed if x[1] not in indices):
+            loop = lowered.pop(0)
+            if kind == "vectorize" and loop.kind != kind:
+                row, loop = loop, lowered.pop(0)
+                assert (row.extent - 1) * loop.extent < extent <= row.extent * loop.extent
+            else:
+                assert loop.extent == extent
+            limited = any(stage.unroll_limit for stage in nest.stages)
+            assert loop.kind == kind or (limited and (kind, loop.kind) == ("", "unroll"))
+        assert not lowered
 
 
 def _shape(tensor):

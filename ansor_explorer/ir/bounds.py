@@ -13,7 +13,8 @@ from math import prod
 from typing import Any
 
 from ..errors import StepError
-from .expr import Read, Var, dtype_bytes
+from .expr import dtype_bytes
+from .indices import element
 from .nest import THREADS, Loop, Nest, Site, Stage, Tiling
 from .sizes import Decisions, Size, ceil_div, least, resolve
 from .spans import Key, Span, span_of
@@ -53,18 +54,26 @@ class Bounds:
         """How many indices of an axis all the loops go through, overhanging ones included."""
         return self.spans(stage, fixed=())[axis].high + 1
 
+    def overhanging(self, stage: Stage) -> set[str]:
+        """In one program, the axes along which a tile runs past its loop or its tensor."""
+        found, spans = set(), self.spans(stage.name, fixed=())
+        for tiling in stage.tilings:
+            sizes = [
+                prod(self.extents[stage.name, p] for p in ps)
+                for ps in (tiling.source, tiling.pieces)
+            ]
+            found |= stage.axes_of(tiling.source) if sizes[0] < sizes[1] else set()
+        for axis in stage.node.axes:
+            outside = spans[axis.name].low < 0 or spans[axis.name].high >= axis.extent
+            if outside and axis.name not in stage.padded:
+                found.add(axis.name)
+        return found
+
     def padded_axes(self, stage: Stage) -> tuple[str, ...]:
         """Along these the stage's buffer grows to whole tiles. A pack grows with its reader."""
         if stage.role != "pack":
             return stage.padded
         return tuple(a for name in self.nest.consumers(stage.name) for a in self.nest[name].padded)
-
-    def moving_loops_around(self, stage: str) -> tuple[tuple[str, Loop], ...]:
-        """The loops around a stage of one program, down to the last that has several iterations."""
-        around = self.nest.loops_around(stage)
-        while around and self.extent(*around[-1]) == 1:
-            around = around[:-1]
-        return around
 
     def fixed_at(self, site: Site, shared: bool = False) -> set[Key]:
         """The parts that stand still inside a site. Shared memory serves all threads at once."""
@@ -89,7 +98,7 @@ class Bounds:
                     shifts[key] = stride * (self.extents[key] > 1)
                 elif key[0] == stage:
                     high = high + stride * (self.extents[key] - 1)
-                else:  # a host's loop, which may walk this stage backwards
+                else:  # a consumer's loop, which may walk this stage backwards
                     travel = stride * (self.extents[key] - 1)
                     backwards = least(travel, 0)
                     low, high = low + backwards, high + travel - backwards
@@ -106,7 +115,7 @@ class Bounds:
             axes = self.spans(stage, fixed)
             accesses = [read for read in self.nest.reads(stage) if read.tensor == tensor]
             if stage == tensor:
-                accesses.append(Read(tensor, tuple(Var(a.name) for a in node.axes), node.dtype))
+                accesses.append(element(node))
             for access in dict.fromkeys(accesses):
                 spans = [span_of(i, axes, n) for i, n in zip(access.args, node.shape)]
                 region = [a.union(b, n) for a, b, n in zip(region, spans, node.shape)] or spans
@@ -115,7 +124,7 @@ class Bounds:
     def _divided_origin(
         self, stage: Stage, site: Site, axis: str, fixed: Container[Key]
     ) -> Span | None:
-        """Where a stage starts along an axis that it follows by `//` or `%`, as its host runs.
+        """Where a stage starts along an axis that follows the loops around it by `//` or `%`.
 
         No stride tells that, so the consumers are asked again.
         """
@@ -163,7 +172,7 @@ class Bounds:
         """The extents of a split's pieces.
 
         A tile shrinks to what is left of the loop, so the outer levels of an attached stage, which
-        its host has taken over, become 1. GPU threads and padded tiles keep their lengths.
+        its consumer has taken over, become 1. GPU threads and padded tiles keep their lengths.
         """
         rest = prod(self.extents[stage.name, part] for part in tiling.source)
         step = -1 if tiling.remainder_outermost else 1

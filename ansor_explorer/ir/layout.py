@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from .bounds import Bounds
 from .nest import Stage
+from .sizes import ceil_div
 
 
 class Dimension(NamedTuple):
@@ -21,14 +22,13 @@ def stored_shape(bounds: Bounds, stage: Stage) -> dict[str, int]:
     return {axis.name: max(axis.extent, reach.get(axis.name, 0)) for axis in stage.node.axes}
 
 
-def layout(bounds: Bounds, stage: Stage) -> list[Dimension]:
-    """The dimensions in which a stage is stored, outermost first, for one program."""
+def layout(bounds: Bounds, stage: Stage, held: dict[str, int]) -> list[Dimension]:
+    """The dimensions, outermost first, of a buffer that holds so much of each of a stage's axes."""
     shape = stored_shape(bounds, stage)
     if stage.laid_out_for is None:
-        return [Dimension(axis, 1, extent) for axis, extent in shape.items()]
+        return [Dimension(axis, 1, extent) for axis, extent in held.items()]
     walker = bounds.nest[stage.laid_out_for]
-    loops = [*bounds.nest.loops_around(walker.name), *((walker.name, x) for x in walker.loops)]
-    order = [(owner, part) for owner, loop in loops for part in loop.parts]
+    order = [(owner, part) for owner, x in bounds.nest.loops_of(walker.name) for part in x.parts]
 
     placed: list[tuple[int, Dimension]] = []
     for axis, extent in shape.items():
@@ -52,5 +52,17 @@ def layout(bounds: Bounds, stage: Stage) -> list[Dimension]:
             merged[-1] = inner._replace(extent=inner.extent * outer.extent)
         else:
             merged.append(inner)
-    unit = [Dimension(axis, 1, 1) for axis, extent in shape.items() if extent == 1]
-    return unit + merged
+    outermost = {
+        axis: max(
+            (d.stride for d in merged if d.axis == axis and d.stride < max(2, held[axis])),
+            default=1,
+        )
+        for axis in shape
+    }
+    return [Dimension(axis, 1, held[axis]) for axis, extent in shape.items() if extent == 1] + [
+        Dimension(
+            axis, stride, ceil_div(held[axis], stride) if stride == outermost[axis] else extent
+        )
+        for axis, stride, extent in merged
+        if stride <= outermost[axis]
+    ]

@@ -6,6 +6,7 @@ every program that differs from another only in its tile sizes.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Literal
@@ -14,6 +15,7 @@ from ..errors import StepError
 from .expr import Expr, Read, reads, rewrite, substitute
 from .graph import Graph, Node
 from .sizes import Length
+from .vector_math import with_vector_math
 
 THREADS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 BLOCKS = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
@@ -58,7 +60,9 @@ class Site:
 @dataclass(frozen=True, slots=True)
 class Stage:
     node: Node
-    loops: tuple[Loop, ...]  # outermost first; those of its host are not among them
+    loops: tuple[
+        Loop, ...
+    ]  # outermost first; those of the stage that it sits in are not among them
     tilings: tuple[Tiling, ...] = ()
     site: Site | None = None  # None at the root
     inlined: bool = False
@@ -69,6 +73,10 @@ class Stage:
     overhangs: bool = False  # whether it is an rfactor whose last step runs past the reduction
     laid_out_for: str | None = None  # the stage whose loop order is its buffer's memory order
     blank_axes: tuple[str, ...] = ()  # in a sketch: axes whose extent awaits a decision
+    peeled: tuple[str, ...] = ()  # the axes whose tails and borders run apart from the rest
+    vector_math: bool = False
+    prefetches: tuple[tuple[str, int], ...] = ()  # each a tensor, and how many elements ahead
+    chunks: int = 0  # into which its parallel loop is cut, if not one part for each thread
 
     @classmethod
     def naive(cls, node: Node, role: Role = "", scope: str = "global") -> Stage:
@@ -100,6 +108,13 @@ class Stage:
                 return index
         names = ", ".join(each.name for each in self.loops) or "none"
         raise StepError(f"stage {self.name} has no loop {loop}. Its loops are: {names}.")
+
+    def axes_of(self, parts: Iterable[str]) -> set[str]:
+        """The axes that these parts are pieces of, with the parts on the way there."""
+        found = set(parts)
+        for tiling in reversed(self.tilings):
+            found.update(() if found.isdisjoint(tiling.pieces) else tiling.source)
+        return found
 
     def depth_of(self, part: str) -> int:
         """The index of the loop that holds this part."""
@@ -141,7 +156,8 @@ class Nest:
 
     def body(self, name: str) -> Expr:
         """What a computed stage evaluates, with the inlined stages written out."""
-        return self._dataflow.bodies[name]
+        body = self._dataflow.bodies[name]
+        return with_vector_math(body, self.graph) if self[name].vector_math else body
 
     def reads(self, name: str) -> tuple[Read, ...]:
         """What a stage reads, looking through inlined stages."""
@@ -159,15 +175,32 @@ class Nest:
         """The stages computed directly inside this loop."""
         return self._attached.get((stage, loop.parts[-1]), ())
 
+    def inside(self, stage: Stage) -> list[Stage]:
+        """The stage, and all that are computed within its loops."""
+        producers = (each for loop in stage.loops for each in self.attached_at(stage.name, loop))
+        return [*(each for producer in producers for each in self.inside(producer)), stage]
+
+    def touched(self, stage: Stage) -> frozenset[str]:
+        """The tensors that are read within a stage's loops."""
+        return frozenset(r.tensor for each in self.inside(stage) for r in self.reads(each.name))
+
+    def holds_any(self, stage: Stage) -> bool:
+        """Whether another stage is computed inside one of its loops."""
+        return any(self.attached_at(stage.name, loop) for loop in stage.loops)
+
+    def loops_of(self, name: str) -> tuple[tuple[str, Loop], ...]:
+        """The (stage, loop) pairs that enclose a stage's statement, outermost first."""
+        return (*self.loops_around(name), *((name, loop) for loop in self[name].loops))
+
     def loops_around(self, name: str) -> tuple[tuple[str, Loop], ...]:
         """The (stage, loop) pairs that enclose a stage's own loops, outermost first."""
         site = self[name].site
         return () if site is None else self.loops_down_to(site)
 
     def loops_down_to(self, site: Site) -> tuple[tuple[str, Loop], ...]:
-        host = self[site.stage]
-        own = host.loops[: host.depth_of(site.part) + 1]
-        return (*self.loops_around(host.name), *((host.name, loop) for loop in own))
+        outer = self[site.stage]
+        own = outer.loops[: outer.depth_of(site.part) + 1]
+        return (*self.loops_around(outer.name), *((outer.name, loop) for loop in own))
 
     @cached_property
     def precomputed(self) -> frozenset[str]:
@@ -193,13 +226,13 @@ class Nest:
     @cached_property
     def bound_parts(self) -> frozenset[tuple[str, str]]:
         """Each (stage, part) that GPU threads run, whole or in some piece of it."""
-        found = set()
-        for stage in self.stages:
-            bound = {p for loop in stage.loops if loop.annotation in BINDINGS for p in loop.parts}
-            for tiling in reversed(stage.tilings) if bound else ():
-                bound.update(() if bound.isdisjoint(tiling.pieces) else tiling.source)
-            found |= {(stage.name, part) for part in bound}
-        return frozenset(found)
+        return frozenset(
+            (stage.name, part)
+            for stage in self.stages
+            for loop in stage.loops
+            if loop.annotation in BINDINGS
+            for part in stage.axes_of(loop.parts)
+        )
 
     @cached_property
     def _indices(self) -> dict[str, int]:

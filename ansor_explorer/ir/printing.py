@@ -40,6 +40,8 @@ def listing(nest: Nest, decisions: Decisions | None = None) -> list[Line]:
         if steps:
             text = f"# {stage.name}: unroll up to {steps} statements"
             yield Line("pragma", depth, stage.name, text, decisions=asked)
+        for note in _notes(stage):
+            yield Line("pragma", depth, stage.name, f"# {stage.name}: {note}")
         for loop in stage.loops:
             open_parts = [blanks[part] for part in loop.parts if part in blanks]
             asked = tuple(dict.fromkeys(name for names in open_parts for name in names))
@@ -48,8 +50,8 @@ def listing(nest: Nest, decisions: Decisions | None = None) -> list[Line]:
                 text = f"{loop.annotation or 'for'} {loop.name} in [{extent or '?'}]"
                 yield Line("loop", depth, stage.name, text, loop, extent, asked)
                 depth += 1
-            for guest in nest.attached_at(stage.name, loop):
-                yield from lines(guest, depth)
+            for producer in nest.attached_at(stage.name, loop):
+                yield from lines(producer, depth)
         yield Line("statement", depth, stage.name, statement(nest, stage))
 
     return [line for s in nest.stages if s.has_loops and not s.site for line in lines(s, 0)]
@@ -93,10 +95,19 @@ def footprint(bounds: Bounds, stage: str, loop: Loop) -> dict[str, int]:
     return touched
 
 
+def _notes(stage: Stage) -> Iterator[str]:
+    if stage.chunks:
+        yield f"threads take the parallel loop in {stage.chunks} chunks"
+    if stage.peeled:
+        yield f"tails of {', '.join(stage.peeled)} peeled off"
+    for tensor, ahead in stage.prefetches:
+        yield f"prefetch {tensor}" + f", {ahead} elements ahead" * (ahead > 0)
+
+
 def _blanks(nest: Nest, stage: Stage) -> dict[str, tuple[str, ...]]:
     """The parts whose extent hangs on a blank, each with the decisions that name its length."""
     blanks: dict[str, tuple[str, ...]] = dict.fromkeys(stage.blank_axes, ())
-    if stage.site and any(_blanks(nest, nest[host]) for host, _ in nest.loops_around(stage.name)):
+    if stage.site and any(_blanks(nest, nest[outer]) for outer, _ in nest.loops_around(stage.name)):
         blanks |= {axis.name: () for axis in stage.node.axes if axis.extent > 1}
     units = {axis.name for axis in stage.node.axes + stage.node.reduce_axes if axis.extent == 1}
     for tiling in stage.tilings:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from .expr import Cast, Const, Expr, Op, Var, is_float, show
+from .expr import Expr, Var, show
+from .indices import affine, division
 from .sizes import Size, greatest, least, where
 
 Key = tuple[str, str]
@@ -76,36 +76,6 @@ class Span:
         return Span(self.shifts, low, greatest(low, high), self.ragged | (high < low))
 
 
-@lru_cache(maxsize=4096)
-def affine(index: Expr) -> tuple[tuple[tuple[Expr, int], ...], int]:
-    """An index as ((term, coefficient), ...) and a constant: `2 * y + r - 1` is y·2, r·1 and -1.
-
-    A term is a variable, or a whole expression that is not affine.
-    """
-    match index:
-        case Const(int(value)):
-            return (), value
-        case Cast((inner,), dtype) if dtype in ("int32", "int64") and not is_float(inner.dtype):
-            return affine(inner)
-        case Var(name):
-            return ((Var(name), 1),), 0
-        case Op("+" | "-" as op, (left, right)):
-            sign = 1 if op == "+" else -1
-            (first, a), (second, b) = affine(left), affine(right)
-            terms = dict(first)
-            for term, coefficient in second:
-                terms[term] = terms.get(term, 0) + sign * coefficient
-            return tuple((term, c) for term, c in terms.items() if c), a + sign * b
-        case Op("*", (left, right)):
-            for (scaled, offset), (variable, factor) in [
-                (affine(left), affine(right)),
-                (affine(right), affine(left)),
-            ]:
-                if not variable:
-                    return tuple((t, c * factor) for t, c in scaled if factor), offset * factor
-    return ((index, 1),), 0
-
-
 def span_of(index: Expr, axes: Mapping[str, Span], extent: int) -> Span:
     """The span of an index into a dimension of this extent, given the spans of the axes."""
     return _span(index, axes) or Span({}, 0, extent - 1, ragged=True)
@@ -124,11 +94,9 @@ def _span(index: Expr, axes: Mapping[str, Span]) -> Span | None:
 
 def _divided(term: Expr, axes: Mapping[str, Span]) -> Span | None:
     """The span of `x // n` or `x % n`."""
-    if not (isinstance(term, Op) and term.op in ("//", "floormod")):
+    if not (divided := division(term)) or not (x := _span(divided[1], axes)):
         return None
-    x, (variable, n) = _span(term.args[0], axes), affine(term.args[1])
-    if x is None or variable or n < 1:
-        return None
+    op, _, n = divided
     grain: Size = n  # every shift is a multiple of this divisor of n
     for coefficient in x.shifts.values():
         grain = np.gcd(grain, coefficient)
@@ -136,7 +104,7 @@ def _divided(term: Expr, axes: Mapping[str, Span]) -> Span | None:
     aligned, unbroken = grain == n, x.low // grain == x.high // grain
     ragged = x.ragged | where(aligned | unbroken, False, True)
     key = ("", f"{show(term)} at {sorted(x.shifts)}")
-    if term.op == "//":
+    if op == "//":
         low = x.low // n
         high = where(aligned | unbroken, x.high // n, low + (x.width + n - 2) // n)
         return Span({key: where(x.moves, 1, 0)}, low, high, ragged)

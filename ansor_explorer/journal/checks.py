@@ -179,7 +179,7 @@ def _check_inlining(nest: Nest) -> None:
 def _check_sizes(nest: Nest) -> None:
     bounds = Bounds(nest, defaultdict(lambda: 1))
     for stage in (stage for stage in nest.stages if stage.has_loops):
-        loops = [*nest.loops_around(stage.name), *((stage.name, loop) for loop in stage.loops)]
+        loops = nest.loops_of(stage.name)
         extents = [(loop.annotation, bounds.extent(owner, loop)) for owner, loop in loops]
         copies = prod(n for mark, n in extents if mark in ("unroll", "vectorize", "vthread"))
         if max(copies, bounds.unroll_limit(stage) or 0) > MAX_UNROLLED:

@@ -12,10 +12,10 @@ import msgspec
 from ..ir.graph import Graph
 from ..ir.hardware import Hardware
 from ..ir.sizes import Value
-from ..ir.steps import Steps
+from ..ir.steps import Step, Steps, from_builtins
 
 FORMAT = "ansor-explorer"
-VERSION = 1
+VERSION = 2
 
 State = Literal["running", "paused", "finished", "stopped", "failed"]
 Phase = Literal["derive", "sample", "evolve", "measure", "train"]
@@ -63,6 +63,7 @@ class SearchStarted(_Event, frozen=True, tag="search_started", kw_only=True):
     unix_time: float
     elapsed_s: float
     cache: Literal["warm", "cold"] = "warm"
+    version: int = 1  # of its trials: in 1, they lack the steps of `space.cpu.finishing`
 
 
 class BudgetChanged(_Event, frozen=True, tag="budget_changed", kw_only=True):
@@ -94,11 +95,15 @@ class TreeNode(_Record, frozen=True, kw_only=True):
     stage: str = ""  # the stage that the rule worked on
     label: str = ""  # which of the rule's results it is, in a few words
     reason: str = ""  # why the rule applied
-    steps: Steps = ()  # with blanks
+    steps: tuple[Any, ...] = ()  # `Steps`, with blanks
     next_stage: str = ""  # the stage that the rules were asked about next; empty in a leaf
     verdicts: tuple[RuleVerdict, ...] = ()  # what each rule answered about `next_stage`
     sketch: str = ""  # in a leaf: "S1", "S2", ...
     size: float = 0  # in a leaf: about how many programs it holds
+
+    def __post_init__(self) -> None:
+        if self.steps and not isinstance(self.steps[0], Step):  # as they are read
+            msgspec.structs.force_setattr(self, "steps", from_builtins(self.steps))
 
 
 class SketchesDerived(_Event, frozen=True, tag="sketches_derived", kw_only=True):
@@ -228,7 +233,4 @@ def encode_steps(steps: Steps) -> msgspec.Raw:
 
 
 def decode_steps(raw: msgspec.Raw) -> Steps:
-    return _STEPS.decode(raw)
-
-
-_STEPS = msgspec.json.Decoder(Steps)
+    return from_builtins(msgspec.json.decode(raw))

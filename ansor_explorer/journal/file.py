@@ -21,6 +21,7 @@ from .lines import MAX_FILE_BYTES, MAX_LINE_BYTES, damage, is_cut, is_gzip, read
 HEADER = RunCreated(format=FORMAT, version=VERSION)
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
+_VERSIONS = range(1, VERSION + 1)
 _DECODER = msgspec.json.Decoder(Event)
 _SEARCH_STARTS = b'{"event":"search_started"'
 _FINGERPRINT_BYTES = 256
@@ -162,14 +163,16 @@ class Reader:
             raise damage(self.path, *self._doubts[0])
         self._passed += [cut for cut, _ in self._doubts]
         self._doubts = []
-        if isinstance(event, RunCreated) and event != HEADER:
+        if isinstance(event, RunCreated) and (
+            event.format != FORMAT or event.version not in _VERSIONS
+        ):
             raise damage(self.path, number, _other_format(event.format, event.version))
 
     def _check_header_of(self, number: int, text: bytes) -> None:
         """A later format may have a first line that this version cannot decode."""
         with suppress(*UNREADABLE):
             match msgspec.json.decode(text):
-                case {"format": str(name), "version": version} if version != VERSION:
+                case {"format": str(name), "version": version} if version not in _VERSIONS:
                     raise damage(self.path, number, _other_format(name, version))
 
     def _fingerprint_now(self) -> tuple[int, bytes] | None:
@@ -208,6 +211,6 @@ def _other_format(name: str, version: object) -> str:
         return f"its format is {name!r}, not {FORMAT!r}"
     newer = isinstance(version, int) and version > VERSION
     return (
-        f"the run has format version {version!r}, and this Ansor Explorer reads version {VERSION}"
+        f"the run has format version {version!r}, and this Ansor Explorer reads 1 to {VERSION}"
         + (". A newer release wrote it: upgrade ansor-explorer" if newer else "")
     )

@@ -3,13 +3,15 @@
 import uuid
 from bisect import bisect_right
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..errors import Error, FileError
+from ..errors import Error, FileError, StepError
 from ..ir.graph import Graph
 from ..ir.nest import Nest
 from ..ir.steps import Steps
+from ..space.cpu.finishing import finished
 from . import events as ev
 from .checks import check_graph, check_hardware, check_tree, checked_nest
 from .file import UNREADABLE
@@ -161,10 +163,17 @@ class RunState:
         return graph
 
     def steps_of(self, trial: ev.TrialMeasured) -> Steps:
+        """In format 1 and in other tools' logs, the finishing steps go without saying."""
         try:
-            return ev.decode_steps(trial.steps)
+            steps = ev.decode_steps(trial.steps)
         except UNREADABLE as error:
             raise FileError(f"The steps of trial {trial.trial} are damaged: {error}.") from None
+        search, graph = self.search_of(trial), self.tasks[trial.task].graph
+        if search and search.version == 1 and graph:
+            with suppress(StepError):  # `nest_of` reports it
+                checked_nest(graph, steps)
+                return finished(graph, steps, search.hardware)
+        return steps
 
     def nest_of(self, trial: ev.TrialMeasured) -> Nest:
         """The trial's loop nest, checked to be safe to show and to hand to TVM."""

@@ -9,8 +9,8 @@ import tvm
 from msgspec.structs import replace
 from tvm.script import tirx as T
 
-from ..backend.definitions.te import to_prim_func
 from ..backend.lowering.build import build
+from ..backend.lowering.lower import lower
 from ..backend.runtime.device import Device
 from ..backend.runtime.kernel import Kernel
 from ..backend.targets.target import Machine, tvm_target
@@ -36,7 +36,7 @@ def extrapolated_untuned_s(graph: Graph, machine: Machine, device: Device, secon
         names = dict.fromkeys(read.tensor for read in node.reads)
         sources = [Node(name, graph[name].dtype, graph[name].axes) for name in names]
         alone = Graph((*sources, part), (*names, part.name), index_dtype=graph.index_dtype)
-        kernel = Kernel(build(alone, to_prim_func(alone), machine), device, {})
+        kernel = Kernel(build(alone, lower(alone, (), machine.hardware), machine), device, {})
         # Integers may be indices, of which 0 is always valid.
         arrays = [np.full(n.shape, "float" in n.dtype, n.dtype) for n in sources]
         launch = partial(kernel, *arrays, out=np.zeros(part.shape, part.dtype))

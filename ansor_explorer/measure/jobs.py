@@ -6,7 +6,7 @@ import pickle
 import signal
 import traceback
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from time import perf_counter
@@ -14,14 +14,15 @@ from time import perf_counter
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from ..backend.definitions.te import to_prim_func
-from ..backend.lowering.build import MAIN, Built, Lowering, build, scheduled
-from ..backend.runtime.device import open_device
+from ..backend.lowering.build import MAIN, Built, Lowering, build
+from ..backend.lowering.lower import Lowered, lower
+from ..backend.runtime.opening import open_device
 from ..backend.targets.processor import usable_cores
 from ..backend.targets.target import Machine
 from ..errors import Error
 from ..ir.graph import Graph
 from ..ir.steps import Steps
+from ..journal.events import Status
 from ..search.measurer import Outcome
 from ..space.gpu.annotation import untuned_steps
 from ..workloads.libraries import Library
@@ -52,47 +53,64 @@ def explain(error: BaseException) -> str:
     return str(error) if isinstance(error, Error) else "".join(traceback.format_exception(error))
 
 
-def write_cases(graph: Graph, cases: Path, given: Mapping[str, np.ndarray], seed: int) -> None:
-    made = make_cases(graph, given, seed)
-    with cases.open("wb") as file:
-        pickle.dump(made, file, protocol=5)
-
-
 def load_cases(cases: Path) -> list[Case]:
     with cases.open("rb") as file:
         return pickle.load(file)
 
 
-class Bench:
+class Builder:
+    """What a worker does for any device, here or remote."""
+
+    def __init__(self, machine: Machine, options: Measure, lowering: Lowering | None) -> None:
+        self._machine, self._options, self._lowering = machine, options, lowering or lower
+
+    def write_cases(
+        self, graph: Graph, cases: Path, given: Mapping[str, np.ndarray], seed: int
+    ) -> None:
+        made = make_cases(graph, given, seed)
+        with cases.open("wb") as file:
+            pickle.dump(made, file, protocol=5)
+
+    def _built(
+        self, graph: Graph, steps: Steps, finish: Callable[[Lowered], Built]
+    ) -> tuple[Outcome, Built | None]:
+        start, lowered = perf_counter(), None
+        try:
+            with limited(self._options.build_seconds):
+                lowered = self._lowering(graph, steps, self._machine.hardware)
+                built = finish(lowered)
+        except Exception as error:
+            status: Status = "schedule_error" if lowered is None else "build_error"
+            return Outcome(status, error=explain(error)), None
+        return Outcome("ok", build_s=perf_counter() - start), built
+
+
+class Bench(Builder):
     """`cases` is always the file that `write_cases` made for the graph."""
 
     def __init__(self, machine: Machine, options: Measure, lowering: Lowering | None) -> None:
-        self._machine, self._options, self._lowering = machine, options, lowering or scheduled
+        super().__init__(machine, options, lowering)
         self._device, self._on_cpu = open_device(machine), machine.hardware.kind == "cpu"
         self._programs: OrderedDict[tuple[Graph, Steps], Built] = OrderedDict()
         self._packers: dict[int, object] = {}
         self._harnesses: OrderedDict[Path, Harness] = OrderedDict()
         self._samplers: dict[tuple[Path, Steps], tuple[Sampler, float]] = {}
 
-    write_cases = staticmethod(write_cases)
-
     def build(self, graph: Graph, steps: Steps) -> Outcome:
-        start = perf_counter()
-        if (graph, steps) not in self._programs:
-            function = None
-            try:
-                with limited(self._options.build_seconds):
-                    function = self._lowering(graph, steps, self._machine.hardware)
-                    built = build(graph, function, self._machine, packers=self._packers)
-                    self._device.load(built.module, MAIN)  # machine code is made on first use
-            except Exception as error:
-                status = "schedule_error" if function is None else "build_error"
-                return Outcome(status, error=explain(error))  # type: ignore[arg-type]
+        def loaded(lowered: Lowered) -> Built:
+            built = build(graph, lowered, self._machine, packers=self._packers)
+            self._device.load(built.module, MAIN)  # machine code is made on first use
+            return built
+
+        kept = self._programs.pop((graph, steps), None)
+        outcome, built = (
+            (Outcome("ok", build_s=0), kept) if kept else self._built(graph, steps, loaded)
+        )
+        if built:
             self._programs[graph, steps] = built
-        self._programs.move_to_end((graph, steps))
         if len(self._programs) > _KEPT_PROGRAMS:
             self._programs.popitem(last=False)
-        return Outcome("ok", build_s=perf_counter() - start)
+        return outcome
 
     def trial(self, graph: Graph, cases: Path, steps: Steps, best_s: float | None) -> Outcome:
         """Check and time a program that this worker has built."""
@@ -145,13 +163,9 @@ class Bench:
                 return baselines.extrapolated_untuned_s(
                     graph, self._machine, self._device, seconds
                 ), True
-        if self._on_cpu:
-            function, patience = to_prim_func(graph), seconds
-        else:
-            hardware = self._machine.hardware
-            function = scheduled(graph, untuned_steps(graph, hardware), hardware)
-            patience = seconds + _FIRST_LAUNCH_S
-        sample = self._harness(graph, cases).sampler(build(graph, function, self._machine))
+        hardware, patience = self._machine.hardware, seconds + _FIRST_LAUNCH_S * (not self._on_cpu)
+        lowered = lower(graph, () if self._on_cpu else untuned_steps(graph, hardware), hardware)
+        sample = self._harness(graph, cases).sampler(build(graph, lowered, self._machine))
         with limited(patience):
             first_s = sample(1)
         if first_s > seconds / 4:

@@ -19,12 +19,12 @@ import cloudpickle
 import psutil
 
 from ..backend.lowering.build import Lowering
-from ..backend.runtime.device import open_device
+from ..backend.runtime.opening import open_device
 from ..backend.targets.processor import usable_cores
 from ..backend.targets.target import Machine
 from ..errors import DefinitionError, Error
 from ..ir.expr import dtype_bytes
-from ..ir.steps import Steps
+from ..ir.steps import Steps, portable
 from ..journal.events import BaselineMeasured, RooflineMeasured
 from ..search.measurer import Halt, Outcome
 from ..workloads.tasks import Definition
@@ -67,7 +67,7 @@ class LocalMeasurer:
     def measure(
         self, task: str, programs: Sequence[Steps], best_s: float | None, halt: Halt
     ) -> Iterator[Outcome]:
-        waiting = deque(programs)
+        waiting = deque(self._portable(task, programs))
         with self._haltable():
             while waiting and not halt():
                 self._cases_of(task, halt)
@@ -81,6 +81,7 @@ class LocalMeasurer:
     def retime(
         self, task: str, programs: Sequence[Steps], seconds: float, halt: Halt
     ) -> list[float | None]:
+        programs = self._portable(task, programs)
         samples: dict[Steps, list[float]] = {steps: [] for steps in programs}
         with self._haltable():
             self._interleave(task, samples, seconds, halt)
@@ -156,6 +157,9 @@ class LocalMeasurer:
 
     def _baseline(self, task: str, **fields: Any) -> BaselineMeasured:
         return BaselineMeasured(task=task, target=self._machine.label, **fields)
+
+    def _portable(self, task: str, programs: Sequence[Steps]) -> list[Steps]:
+        return [portable(self._definitions[task].graph, steps) for steps in programs]
 
     def _check_device(self, machine: Machine, options: Measure) -> None:
         open_device(machine)  # refuses a target that cannot run here

@@ -128,6 +128,7 @@ class RemoteMeasurer(LocalMeasurer):
         while len(self._files) > _KEPT_PROGRAMS:
             if old := self._files.popitem(last=False)[1][1]:
                 old.module.unlink(missing_ok=True)
+        programs = self._portable(task, programs)
         new = [steps for steps in programs if (task, steps) not in self._files]
         jobs = [("build", self._definitions[task].graph, steps, self._folder) for steps in new]
         for steps, result in zip(new, self._results(jobs, 1, halt)):

@@ -13,7 +13,8 @@ import numpy as np
 import tvm
 import tvm.rpc
 
-from ..backend.lowering.build import Built, Lowering, build, scheduled
+from ..backend.lowering.build import Built, build
+from ..backend.lowering.lower import Lowered
 from ..backend.runtime.device import Device, Tensor
 from ..backend.runtime.exporting import write_library
 from ..backend.targets.target import Machine
@@ -23,21 +24,16 @@ from ..ir.steps import Steps
 from ..search.measurer import Outcome
 from .expected import WrongAnswer
 from .harness import Harness
-from .jobs import explain, limited, load_cases, write_cases
-from .options import Measure, tracker_address
+from .jobs import Builder, limited, load_cases
+from .options import tracker_address
 from .timing import SAMPLE_S, repeat, time_candidate, typical
 
 _RUNS = 3  # a session's time limit allows for so many of the slowest runs
 _SPARE_S = 5.0  # and for this much uploading and linking
 
 
-class RemoteBench:
+class RemoteBench(Builder):
     """A session that breaks raises, and the measurer decides whom to blame."""
-
-    def __init__(self, machine: Machine, options: Measure, lowering: Lowering | None) -> None:
-        self._machine, self._options, self._lowering = machine, options, lowering or scheduled
-
-    write_cases = staticmethod(write_cases)
 
     def devices(self, seconds: float) -> tuple[int, list[str]]:
         """How many devices have our key, once one has or the time is up; and all the keys."""
@@ -52,20 +48,18 @@ class RemoteBench:
 
     def build(self, graph: Graph, steps: Steps, folder: Path) -> tuple[Outcome, Built | None]:
         """The `module` of what is built is a file in the folder, for any worker to upload."""
-        start, function, compiler = perf_counter(), None, self._options.compiler
+        compiler = self._options.compiler
         path = folder / f"{uuid.uuid4().hex}{'.so' if compiler else '.tar'}"
-        try:
-            with limited(self._options.build_seconds):
-                function = self._lowering(graph, steps, self._machine.hardware)
-                built = build(graph, function, self._machine)
-                if compiler:
-                    write_library(built.module, self._machine, path, compiler)
-                else:
-                    built.module.export_library(str(path))
-        except Exception as error:
-            status = "schedule_error" if function is None else "build_error"
-            return Outcome(status, error=explain(error)), None  # type: ignore[arg-type]
-        return Outcome("ok", build_s=perf_counter() - start), replace(built, module=path)
+
+        def written(lowered: Lowered) -> Built:
+            built = build(graph, lowered, self._machine)
+            if compiler:
+                write_library(built.module, self._machine, path, compiler)
+            else:
+                built.module.export_library(str(path))
+            return replace(built, module=path)
+
+        return self._built(graph, steps, written)
 
     def trial(self, cases: Path, built: Built, best_s: float | None) -> Outcome:
         def work(harness: Harness, loaded: Built) -> Outcome:

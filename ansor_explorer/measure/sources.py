@@ -27,7 +27,7 @@ def recorded_machine(search: SearchStarted) -> Machine:
 
 
 def source_of(graph: Graph, steps: Steps, machine: Machine, kind: str) -> str:
-    from ..backend.lowering.source import source
+    from ..backend.source import source
 
     with machine_lock(patience(5)):
         return source(graph, steps, machine, kind)

@@ -1,4 +1,4 @@
-"""Ansor's 164 features of each statement, computed from our own nest for a whole population.
+"""Ansor's 164 features of each statement and four of ours, for a whole population at once.
 
 There is one row for each stage that has loops; a reduction's initialisation shares the row of its
 update. Every value but a flag is stored as log2(1 + x).
@@ -73,6 +73,11 @@ FEATURES = (
     Feature("iterations", "loop structure"),
     Feature("loops", "loop structure"),  # around the statement
     Feature("unroll_limit", "unrolling"),  # the auto_unroll_max_step in force
+    # Ours: the steps that finish a program on a CPU.
+    Feature("tails", "tails"),  # the axes along which its loops run past the tensor
+    Feature("vector_math", "vectorisation"),  # a flag
+    Feature("prefetches", "prefetching"),  # the tensors that it asks for ahead
+    Feature("chunks", "parallelism"),  # of the parallel loop around it; 0 for equal parts
 )  # fmt: skip
 
 
@@ -139,6 +144,7 @@ def _columns(table: Table, hardware: Hardware) -> Iterator[np.ndarray | int]:
     yield from (table.allocated * table.element_bytes[0], table.allocated * table.allocations)
     yield from (table.allocations, table.iterations / table.allocations)
     yield from (table.iterations, starts_loop.sum(axis=0), table.unroll_limit)
+    yield from table.finishing
 
 
 def _buffers(table: Table, footprint: np.ndarray, line: int) -> Iterator[np.ndarray | int]:

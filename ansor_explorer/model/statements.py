@@ -16,7 +16,6 @@ from ..ir.expr import (
     COMPARISONS,
     LOGIC,
     Call,
-    Const,
     Expr,
     Op,
     Read,
@@ -26,9 +25,11 @@ from ..ir.expr import (
     variables,
     walk,
 )
-from ..ir.nest import ANNOTATIONS, BINDINGS, THREADS, Loop, Nest, Stage
+from ..ir.indices import affine, element
+from ..ir.indices import slopes as index_slopes
+from ..ir.nest import ANNOTATIONS, BINDINGS, THREADS, Nest, Stage
 from ..ir.sizes import Blank
-from ..ir.spans import Key, affine
+from ..ir.spans import Key
 
 MARKS = ("", *ANNOTATIONS)
 
@@ -107,7 +108,7 @@ def _study(keyed: _Keyed) -> tuple[Geometry, np.ndarray]:
     marks = [
         (MARKS.index(loop.annotation), number)
         for statement in geometry.statements
-        for number, (_, loop) in enumerate(reversed(_loops(nest, statement.stage.name)))
+        for number, (_, loop) in enumerate(reversed(nest.loops_of(statement.stage.name)))
         for _ in loop.parts
     ]
     return geometry, np.array(marks, np.int16).reshape(-1, 2)
@@ -116,10 +117,6 @@ def _study(keyed: _Keyed) -> tuple[Geometry, np.ndarray]:
 def _outline(stage: Stage) -> tuple[Stage, tuple[str, ...]]:
     bound = tuple(loop for loop in stage.loops if loop.annotation in BINDINGS)
     return replace(stage, loops=bound), stage.parts
-
-
-def _loops(nest: Nest, name: str) -> list[tuple[str, Loop]]:
-    return [*nest.loops_around(name), *((name, loop) for loop in nest[name].loops)]
 
 
 @lru_cache(maxsize=1024)
@@ -138,12 +135,12 @@ def _geometry(keyed: _Keyed) -> Geometry:
 def _statement(nest: Nest, stage: Stage, before: list[Statement]) -> Statement:
     node = stage.node
     accesses = _accesses(
-        Read(node.name, tuple(Var(axis.name) for axis in node.axes), node.dtype),
+        element(node),
         tuple(axis.name for axis in node.axes + node.reduce_axes),
         nest.body(node.name),
         node.reducer.combine if node.reducer else None,
     )
-    parts = [(s, part, loop) for s, loop in _loops(nest, node.name) for part in loop.parts][::-1]
+    parts = [(s, part, loop) for s, loop in nest.loops_of(node.name) for part in loop.parts][::-1]
     levels = {(owner, part): level for level, (owner, part, _) in enumerate(parts)}
     together = {loop.annotation for loop in stage.loops} & set(THREADS)
     together |= {"vthread"} if stage.scope == "shared" else set()
@@ -185,7 +182,7 @@ def _accesses(target: Read, axes: tuple[str, ...], body: Expr, combine: Expr | N
             spread[buffer, dimension] += max(offsets) - min(offsets)
             row = slopes[buffer, dimension]
             for index in indices:
-                for name, slope in _slopes(index).items():
+                for name, slope in index_slopes(index).items():
                     row[axes.index(name)] = max(row[axes.index(name)], slope)
                 for term, _ in affine(index)[0]:
                     if not isinstance(term, Var):
@@ -204,22 +201,6 @@ def _accesses(target: Read, axes: tuple[str, ...], body: Expr, combine: Expr | N
         guarded=np.array([axis in guarded for axis in axes], bool),
         operations=np.array([counts[name] for name in OPERATIONS], np.float32),
     )
-
-
-def _slopes(index: Expr) -> dict[str, float]:
-    """About how far one step of each variable moves an index, in either direction."""
-    slopes: dict[str, float] = {}
-    for term, coefficient in affine(index)[0]:
-        match term:
-            case Op("//" | "/", (x, Const(int(n)))) if n:
-                inner = {name: slope / abs(n) for name, slope in _slopes(x).items()}
-            case Op("floormod" | "%", (x, Const(int(n)))) if n:
-                inner = {name: slope % abs(n) for name, slope in _slopes(x).items()}
-            case _:
-                inner = dict.fromkeys(variables(term), 1.0)
-        for name, slope in inner.items():
-            slopes[name] = slopes.get(name, 0) + abs(coefficient) * slope
-    return slopes
 
 
 def _operation(expr: Expr) -> str | None:

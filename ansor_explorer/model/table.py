@@ -37,6 +37,7 @@ class Table:
     allocated: np.ndarray  # elements of the written buffer that exist at one time
     allocations: np.ndarray  # how often: the product of the loops around the stage
     unroll_limit: np.ndarray
+    finishing: np.ndarray  # (4,): its tails, vector maths, prefetches and chunks
 
     element_bytes: np.ndarray  # (buffer,)
     reads: np.ndarray  # (buffer,): elements read in one iteration
@@ -139,7 +140,7 @@ def _empty(buffers: int, levels: int, rows: int) -> Table:
 
     return Table(
         owner=zeros(dtype=np.intp), operations=zeros(len(OPERATIONS)), allocated=zeros(),
-        allocations=zeros(), unroll_limit=zeros(),
+        allocations=zeros(), unroll_limit=zeros(), finishing=zeros(4),
         element_bytes=zeros(buffers), reads=zeros(buffers), scope=zeros(buffers, dtype=np.int8),
         met_at=zeros(buffers, dtype=np.intp), met=zeros(buffers),
         extent=zeros(levels) + 1, mark=zeros(levels, dtype=np.int16),
@@ -200,6 +201,10 @@ def _fill(table: Table, rows: slice, statement: Statement, bounds: Bounds) -> No
     table.met_at[:buffers, rows], table.met[:buffers, rows] = statement.earlier[..., None]
     table.operations[:, rows] = accesses.operations[:, None]
     table.allocated[rows] = pitch[0, 0] * shape[0, 0]
+    lengths = [[axis.extent] for axis in stage.node.axes + stage.node.reduce_axes]
+    chunks = max(bounds.nest[owner].chunks for owner, _ in (*statement.levels, (stage.name, "")))
+    table.finishing[0, rows] = (travel[:, -1] >= np.reshape(lengths, (-1, 1))).sum(axis=0)
+    table.finishing[1:, rows] = [[stage.vector_math], [len(stage.prefetches)], [chunks]]
     table.allocations[rows] = extent[own:].prod(axis=0)
     hosts = dict.fromkeys(owner for owner, _ in statement.levels)
     limited = [s for s in map(bounds.nest.__getitem__, hosts) if s.unroll_limit is not None]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -11,17 +10,19 @@ import tvm
 import tvm_ffi
 from tvm import relax, s_tir, tirx
 
-from ..backend.lowering.build import PREPARE, compiled, scheduled, split_functions
+from ..backend.lowering.build import PREPARE, compiled
 from ..backend.lowering.gpu_code import compiled_for
-from ..backend.passes.stack import PIPELINE
-from ..backend.passes.statements import tensors_read
+from ..backend.lowering.lower import lower
+from ..backend.lowering.pipeline import passes
 from ..backend.runtime.arrays import placed
-from ..backend.runtime.device import open_device
+from ..backend.runtime.opening import open_device
 from ..backend.targets.target import Machine, packing_machine, tvm_target
 from ..errors import Error
 from ..ir.graph import Graph
 from ..ir.steps import Steps
 from .parts import Call, Parts
+
+_OURS, _OPAQUE = "ansor_explorer.lowered", 8  # TVM's number for a pattern that it never fuses
 
 
 def assemble(parts: Parts, programs: Mapping[str, Steps], machine: Machine) -> Any:
@@ -75,11 +76,37 @@ def assemble(parts: Parts, programs: Mapping[str, Steps], machine: Machine) -> A
     module["main"] = relax.Function(main.params, body, main.ret_ty, attrs=main.attrs)
 
     # Within a dataflow block, TVM makes a reshape a view.
-    passes = relax.transform
-    tidy = [passes.Normalize(), passes.ConvertToDataflow(), passes.DeadCodeElimination(["main"])]
-    with compiled_for(machine.config["arch"]) if kind == "cuda" else nullcontext():
-        module = tvm.transform.Sequential(tidy)(module)
-        return tvm.compile(module, tvm_target(machine.config), tir_pipeline=PIPELINE)
+    T = relax.transform
+    tidy = tvm.transform.Sequential(
+        [T.Normalize(), T.ConvertToDataflow(), T.DeadCodeElimination(["main"])]
+    )
+    tirx.register_tir_pipeline("network", lambda: _pipeline(on_gpu=kind == "cuda"))
+    with compiled_for(machine.config):
+        return tvm.compile(tidy(module), tvm_target(machine.config), tir_pipeline="network")
+
+
+def _opaque(function: tirx.PrimFunc) -> tirx.PrimFunc:
+    """Relax expects a function to be a block, and must neither fuse nor schedule ours."""
+    block = s_tir.SBlockRealize([], True, s_tir.SBlock([], [], [], "root", function.body))
+    marks = {_OURS: True, "tirx.is_scheduled": True, "op_pattern": _OPAQUE}
+    return function.with_body(block).with_attr(marks)
+
+
+def _pipeline(on_gpu: bool) -> tuple[Any, ...]:
+    """Our functions take our passes, and those that TVM made for the other operators take its."""
+    usual, *finishing = tirx.get_tir_pipeline("default")
+
+    def lowered(module: tvm.IRModule) -> tvm.IRModule:
+        ours = {
+            n: f.with_body(f.body.block.body)
+            for n, f in module.functions.items()
+            if _OURS in f.attrs
+        }
+        rest = usual(tirx.transform.Filter(lambda f: _OURS not in f.attrs)(module))
+        rest.update(passes(on_gpu)[0](tvm.IRModule(ours)))
+        return rest
+
+    return lowered, *finishing
 
 
 def flattened(result: Any) -> tuple[np.ndarray, ...]:
@@ -98,23 +125,15 @@ class _Layer:
     def __init__(
         self, builder: Any, name: str, graph: Graph, steps: Steps, machine: Machine
     ) -> None:
-        main, prepare, self._packed = split_functions(
-            graph, scheduled(graph, steps, machine.hardware), machine
-        )
+        main, prepare, self._packed = lower(graph, steps, machine.hardware, results_last=True)
         self._builder, self._graph = builder, graph
-        read = tensors_read(main.body)  # a weight that is only read through its pack is not kept
-        params = dict(zip(graph.params, main.params))
-        self._inputs = [name for name in graph.inputs if params[name] in read]
-        packs = list(main.params)[len(graph.params) :]
-        kept = [*(params[name] for name in self._inputs), *packs, params[graph.outputs[0]]]
-        function = tirx.PrimFunc(kept, main.body, attrs=main.attrs).without_attr("global_symbol")
-        function = s_tir.renew_defs(function.with_attr("tirx.is_scheduled", True))
-        self._function = builder.add_func(function, name)
+        read = {param.name for param in main.params}  # a weight may be read only through its pack
+        self._inputs = [name for name in graph.inputs if name in read]
+        self._function = builder.add_func(_opaque(main), name)
         if self._packed:
             packer = packing_machine(machine)
-            packing = tvm.IRModule({PREPARE: prepare.with_attr("global_symbol", PREPARE)})
             self._device = open_device(packer)
-            self._prepare = self._device.load(compiled(packing, packer), PREPARE)
+            self._prepare = self._device.load(compiled({PREPARE: prepare}, packer), PREPARE)
 
     def emit(self, call: Call, values: Mapping[str, Any], weights: Mapping[str, np.ndarray]) -> Any:
         graph, sources = self._graph, dict(zip(self._graph.inputs, call.arguments))

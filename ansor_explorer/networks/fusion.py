@@ -7,7 +7,7 @@ a few reductions over the same rows with the arithmetic between them, as in a so
 
 from ..ir.expr import Call, Op, Read, Var, is_float, walk
 from ..ir.graph import Node
-from ..ir.spans import affine
+from ..ir.indices import affine
 from .flow import Flow, inlined, is_contraction, is_reshape, reads_elementwise
 
 _LARGEST_EXPRESSION = 200

@@ -8,7 +8,7 @@ import tvm
 from tvm import relax
 
 from ..backend.runtime.arrays import check_indices, checked_array, readable
-from ..backend.runtime.device import open_device
+from ..backend.runtime.opening import open_device
 from ..backend.targets.target import Machine
 from ..errors import Error
 from .assembly import flattened

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import Error
+from ..ir.bounds import Bounds
 from ..ir.steps import Winograd
 from ..journal.events import RunCreated, TrialMeasured
 from ..journal.file import HEADER, encode
@@ -52,16 +53,17 @@ def write_database(state: RunState, setting: Setting, folder: Path) -> None:
 
 
 def _best_schedule(state: RunState, track: Track) -> TrialMeasured:
-    """A database holds schedules of the definition, and Winograd's method is more than that."""
+    """A database holds schedules of the definition, and some programs are more than that."""
+    from ..backend.schedule.obstacles import obstacles
+
     assert track.best
     timed = sorted((t for t in track.trials if t.latency_s), key=lambda t: state.latency_of(t) or 0)
     for trial in (state.trials[track.best.trial], *timed):
-        if not any(isinstance(step, Winograd) for step in state.steps_of(trial)):
+        if any(isinstance(step, Winograd) for step in state.steps_of(trial)):
+            why = "it goes by Winograd's method. Search with policy=ax.Policy(winograd=False)"
+        elif not (why := next(obstacles(Bounds(state.nest_of(trial))), "")):
             return trial
-    raise Error(
-        f"Every program of {track.task} goes by Winograd's method, which a MetaSchedule database "
-        "cannot hold. Search with policy=ax.Policy(winograd=False)."
-    )
+    raise Error(f"A MetaSchedule database can hold no program of {track.task}: {why}.")
 
 
 def _as_text(cell: str) -> str:

@@ -23,6 +23,7 @@ from ..journal.events import SearchStarted, TrialMeasured, decode_steps, encode_
 from ..journal.state import RunState
 from ..measure.lock import machine_lock, patience
 from ..measure.sources import source_of
+from ..space.cpu import finishing
 from ..views import units
 from .files import as_path, replacing, suffix_of
 from .setting import Setting
@@ -70,12 +71,13 @@ class Program:
         state: RunState | None = None,
         trial: TrialMeasured | None = None,
         candidate: Candidate | None = None,
-        steps: Steps = (),
     ) -> None:
         self.task = task
         self.trial = trial.trial if trial else None  # its number in the run; None if only sampled
         self._setting, self._state, self._trial, self._candidate = setting, state, trial, candidate
-        self._given, self._checked = steps, False
+        self._searched: Steps = ()  # the steps of the program that `then` started from
+        self._by_hand: Steps = ()
+        self._checked = False
 
     @classmethod
     def _of_trial(cls, state: RunState, trial: TrialMeasured, setting: Setting) -> Program:
@@ -86,10 +88,18 @@ class Program:
         """The transform steps that make this program of the naive one."""
         if self._candidate:
             return self._candidate.steps
-        return self._state.steps_of(self._trial) if self._state and self._trial else self._given
+        if self._state and self._trial:
+            return self._state.steps_of(self._trial)
+        steps = self._searched + self._by_hand
+        checked_nest(self._graph, steps)
+        ending = finishing.ALWAYS if self._searched else finishing.ANNOTATIONS
+        return steps and finishing.finished(self._graph, steps, self._hardware, ending)
 
     def then(self, *steps: Step) -> Program:
-        """A new program: this one with more steps, which come from `ax.steps`."""
+        """A new program: this one with more steps, which come from `ax.steps`.
+
+        On a CPU it ends in the steps that a search would add, such as the peeling of tails.
+        """
         try:  # as a file would give them back: with tuples for lists, and of the right types
             steps = decode_steps(encode_steps(steps))
         except (TypeError, msgspec.ValidationError) as error:
@@ -99,7 +109,9 @@ class Program:
         graph = self._nest.graph
         definitions = {self.task: self._setting.definition(self.task, graph)}
         setting = replace(self._setting, definitions=definitions, machine=self._here)
-        program = Program(self.task, setting, steps=self.steps + steps)
+        program = Program(self.task, setting)
+        program._searched = self.steps if self._trial or self._candidate else self._searched
+        program._by_hand = self._by_hand + steps
         if Bounds(program._nest).ragged:
             raise StepError("An attached stage would change its size from one tile to the next.")
         return program
@@ -118,9 +130,9 @@ class Program:
 
     def schedule(self) -> Any:
         """The program as a new `tvm.s_tir.Schedule`."""
-        from ..backend.schedule.loops import lower
+        from ..backend.schedule.loops import scheduled
 
-        return lower(self._nest.graph, self.steps, self._hardware).schedule
+        return scheduled(self._nest.graph, self.steps, self._hardware).schedule
 
     def source(self, kind: str = "python") -> str:
         """Its code: "python" (a TVM script to paste), "tir", "llvm", "asm", "cuda" or "opencl"."""
@@ -134,7 +146,7 @@ class Program:
 
         A program that no search of ours has checked is first checked in a worker process.
         """
-        from ..backend.runtime.kernel import compile_kernel
+        from ..backend.runtime.opening import compile_kernel
 
         constants = self._vouched_constants()
         with machine_lock(patience(5)):
@@ -153,7 +165,7 @@ class Program:
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write a library (.so, with a C header) or source (.py, .tir, .ll, .s, .cu, .cl)."""
         suffix = suffix_of(path, [".so", *_SOURCE_SUFFIXES])
-        with replacing(path) as draft:
+        with replacing(path) as partial:
             if suffix == ".so":
                 from ..backend.runtime.c_header import write_header
                 from ..backend.runtime.exporting import export_library
@@ -161,11 +173,11 @@ class Program:
                 constants = self._vouched_constants()
                 with machine_lock(patience(5)):
                     here, compiler = self._here, self._setting.compiler
-                    export_library(self._graph, self.steps, here, constants, draft, compiler)
+                    export_library(self._graph, self.steps, here, constants, partial, compiler)
                 if here.hardware.kind == "cpu":
                     write_header(self._graph, as_path(path))
             else:
-                draft.write_text(self.source(_SOURCE_SUFFIXES[suffix]), encoding="utf-8")
+                partial.write_text(self.source(_SOURCE_SUFFIXES[suffix]), encoding="utf-8")
 
     def __str__(self) -> str:
         if self._trial and self._trial.replay_error:

@@ -159,6 +159,7 @@ def search_started(
         hardware=machine.hardware,
         policy=stored(policy),
         seed=seed,
+        version=ev.VERSION,
         trials=options.trials,
         seconds=options.seconds,
         unix_time=time.time(),

@@ -14,6 +14,7 @@ from ..model import microkernels
 from ..space.ansor import annotation, gpu_annotation, gpu_checks, gpu_rules, mutation, rules
 from ..space.ansor.mutation import Mutation
 from ..space.cpu import annotation as cpu
+from ..space.cpu import finishing
 from ..space.cpu.register_tile import RegisterTile
 from ..space.cpu.vector_reduction import VectorReduction
 from ..space.cpu.winograd import FewerProducts
@@ -108,6 +109,7 @@ def _cpu_recipe(policy: Policy) -> Recipe:
         *[marks.compute_location] * free,
         *(reversed(loops) if policy.vector_loops else loops),
         *[cpu.unroll if policy.register_tile else marks.unroll, marks.unroll_limit] * free,
+        *finishing.ANNOTATIONS,
     ]
     return Recipe(derivation, annotations, _mutations(policy, mutation.ON_CPU))
 

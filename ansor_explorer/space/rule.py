@@ -12,7 +12,7 @@ from ..ir import printing
 from ..ir.hardware import Hardware
 from ..ir.nest import Nest, Stage
 from ..ir.sizes import Blank
-from ..ir.steps import Split, Step, Steps, apply
+from ..ir.steps import Split, Step, Steps, apply, from_builtins
 from .choices import Choice
 
 
@@ -56,7 +56,7 @@ class Draft:
         return printing.text(self.nest)
 
     def then(self, *steps: Step) -> Draft:
-        steps = msgspec.convert(msgspec.to_builtins(steps), Steps)  # lists become tuples
+        steps = from_builtins(msgspec.to_builtins(steps))  # lists become tuples
         return replace(self, nest=apply(self.nest, steps), steps=self.steps + steps)
 
     def tile(self, stage: str, loop: str, levels: int) -> Draft:

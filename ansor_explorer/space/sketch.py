@@ -17,7 +17,8 @@ from ..ir.bounds import Bounds
 from ..ir.hardware import Hardware
 from ..ir.nest import Nest, Stage
 from ..ir.sizes import Blank, Value
-from ..ir.steps import Annotate, Fuse, Rfactor, Split, Steps, UnrollLimit, apply, fill, replay
+from ..ir.steps import Annotate, Fuse, Split, Steps, UnrollLimit, apply, replay
+from ..ir.steps.finishing import Finishing
 from .choices import Choice, Context, tile_choice
 from .rule import Draft
 
@@ -74,7 +75,7 @@ class Template:
         if key not in self._next:
             nest, steps = self.nest, self.steps
             if choice.reshapes:
-                steps = _with_factor(steps, choice.name, value)
+                steps = tuple(step.filled({choice.name: value}) for step in steps)
                 nest = replay(nest.graph, steps)
             added = choice.steps(value) if choice.steps else ()
             self._next[key] = Template(
@@ -85,7 +86,7 @@ class Template:
     @cached_property
     def placement(self) -> int:
         """Equal for templates of one sketch that differ only in how their loops are marked."""
-        marks = Annotate | UnrollLimit | Fuse
+        marks = Annotate | UnrollLimit | Fuse | Finishing
         gpu = self._hardware.kind == "gpu"  # there, marks decide the size of shared buffers
         return hash(tuple(step for step in self.steps if gpu or not isinstance(step, marks)))
 
@@ -113,10 +114,12 @@ class Candidate:
 
     @property
     def steps(self) -> Steps:
-        return fill(self.template.steps, self.decisions)
+        bounds, hardware = Bounds(self.nest, self.decisions), self.sketch.hardware
+        filled = (step.filled(self.decisions) for step in self.template.steps)
+        return tuple(filter(None, (step.settled(bounds, hardware) for step in filled)))
 
     def __str__(self) -> str:
-        return printing.text(self.nest, self.decisions)
+        return printing.text(replay(self.nest.graph, self.steps))
 
     def options(self) -> dict[str, list[Value]]:
         return {choice.name: list(choice.options(self.decisions)) for choice in self.choices}
@@ -132,7 +135,7 @@ class Candidate:
 
     def identity(self) -> int:
         """Equal for candidates that are the same program, whichever tile levels they left at 1."""
-        lines = printing.listing(self.nest, self.decisions)
+        lines = printing.listing(replay(self.nest.graph, self.steps))
         layouts = (stage.laid_out_for for stage in self.nest.stages)
         return hash((*((x.depth, x.stage, _LEVELS.sub("", x.text)) for x in lines), *layouts))
 
@@ -270,11 +273,3 @@ def _undeclared_tiles(draft: Draft) -> Iterator[Choice]:
             extent = bounds.extent(stage.name, stage.loops[stage.position(step.loop)])
             yield tile_choice(names[at], stage.name, extent, len(step.lengths) + 1)
         nest = step.apply(nest)
-
-
-def _with_factor(steps: Steps, decision: str, value: Value) -> Steps:
-    def asks(step: object) -> bool:
-        factor = step.factor if isinstance(step, Rfactor) else None
-        return isinstance(factor, Blank) and factor.terms[0][0] == decision
-
-    return tuple(fill([step], {decision: value})[0] if asks(step) else step for step in steps)

@@ -7,6 +7,22 @@ import ansor_explorer as ax
 WORKLOAD = "matmul:64,64,64"
 
 
+class VectorRows(ax.steps.Step):
+    width: int
+
+    def __str__(self):
+        return f"run the rows of {self.stage} in vectors of {self.width}"
+
+    def apply(self, nest):
+        for step in (
+            ax.steps.Split(self.stage, "j", (self.width,)),
+            ax.steps.Reorder(self.stage, ("k", "j.1")),
+            ax.steps.Annotate(self.stage, "j.1", "vectorize"),
+        ):
+            nest = step.apply(nest)
+        return nest
+
+
 class SplitRows(ax.rules.Rule):
     def condition(self, draft, stage):
         if stage.name != "C":
@@ -14,10 +30,10 @@ class SplitRows(ax.rules.Rule):
         return ax.rules.Apply("C can be done a few rows at a time.")
 
     def apply(self, draft, stage):
-        return [draft.tile("C", "i", levels=2)]
+        return [draft.tile("C", "i", levels=2).then(VectorRows("C", 8))]
 
 
-def test_a_rule_a_mutation_and_a_proposer_are_each_used(tmp_path):
+def test_a_rule_a_step_a_mutation_and_a_proposer_are_each_used(tmp_path):
     mutants, proposals = [], []
 
     def redraw_two(parent, rng):
@@ -38,8 +54,20 @@ def test_a_rule_a_mutation_and_a_proposer_are_each_used(tmp_path):
     [proposed] = trials[trials.origin == "proposed"].itertuples()
     assert proposed.program.steps == proposals[0].steps
     assert proposed.program.steps[0] == ax.steps.Split("C", "i", (4,))  # the rule's
+    assert proposed.program.steps[1] == VectorRows("C", 8)
+    assert "vectorize j.1 in [8]" in str(proposed.program)
+    assert "T.vectorized(8)" in proposed.program.source("tir")
     mutated = {program.steps for program in trials.program[trials.origin == "mutated"]}
     assert mutated & {mutant.steps for mutant in mutants}
+
+
+def test_a_run_file_opens_where_the_class_of_a_step_is_not_defined(pretend, tmp_path):
+    run = ax.tune(WORKLOAD, trials=64, policy="random", rules=[SplitRows()], seed=0, progress=False)
+    (tmp_path / "r.ansor").write_text(run.path.read_text().replace("VectorRows", "Elsewhere"))
+    programs = ax.load(tmp_path / "r.ansor").trials.query("sketch == 'S1'").program
+    assert str(programs.iloc[0].steps[1]) == "Elsewhere('C', 8)"
+    with pytest.raises(ax.Error, match=r"step 2 \(Elsewhere.*class is not defined here"):
+        programs.iloc[0].compile()
 
 
 @pytest.mark.parametrize("policy", ["default", "ansor", "random"])

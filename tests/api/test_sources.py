@@ -3,7 +3,7 @@
 import pytest
 
 import ansor_explorer as ax
-from ansor_explorer.backend.lowering import source as generator
+from ansor_explorer.backend import source as generator
 from ansor_explorer.measure.lock import machine_lock
 from ansor_explorer.views.registry import answer
 from ansor_explorer.views.scene import Scene

@@ -9,7 +9,7 @@ from tvm.script import tirx as T
 from ansor_explorer import workloads
 from ansor_explorer.backend.definitions.importing import to_graph
 from ansor_explorer.backend.definitions.te import to_prim_func
-from ansor_explorer.backend.runtime.kernel import compile_kernel
+from ansor_explorer.backend.runtime.opening import compile_kernel
 from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.errors import DefinitionError
 

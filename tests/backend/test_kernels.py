@@ -10,11 +10,12 @@ from tvm import te
 
 from ansor_explorer import workloads
 from ansor_explorer.backend.definitions.importing import to_graph
-from ansor_explorer.backend.lowering.build import build, scheduled
-from ansor_explorer.backend.lowering.source import hot_loop, source
+from ansor_explorer.backend.lowering.build import build
+from ansor_explorer.backend.lowering.lower import lower
 from ansor_explorer.backend.runtime.arrays import placed, readable
 from ansor_explorer.backend.runtime.exporting import export_library
-from ansor_explorer.backend.runtime.kernel import compile_kernel
+from ansor_explorer.backend.runtime.opening import compile_kernel
+from ansor_explorer.backend.source import hot_loop, source
 from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.errors import Error
 from ansor_explorer.ir.steps import (
@@ -122,8 +123,8 @@ def test_a_kernel_uses_the_runs_threads_and_leaves_the_affinity_alone(threads):
 
 def test_constants_are_packed_once_and_not_passed():
     graph, machine = to_graph(TENSORS, constants=["B"]), resolve()
-    built = build(graph, scheduled(graph, PACKED, machine.hardware), machine)
-    assert [buffer.shape for buffer in built.packed] == [(2, 32, 16)]
+    built = build(graph, lower(graph, PACKED, machine.hardware), machine)
+    assert built.packed == (((2 * 32 * 16,), "float32"),)
     assert_array_equal(compile_kernel(graph, PACKED, machine, {"B": B})(A), A @ B)
     with pytest.raises(Error, match="tuned with B fixed"):
         compile_kernel(graph, PACKED, machine)

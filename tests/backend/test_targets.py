@@ -1,7 +1,7 @@
 import pytest
 import tvm
 
-from ansor_explorer.backend.runtime.device import open_device
+from ansor_explorer.backend.runtime.opening import open_device
 from ansor_explorer.backend.targets import target
 from ansor_explorer.backend.targets.processor import usable_cores
 from ansor_explorer.backend.targets.target import resolve

@@ -7,12 +7,12 @@ from tvm import te
 
 from ansor_explorer import workloads
 from ansor_explorer.backend.definitions.importing import to_graph
-from ansor_explorer.backend.lowering.source import source
-from ansor_explorer.backend.runtime.kernel import compile_kernel
+from ansor_explorer.backend.runtime.opening import compile_kernel
+from ansor_explorer.backend.source import source
 from ansor_explorer.backend.targets.target import resolve
-from ansor_explorer.ir.steps import Annotate, Split
+from ansor_explorer.ir.steps import Annotate, Split, VectorMath
 
-STEPS = Split("Y", "i", (8,)), Annotate("Y", "i.1", "vectorize")
+STEPS = Split("Y", "i", (8,)), Annotate("Y", "i.1", "vectorize"), VectorMath("Y")
 
 
 def elementwise(function, size):
@@ -49,6 +49,7 @@ def test_a_vectorised_loop_has_no_call_and_no_scalar_arithmetic(function):
 def test_softmax_takes_its_short_cuts_and_keeps_masks_and_nan():
     graph = to_graph(workloads.softmax(4, 64).tensors())
     steps = Annotate("exp", "j", "vectorize"), Annotate("softmax", "j", "vectorize")
+    steps += VectorMath("exp"), VectorMath("softmax")
     assert not re.search(r"divps|fdiv\s+v", source(graph, steps, resolve(), "asm"))
 
     x = np.linspace(-12, 0, 64, dtype="float32") * np.ones((4, 1), "float32")
@@ -65,5 +66,5 @@ def test_a_maximum_of_something_else_gets_no_short_cut():
     peak = te.compute((2,), lambda i: te.max(y[i, k], k), "M")
     graph = to_graph([x, y, te.compute(x.shape, lambda i, j: te.exp(x[i, j] - peak[i]), "E")])
     powers = np.array([[-100] * 8, [200] * 8], "float32")
-    got = compile_kernel(graph, (), resolve())(powers, np.zeros_like(powers))
+    got = compile_kernel(graph, (VectorMath("E"),), resolve())(powers, np.zeros_like(powers))
     assert (got[0] > 0).all() and np.isposinf(got[1]).all()

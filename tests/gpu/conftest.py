@@ -1,6 +1,6 @@
 import pytest
 
-from ansor_explorer.backend.runtime.device import open_device
+from ansor_explorer.backend.runtime.opening import open_device
 from ansor_explorer.backend.targets import cuda_compiler
 from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.errors import Error

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import tvm
+from checking import check
 from gpu_programs import best_sketch, constructed, graph_of, space_for
 
 import ansor_explorer as ax
-from ansor_explorer.backend.runtime.kernel import compile_kernel
+from ansor_explorer.backend.runtime.opening import compile_kernel
 from ansor_explorer.backend.targets.target import resolve
-from ansor_explorer.measure.check import check
 
 
 def product_kernel_takes_host_and_device_tensors(kernel, m, n, k):

@@ -3,13 +3,14 @@
 from functools import partial
 from random import Random
 
+from checking import check
 from gpu_programs import best_sketch, constructed, graph_of, space_for
 
-from ansor_explorer.backend.lowering.build import build, scheduled
+from ansor_explorer.backend.lowering.build import build
 from ansor_explorer.backend.lowering.gpu_code import GpuCode
-from ansor_explorer.backend.runtime.device import open_device
+from ansor_explorer.backend.lowering.lower import lower
+from ansor_explorer.backend.runtime.opening import open_device
 from ansor_explorer.backend.targets.target import resolve
-from ansor_explorer.measure.check import check
 
 CASES = [
     ("tile, cache read", "conv2d:1,6,6,4,8,3,1,1", "ansor"),
@@ -32,7 +33,7 @@ for rule, workload, policy in CASES:
 say("without barriers")
 graph, device = graph_of("matmul:16,16,2"), open_device(machine)
 steps = constructed(best_sketch(space_for("matmul:16,16,2", "default", large))).steps
-code = build(graph, scheduled(graph, steps, machine.hardware), machine).module
+code = build(graph, lower(graph, steps, machine.hardware), machine).module
 broken = GpuCode(code.source.replace("barrier(CLK_LOCAL_MEM_FENCE);", ""), code.plans)
 tensors = [device.allocate(graph[name].shape, "float32") for name in graph.params]
 device.call(device.load(broken, "main"), tensors, ())

@@ -29,7 +29,7 @@ def on_pretend_gpu(tmp_path_factory):
 def test_a_search_takes_its_limits_from_the_device_and_outlives_a_fault(on_pretend_gpu):
     printed = on_pretend_gpu("""
         import os, pathlib, cuda_checks, ansor_explorer as ax
-        from ansor_explorer.backend.target import resolve
+        from ansor_explorer.backend.targets.target import resolve
 
         _, config, gpu = resolve("cuda")
         print(config["arch"], gpu.name, gpu.cores, gpu.max_threads_per_block)

@@ -11,7 +11,7 @@ from gpu_programs import SM_90, best_sketch, constructed, graph_of, reachable, s
 from tvm import te
 
 import ansor_explorer as ax
-from ansor_explorer.backend.lowering.source import source
+from ansor_explorer.backend.source import source
 from ansor_explorer.backend.targets import cuda_compiler
 from ansor_explorer.ir.bounds import Bounds
 from ansor_explorer.space.ansor.gpu_kernels import launches
@@ -85,7 +85,8 @@ def test_sketches_samples_and_both_sources_need_no_device():
     assert "__local" in program.source("opencl") and "barrier(" in program.source("opencl")
     pasted = {}
     exec(program.source("python"), pasted)
-    assert pasted["sch"].mod["main"].script() == program.source("tir")
+    assert pasted["sch"].mod.script() == program.schedule().mod.script()
+    assert pasted["kernel"]["main"].script() == program.source("tir")
 
 
 def without_devices(*arguments):

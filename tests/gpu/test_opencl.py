@@ -1,22 +1,20 @@
 """GPU programs really run, on whichever OpenCL device there is."""
 
+import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
-from random import Random
 
 import numpy as np
 import pytest
-from gpu_programs import SMALL, reachable
-from random_graphs import assert_shows_what_tvm_built, random_graph
+from gpu_programs import SMALL
+from gpu_properties import check_random_graph
 from tvm import te
 
 import ansor_explorer as ax
-from ansor_explorer.measure.check import check
-from ansor_explorer.search.parts import space_of
-from ansor_explorer.search.policy import Policy
 
+MORE_SEEDS = *range(5, 60), *range(3002, 3020)
 PATIENT = ax.Measure(build_seconds=60, run_seconds=60)  # PoCL compiles at the first launch
 
 
@@ -49,20 +47,11 @@ def test_a_constant_keeps_all_its_digits(opencl):
     assert result.tolist() == [np.float32(1 / 9)] * 4
 
 
-def check_graph(seed, machine):
-    graph, rng = random_graph(seed), Random(seed)
-    for policy in ("ansor", "default"):
-        for program in reachable(space_of(graph, machine.hardware, Policy.named(policy)), rng):
-            assert_shows_what_tvm_built(graph, program.steps, machine.hardware)
-            outcome = check(graph, program.steps, machine)
-            assert outcome.status == "ok", f"{outcome.error}\n{program}"
-
-
 @pytest.mark.parametrize(
-    "seed", [*range(5), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(5, 60))]
+    "seed", [*range(5), 3001, *(pytest.param(seed, marks=pytest.mark.slow) for seed in MORE_SEEDS)]
 )
 def test_programs_of_a_random_graph_are_right_and_shown_as_built(seed, opencl):
-    check_graph(seed, opencl)
+    check_random_graph(seed, opencl)
 
 
 @pytest.mark.slow
@@ -79,6 +68,7 @@ def test_each_rule_gives_programs_that_are_free_of_races():
         ["oclgrind", "--data-races", sys.executable, script],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
+        env=os.environ | {"PYTHONPATH": str(script.parents[1])},
         text=True,
     )
     sound, _, sabotaged = done.stdout.partition("without barriers\n")

@@ -4,6 +4,7 @@ import cuda_checks
 import numpy as np
 import pytest
 from gpu_programs import SMALL
+from gpu_properties import check_random_graph
 
 import ansor_explorer as ax
 
@@ -51,3 +52,8 @@ def test_no_trial_of_the_catalogue_is_wrong(cuda, policy):
 def test_the_checks_of_the_stand_in_hold_on_the_real_device(cuda):
     cuda_checks.an_output_that_overlaps_an_input_is_refused()
     cuda_checks.constructed_programs_are_right(*SMALL, "norm:1,1024,1024", "matmul:509,1021,257")
+
+
+@pytest.mark.parametrize("seed", [*range(30), *range(3000, 3030)])
+def test_programs_of_a_random_graph_are_right(cuda, seed):
+    check_random_graph(seed, cuda)

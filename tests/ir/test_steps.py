@@ -1,6 +1,6 @@
 import pytest
 from definitions import matmul
-from random_graphs import assert_computes_its_definition, assert_shows_what_tvm_built
+from random_graphs import assert_computes_its_definition, assert_shows_what_is_built
 
 from ansor_explorer.backend.definitions.importing import to_graph
 from ansor_explorer.errors import StepError
@@ -62,7 +62,9 @@ def test_an_attached_stage_shrinks_to_its_tile():
 
 def test_a_pack_is_stored_panel_by_panel_with_its_padding():
     nest = replay(GRAPH, PANELS)
-    assert layout(Bounds(nest), nest["B.pack"]) == [("j", 16, 3), ("k", 1, 12), ("j", 1, 16)]
+    whole, two_panels = ({"k": 12, "j": columns} for columns in (48, 32))
+    assert layout(Bounds(nest), nest["B.pack"], whole) == [("j", 16, 3), ("k", 1, 12), ("j", 1, 16)]
+    assert layout(Bounds(nest), nest["B.pack"], two_panels)[0] == ("j", 16, 2)
 
 
 def test_a_loops_footprint_is_what_all_its_iterations_touch():
@@ -83,7 +85,7 @@ BY_HAND = [
 
 @pytest.mark.parametrize("steps", BY_HAND)
 def test_steps_taken_by_hand_keep_the_product_and_survive_a_file(steps):
-    assert_shows_what_tvm_built(GRAPH, steps, HARDWARE)
+    assert_shows_what_is_built(GRAPH, steps, HARDWARE)
     assert_computes_its_definition(GRAPH, steps, HARDWARE)
     assert decode_steps(encode_steps(steps)) == steps
 

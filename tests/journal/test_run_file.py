@@ -81,10 +81,10 @@ def test_damage_before_the_end_is_an_error_with_its_line_number(path):
         opened(path, CLEAN.replace(b'"latency_s":0.004', b'"latency_s":"fast"'))
 
 
-@pytest.mark.parametrize("version", [b"2", b'"2.0"'])
+@pytest.mark.parametrize("version", [b"3", b'"3.0"'])
 def test_a_newer_format_is_named(path, version):
-    with pytest.raises(ax.Error, match=r"format version '?2.* reads version 1"):
-        opened(path, CLEAN.replace(b'"version":1', b'"version":' + version))
+    with pytest.raises(ax.Error, match=r"format version '?3.* reads 1 to 2"):
+        opened(path, CLEAN.replace(b'"version":2', b'"version":' + version))
 
 
 @pytest.mark.parametrize(

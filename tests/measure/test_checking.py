@@ -2,14 +2,15 @@
 
 import numpy as np
 import pytest
+from checking import check
 from tvm import te, tirx
 
 from ansor_explorer.backend.definitions.importing import to_graph
-from ansor_explorer.backend.definitions.te import to_prim_func
+from ansor_explorer.backend.lowering.lower import lower
 from ansor_explorer.errors import DefinitionError
+from ansor_explorer.ir.hardware import Hardware
 from ansor_explorer.measure import reference
 from ansor_explorer.measure.cases import make_cases
-from ansor_explorer.measure.check import check
 from ansor_explorer.measure.expected import Expected, WrongAnswer
 from ansor_explorer.workloads.catalogue import parse
 
@@ -87,7 +88,7 @@ def test_the_definition_passes_and_the_same_with_one_term_lost_fails(name):
     right = check(graph, ())
     assert right.status == "ok", right.error
     assert right.output_error < (0.05 if "half" in name else 1e-3)
-    wrong = check(graph, (), lowering=lambda *_: to_prim_func(short))
+    wrong = check(graph, (), lowering=lambda *_: lower(short, (), Hardware("cpu", 1)))
     assert wrong.status == "wrong_answer"
     assert "differ from the definition" in wrong.error
 

@@ -10,9 +10,10 @@ from contextlib import closing
 import numpy as np
 import psutil
 import pytest
+from definitions import as_lowered
 from tvm import te, tirx
 
-from ansor_explorer.backend.definitions.te import to_prim_func
+from ansor_explorer.backend.lowering.lower import lower
 from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.errors import Error
 from ansor_explorer.ir.steps import Annotate
@@ -51,8 +52,8 @@ def measurer(task=TASK, baseline=None, **options):
 
         function = te.create_prim_func([a, b, te.compute((32, 32), element, "C")])
         if fault == "idle":
-            return function.with_body(tirx.Evaluate(0))
-        return to_prim_func(graph) if fault.startswith("right") else function
+            return as_lowered(function.with_body(tirx.Evaluate(0)))
+        return lower(graph, (), hardware) if fault.startswith("right") else as_lowered(function)
 
     tasks = define(task, baseline=baseline)
     return closing(LocalMeasurer(tasks, resolve(), Measure(**options), lowering=lowering))

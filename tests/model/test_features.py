@@ -29,9 +29,10 @@ def assert_has(row, prefix="", **expected):
     assert {name: row[prefix + name] for name in expected} == pytest.approx(expected, rel=1e-4)
 
 
-def test_there_are_164_features_at_the_positions_that_ansor_gave_them():
+def test_ansors_164_features_keep_their_positions_and_ours_follow():
     names = [feature.name for feature in FEATURES]
-    assert len(set(names)) == len(names) == 164
+    assert len(set(names)) == len(names) == 168
+    assert names[164:] == ["tails", "vector_math", "prefetches", "chunks"]
     assert [names[at] for at in (15, 16, 27, 38, 49, 56, 57, 146, 147, 157, 161, 163)] == [
         "select", "vectorize_count", "unroll_count", "parallel_count", "is_gpu", "vthread",
         "buffer0_read", "buffer4_stride", "intensity_1", "allocation_bytes", "iterations",
@@ -126,7 +127,7 @@ def test_a_population_has_the_features_of_its_members_taken_one_by_one():
 
 
 def test_no_programs_and_scalar_stages_have_features_too():
-    assert extract([], CPU).rows.shape == (0, 164)
+    assert extract([], CPU).rows.shape == (0, 168)
     double = Node("Y", F32, (), Op("*", (Read("X", (), F32), Const(2.0, F32)), F32))
     (row,) = values(replay(Graph((Node("X", F32, ()), double), ("X", "Y")), []))
     assert_has(row, iterations=1, loops=0, float_mul=1, buffer1_unique_bytes=4)

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 
 import ansor_explorer as ax
-from ansor_explorer.backend.lowering.build import scheduled
+from ansor_explorer.backend.lowering.lower import lower
 from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.journal.state import Track
 from ansor_explorer.measure import local
@@ -91,7 +91,7 @@ def test_a_task_that_never_builds_is_set_aside_and_the_others_share_its_trials(m
     def lowering(graph, steps, hardware):
         if graph.nodes[-1].shape == (48, 48):
             raise RuntimeError("this build step always fails")
-        return scheduled(graph, steps, hardware)
+        return lower(graph, steps, hardware)
 
     real = local.LocalMeasurer
     monkeypatch.setattr(local, "LocalMeasurer", lambda *given: real(*given, lowering=lowering))

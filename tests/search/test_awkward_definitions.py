@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 import tvm
-from definitions import matmul
+from definitions import as_lowered, matmul
 from numpy.testing import assert_allclose, assert_array_equal
 from tvm import te
 
 import ansor_explorer as ax
-from ansor_explorer.backend.lowering.build import scheduled
+from ansor_explorer.backend.lowering.lower import Lowered, lower
 from ansor_explorer.measure import local
 
 rng = np.random.default_rng(0)
@@ -215,11 +215,11 @@ def test_a_budget_too_short_to_start_in_still_gives_one_kernel():
 def test_a_program_that_skips_its_work_is_marked_wrong_and_never_becomes_best(monkeypatch):
     a, b, c = matmul(64, 64, 64)
     lazy = te.create_prim_func([a, b, te.compute(c.shape, lambda i, j: a[i, j] * b[i, j], "C")])
-    text, real = tvm.ir.save_json(lazy), local.LocalMeasurer
+    text, real = tvm.ir.save_json(as_lowered(lazy).main), local.LocalMeasurer
 
     def lowering(graph, steps, hardware):
         cached = any(isinstance(step, ax.steps.CacheWrite) for step in steps)
-        return tvm.ir.load_json(text) if cached else scheduled(graph, steps, hardware)
+        return Lowered(tvm.ir.load_json(text)) if cached else lower(graph, steps, hardware)
 
     monkeypatch.setattr(local, "LocalMeasurer", lambda *given: real(*given, lowering=lowering))
     run = ax.tune([a, b, c], trials=10, policy="ansor", seed=0, progress=False)

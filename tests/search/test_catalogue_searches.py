@@ -1,10 +1,10 @@
 from random import Random
 
 import pytest
+from checking import check
 
 import ansor_explorer as ax
 from ansor_explorer.backend.targets.target import resolve
-from ansor_explorer.measure.check import check
 from ansor_explorer.search.parts import space_of
 from ansor_explorer.workloads.catalogue import operators
 from ansor_explorer.workloads.tasks import define

@@ -7,18 +7,18 @@ from random import Random
 import pytest
 from random_graphs import (
     assert_computes_its_definition,
-    assert_shows_what_tvm_built,
-    outputs_of,
+    assert_shows_what_is_built,
     random_graph,
 )
 
-from ansor_explorer.backend.definitions.te import to_prim_func
-from ansor_explorer.backend.passes import chunks
 from ansor_explorer.errors import StepError
 from ansor_explorer.ir.hardware import Hardware
 from ansor_explorer.search.parts import space_of
 from ansor_explorer.search.policy import Policy
 from ansor_explorer.space.ansor.crossover import crossover
+from ansor_explorer.space.cpu import finishing
+
+MET_FAULTS = 1044, 1086, 1094, 1212, 2033
 
 MACHINES = (
     Hardware("cpu", 2),
@@ -29,7 +29,7 @@ MACHINES = (
 
 @pytest.fixture(autouse=True)
 def small_loops_are_shared_out_too(monkeypatch):
-    monkeypatch.setattr(chunks, "_CHUNK", 64)
+    monkeypatch.setattr(finishing, "CHUNK_WORK", 64)
 
 
 def reachable_programs(graph, hardware, policy, rng):
@@ -49,12 +49,12 @@ def reachable_programs(graph, hardware, policy, rng):
 
 def check_graph(seed):
     graph, rng, hardware = random_graph(seed), Random(seed), MACHINES[seed % 3]
-    expected, count = outputs_of(to_prim_func(graph), graph), 0
+    count = 0
     for policy in ("ansor", "default"):
         for program in reachable_programs(graph, hardware, policy, rng):
             try:
-                assert_shows_what_tvm_built(graph, program.steps, hardware)
-                assert_computes_its_definition(graph, program.steps, hardware, expected)
+                assert_shows_what_is_built(graph, program.steps, hardware)
+                assert_computes_its_definition(graph, program.steps, hardware)
             except Exception as error:
                 error.add_note(f"seed {seed}, {policy}: {program.decisions}\n{program}")
                 raise
@@ -62,7 +62,7 @@ def check_graph(seed):
     return count
 
 
-@pytest.mark.parametrize("seed", [*range(24), 1044, 1086, 1212, 2033])  # those met faults
+@pytest.mark.parametrize("seed", [*range(24), *range(3000, 3012), *MET_FAULTS])
 def test_programs_of_a_random_graph_are_right_and_shown_as_built(seed):
     assert check_graph(seed) >= 2
 
@@ -70,5 +70,4 @@ def test_programs_of_a_random_graph_are_right_and_shown_as_built(seed):
 @pytest.mark.slow
 @pytest.mark.timeout(3600)
 def test_two_thousand_programs_are_right_and_shown_as_built():
-    # LLVM takes over ten minutes on one program of 1094; in a search, that is a build timeout.
-    assert sum(check_graph(seed) for seed in range(1000, 1320) if seed != 1094) >= 2000
+    assert sum(map(check_graph, [*range(1000, 1320), *range(3012, 3100)])) >= 2000

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from ansor_explorer import workloads
 from ansor_explorer.backend.definitions.importing import to_graph
-from ansor_explorer.backend.runtime.kernel import compile_kernel
+from ansor_explorer.backend.runtime.opening import compile_kernel
 from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.errors import DefinitionError
 from ansor_explorer.workloads.catalogue import operators, parse

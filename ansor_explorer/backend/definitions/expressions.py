@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import tvm
@@ -106,13 +107,21 @@ def from_tvm(
     return Call(function, convert(*value.args), dtype)
 
 
-def to_tvm(expr: Expr, scope: Mapping[str, Any], tensors: Mapping[str, Any]) -> Any:
-    """TVM's form of an expression. Integers of different widths meet in the wider one."""
+def to_tvm(
+    expr: Expr,
+    scope: Mapping[str, Any],
+    tensors: Mapping[str, Any],
+    formulas: Mapping[str, Any] = {},
+) -> Any:
+    """TVM's form of an expression. Integers of different widths meet in the wider one.
+
+    `formulas` are the functions that TVM does not have.
+    """
     if isinstance(expr, Var):
         return scope[expr.name]
     if isinstance(expr, Const):
         return tirx.const(expr.number, expr.dtype)
-    args = [to_tvm(arg, scope, tensors) for arg in expr.args]
+    args = [to_tvm(arg, scope, tensors, formulas) for arg in expr.args]
     match expr:
         case Read(tensor):
             return tensors[tensor](*args)
@@ -126,6 +135,8 @@ def to_tvm(expr: Expr, scope: Mapping[str, Any], tensors: Mapping[str, Any]) -> 
             return tirx.if_then_else(args[0], *_unified(args[1:]))
         case Op(op):
             return _OPERATORS[op](*_unified(args))
+        case Call(function) if function in formulas:
+            return formulas[function](*args)
         case Call("bitwise_not"):
             return tirx.BitwiseNot(*args)
         case Call(function) if function in _BITWISE:
@@ -138,10 +149,14 @@ def cast(value: Any, dtype: str) -> Any:
 
 
 def _unified(args: list[Any]) -> list[Any]:
-    widest = max(map(dtype_of, args), key=lambda dtype: (is_float(dtype), dtype_bytes(dtype)))
+    dtypes = [dtype_of(arg) for arg in args]
+    if dtypes[0] == dtypes[1]:
+        return args
+    widest = max(dtypes, key=lambda dtype: (is_float(dtype), dtype_bytes(dtype)))
     return [cast(arg, widest) for arg in args]
 
 
+@cache
 def _operator(function: str) -> Any:
     """TVM keeps its functions under two prefixes."""
     known = tvm.ir.Op.list_op_names()

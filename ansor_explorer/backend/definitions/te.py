@@ -5,7 +5,7 @@ from typing import Any
 
 from tvm import te, tirx
 
-from ...ir.graph import ACCUMULATOR, VALUE, Axis, Graph, Node
+from ...ir.graph import ACCUMULATOR, VALUE, Axis, Graph, Node, Reducer
 from .expressions import cast, to_tvm
 
 HINT_ATTRIBUTES = {
@@ -33,6 +33,14 @@ def to_tensors(graph: Graph) -> list[te.Tensor]:
     return [tensors[name] for name in graph.params]
 
 
+def to_reducer(reducer: Reducer, dtype: str) -> tirx.CommReducer:
+    pair = {name: tirx.Var(name, dtype) for name in (ACCUMULATOR, VALUE)}
+    combine, identity = (
+        cast(to_tvm(x, pair, {}), dtype) for x in (reducer.combine, reducer.identity)
+    )
+    return tirx.CommReducer([pair[ACCUMULATOR]], [pair[VALUE]], [combine], [identity])
+
+
 def _tensor(node: Node, tensors: dict[str, te.Tensor], index_dtype: str) -> te.Tensor:
     def reduce_axis(axis: Axis) -> tirx.IterVar:
         ends = (tirx.const(0, index_dtype), tirx.const(axis.extent, index_dtype))
@@ -46,12 +54,7 @@ def _tensor(node: Node, tensors: dict[str, te.Tensor], index_dtype: str) -> te.T
         value = cast(to_tvm(node.body, scope, tensors), node.dtype)
         if node.reducer is None:
             return value
-        pair = {name: tirx.Var(name, node.dtype) for name in (ACCUMULATOR, VALUE)}
-        combine, identity = (
-            cast(to_tvm(part, scope | pair, tensors), node.dtype)
-            for part in (node.reducer.combine, node.reducer.identity)
-        )
-        reducer = tirx.CommReducer([pair[ACCUMULATOR]], [pair[VALUE]], [combine], [identity])
+        reducer = to_reducer(node.reducer, node.dtype)
         return tirx.Reduce(reducer, [value], reduced, tirx.const(True), 0, [])
 
     shape = [tirx.const(extent, index_dtype) for extent in node.shape]

@@ -6,7 +6,7 @@ TVM's wheel can write OpenCL but not run it, so `opencl` launches these itself. 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from math import isfinite, prod
 from threading import RLock
@@ -21,6 +21,7 @@ from ...ir.expr import dtype_bytes
 from ..targets import cuda_compiler
 from ..targets.gpu import arch_for, written_for
 from ..targets.target import Machine, tvm_target
+from .pipeline import passes
 
 _COMPILE_HOOK = "tvm_callback_cuda_compile"
 _LAUNCH = "tirx.call_ffi_kernel"
@@ -51,11 +52,12 @@ class GpuCode:
 def generate(module: tvm.IRModule, config: Mapping[str, Any]) -> GpuCode:
     """The steps of `tirx.build`, less the host's machine code."""
     target = tvm_target(config).with_host(tvm.target.Target("llvm"))
-    pipeline, _, finish = tirx.get_tir_pipeline("default")
+    pipeline, _, finish = passes(on_gpu=True)
     lowered = pipeline(tirx.transform.BindTarget(target)(module))
     kernels = tirx.transform.Filter(lambda f: f.attrs["target"].kind.name != "llvm")(lowered)
     kernels = finish()(kernels)
     if config["kind"] == "opencl":
+        kernels = tirx.transform.UnrollLoop()(kernels)  # TVM writes no pragma for it
         for name, kernel in list(kernels.functions.items()):
             kernels[name] = tvm_ffi.structural_map(kernel, (tirx.FloatImm, _exact))
     with _compiled_by(lambda source: b"not compiled"):
@@ -67,16 +69,18 @@ def generate(module: tvm.IRModule, config: Mapping[str, Any]) -> GpuCode:
     return GpuCode(built.inspect_source(), plans)
 
 
-def source_of(function: tirx.PrimFunc, machine: Machine, kind: str) -> str:
-    """The kernels of a scheduled function as "cuda" or "opencl", whichever its machine runs."""
+def source_of(module: tvm.IRModule, machine: Machine, kind: str) -> str:
+    """The kernels of a lowered program as "cuda" or "opencl", whichever its machine runs."""
     config = written_for(kind, machine.hardware)
-    config |= {"arch": arch_for(machine)} if kind == "cuda" else {}
-    return generate(tvm.IRModule({"main": function}), config).source
+    config |= {"arch": arch_for(machine.config)} if kind == "cuda" else {}
+    return generate(module, config).source
 
 
-def compiled_for(arch: str) -> AbstractContextManager[None]:
+def compiled_for(config: Mapping[str, Any]) -> AbstractContextManager[None]:
     """Inside it, TVM's CUDA builds go through `cuda_compiler`."""
-    return _compiled_by(lambda source: cuda_compiler.find().compile(source, arch).cubin)
+    if config["kind"] != "cuda":
+        return nullcontext()
+    return _compiled_by(lambda source: cuda_compiler.find().compile(source, config["arch"]).cubin)
 
 
 @contextmanager

@@ -2,54 +2,16 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tvm
-from msgspec.structs import replace
 
 from ...errors import Error
 from ...ir.hardware import Hardware
 from ..targets import cuda_compiler
+from ..targets.cuda import arch_of, find, runs
 from .device import WITHOUT_A_DEVICE, Device, Tensor
-
-
-def find() -> Any:
-    """TVM's handle on the first visible device, or an error that names what is missing."""
-    if tvm.get_global_func("device_api.cuda", allow_missing=True) is None:
-        _load_runtime()
-    if not (device := tvm.cuda(0)).exist:
-        raise Error(
-            "NVIDIA's driver shows no device to CUDA 13. Check nvidia-smi (the driver must be 580 "
-            "or later) and CUDA_VISIBLE_DEVICES."
-        )
-    return device
-
-
-def arch_of(device: Any) -> str:
-    return f"sm_{device.compute_version.replace('.', '')}"
-
-
-def runs(device: Any, arch: str) -> bool:
-    """Machine code runs on its own generation, from its own minor version up."""
-    own, wanted = (int(name[3:].rstrip("af")) for name in (arch_of(device), arch))
-    return own // 10 == wanted // 10 and own >= wanted
-
-
-def limits(device: Any, common: Hardware) -> Hardware:
-    return replace(
-        common,
-        name=str(device.device_name),
-        cores=device.multi_processor_count,
-        l2_bytes=device.l2_cache_size_bytes,
-        warp_size=device.warp_size,
-        max_threads_per_block=device.max_threads_per_block,
-        shared_bytes_per_block=device.max_shared_memory_per_block,
-    )
 
 
 class Cuda(Device):
@@ -86,21 +48,3 @@ class Cuda(Device):
         self._flood = self._flood or [self.allocate((self._l2_bytes,), "uint8") for _ in range(2)]
         self._flood[0].copyto(self._flood[1])
         self.synchronize()
-
-
-def _load_runtime() -> None:
-    """TVM tries on import and says nothing if it fails. Nor does it look where pip installs."""
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        raise Error("There is no NVIDIA driver (libcuda.so.1), so no GPU to run on.") from None
-    with suppress(ImportError, RuntimeError):
-        from cuda.pathfinder import load_nvidia_dynamic_lib
-
-        load_nvidia_dynamic_lib("cudart")
-    try:
-        ctypes.CDLL(str(Path(tvm.__file__).with_name("lib") / "libtvm_runtime_cuda.so"))
-    except OSError as error:
-        raise Error(
-            f"TVM's CUDA runtime does not load ({error}): pip install 'ansor-explorer[cuda]'."
-        ) from None

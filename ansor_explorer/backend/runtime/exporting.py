@@ -15,12 +15,12 @@ import tvm_ffi
 from ...errors import Error, FileError
 from ...ir.graph import Graph
 from ...ir.steps import Steps
-from ..lowering.build import MAIN, PREPARE, Built, build, scheduled
+from ..lowering.build import MAIN, PREPARE, Built, build
+from ..lowering.lower import lower
 from ..targets.target import Machine, packing_machine
 from .arrays import placed
 from .c_header import TYPE_CODES
-from .device import open_device
-from .kernel import constant_values
+from .opening import constant_values, open_device
 
 _INNER = "main_with_constants"
 
@@ -41,13 +41,13 @@ def export_library(
     values = constant_values(graph, constants)
     if graph.constants and machine.hardware.kind != "cpu":
         raise Error("Only a CPU library can hold constants. Tune without `constants` to export.")
-    function = scheduled(graph, steps, machine.hardware)
-    built = build(graph, function, machine, _INNER if graph.constants else MAIN)
+    lowered = lower(graph, steps, machine.hardware)
+    built = build(graph, lowered, machine, _INNER if graph.constants else MAIN)
     if not graph.constants:
         return write_library(built.module, machine, path, compiler)
     with tempfile.TemporaryDirectory() as folder:
         packer = packing_machine(machine)
-        packing = built if packer is machine else build(graph, function, packer)
+        packing = built if packer is machine else build(graph, lowered, packer)
         wrapper = _write_wrapper(built, _held(packing, packer, values), Path(folder))
         headers = tvm_ffi.libinfo.find_include_path(), tvm_ffi.libinfo.find_dlpack_include_path()
         options = [f"-I{place}" for place in headers]
@@ -78,7 +78,7 @@ def write_library(
 
 
 def _held(built: Built, machine: Machine, values: Mapping[str, np.ndarray]) -> list[Any]:
-    """For each argument of the built function, its fixed value or None."""
+    """For each argument of the built lowered, its fixed value or None."""
     packed = [placed(*buffer) for buffer in built.packed]
     if packed:
         device, sources = open_device(machine), [values[name] for name in built.graph.constants]

@@ -8,12 +8,9 @@ from typing import Any
 import numpy as np
 
 from ...errors import Error
-from ...ir.graph import Graph
-from ...ir.steps import Steps
-from ..lowering.build import MAIN, Built, build, scheduled
-from ..targets.target import Machine
-from .arrays import check_indices, checked_array, index_limits, named_arrays, readable
-from .device import Device, open_device
+from ..lowering.build import MAIN, Built
+from .arrays import check_indices, checked_array, index_limits, readable
+from .device import Device
 
 
 class Kernel:
@@ -122,25 +119,3 @@ class Kernel:
             for slots in (self._inputs, self._outputs)
         )
         return f"<kernel ({inputs}) -> {outputs}>"
-
-
-def compile_kernel(
-    graph: Graph, steps: Steps, machine: Machine, constants: Mapping[str, Any] | None = None
-) -> Kernel:
-    device, values = open_device(machine), constant_values(graph, constants)
-    built = build(graph, scheduled(graph, steps, machine.hardware), machine)
-    if machine.config["kind"] == "cuda":
-        from .cuda_kernel import CudaKernel
-
-        return CudaKernel(built, device, values)
-    return Kernel(built, device, values)
-
-
-def constant_values(graph: Graph, constants: Mapping[str, Any] | None) -> dict[str, np.ndarray]:
-    values = named_arrays(graph, constants or {}, "constants")
-    if missing := [name for name in graph.constants if name not in values]:
-        raise Error(
-            f"The program was tuned with {', '.join(missing)} fixed, and a run file holds no "
-            f"values. Give them to ax.load: constants={{{missing[0]!r}: array}}."
-        )
-    return values

@@ -14,7 +14,7 @@ from ...errors import FileError
 from ...ir.graph import Graph
 from ...ir.steps import Steps
 from ..definitions.te import to_prim_func
-from .loops import lower
+from .loops import scheduled
 
 if TYPE_CHECKING:
     from ..targets.target import Machine
@@ -29,7 +29,9 @@ class Tuned(NamedTuple):
 
 def export_database(programs: Iterable[Tuned], folder: Path) -> None:
     """Add one record for each program. As in MetaSchedule, those in the folder already stay."""
-    lowered = [(p, lower(p.graph, p.steps, p.machine.hardware).schedule.trace) for p in programs]
+    lowered = [
+        (p, scheduled(p.graph, p.steps, p.machine.hardware).schedule.trace) for p in programs
+    ]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         database = meta_schedule.database.JSONDatabase(work_dir=str(folder))

@@ -2,74 +2,51 @@
 
 The steps are not replayed one by one. Ansor tiles a stage and then attaches it, but TVM's
 `compute_at` makes the loops of the block anew, which would lose the tiling. So the stages are added
-first (`lower_stages`), and then each is given the loops of the final nest, consumers first.
+first (`stages`), and then each is given the loops of the final nest, consumers first.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any
 
+from msgspec.structs import replace
+
+from ...errors import StepError
 from ...ir.bounds import Bounds
 from ...ir.graph import Graph
 from ...ir.hardware import Hardware
 from ...ir.layout import layout, stored_shape
 from ...ir.nest import BINDINGS, Loop, Stage
-from ...ir.steps import Steps, replay
-from ...ir.steps.winograd import rewritten
+from ...ir.steps import Steps, Winograd, replay
 from ..definitions.te import to_prim_func
-from ..edges import PARTITION, has_guarded_lanes, is_safe_to_peel, peeled_loops
+from ..lowering.addressing import MAX_UNROLLED_VECTORS
+from .obstacles import moving_loops_around, obstacles
 from .script import Code, Script
 from .stages import SPARE, Block, add_stages
 
 PRECOMPUTED = "meta_schedule.layout_rewrite_preproc"
 """Marks the blocks that depend on constants alone."""
 
-MAX_UNROLLED_VECTORS = 16
 
-
-@dataclass(frozen=True)
-class Lowered:
-    script: Script
-    blocks: dict[str, Block]
-
-    @property
-    def schedule(self) -> Any:
-        return self.script.schedule
-
-    def python(self) -> str:
-        """Source that rebuilds the schedule, as `sch`, with TVM alone."""
-        return self.script.source()
-
-
-def lower(graph: Graph, steps: Steps, hardware: Hardware, finish: bool = True) -> Lowered:
-    """Without `finish`, the loops are exactly those that the program prints.
-
-    Finishing cuts long vectors to the hardware's width, peels off tiles that overhang, and gives
-    the start of each reduction loops of its own.
-    """
+def scheduled(graph: Graph, steps: Steps, hardware: Hardware) -> Script:
+    """No primitive changes the arithmetic, so it starts from Winograd's rewrite, if any."""
     bounds = Bounds(replay(graph, steps))
-    graph = rewritten(graph, steps)
+    if obstacle := next(obstacles(bounds), None):
+        raise StepError(f"A TVM schedule cannot say this program: {obstacle}.")
+    rewritten = replay(graph, [step for step in steps if isinstance(step, Winograd)])
+    graph = replace(graph, nodes=tuple(stage.node for stage in rewritten.stages))
     script = Script(to_prim_func(graph))
-    blocks = add_stages(script, graph, bounds, steps, hardware)
-    lowering = _Lowering(script, bounds, hardware, blocks)
-    stages = [stage for stage in reversed(bounds.nest.stages) if stage.has_loops]
-    for stage in stages:
-        lowering.place(stage)
-    for stage in stages:
-        lowering.lay_out(stage)
-    for stage in stages:
-        lowering.mark(stage, finish)
-    for stage in stages if finish else ():
-        lowering.start_reduction(stage)
-    script.comment("Peel off the tiles that overhang")
-    for owner, loop in peeled_loops(bounds) if finish and hardware.kind == "cpu" else ():
-        script.call("annotate", lowering.loops[owner, loop.name], PARTITION, 1)
-    return Lowered(script, lowering.blocks)
+    scheduler = _Scheduler(
+        script, bounds, hardware, add_stages(script, graph, bounds, steps, hardware)
+    )
+    for action in scheduler.place, scheduler.lay_out, scheduler.mark, scheduler.start_reduction:
+        for stage in reversed(bounds.nest.stages):
+            if stage.has_loops:
+                action(stage)
+    return script
 
 
-class _Lowering:
+class _Scheduler:
     def __init__(
         self, script: Script, bounds: Bounds, hardware: Hardware, blocks: dict[str, Block]
     ) -> None:
@@ -109,7 +86,7 @@ class _Lowering:
 
     def lay_out(self, stage: Stage) -> None:
         block, shape = self.blocks[stage.name], stored_shape(self.bounds, stage)
-        dimensions = layout(self.bounds, stage)
+        dimensions = layout(self.bounds, stage, shape)
         if [dimension.axis for dimension in dimensions] == list(filter(None, block.dimensions)):
             return
         # Each new index is (old dimension, divisor, modulus); 0 stands for no modulus.
@@ -136,7 +113,7 @@ class _Lowering:
             assume_injective_transform=True,
         )
 
-    def mark(self, stage: Stage, finish: bool) -> None:
+    def mark(self, stage: Stage) -> None:
         """Fuse and annotate a stage's loops."""
         name = stage.name
         self.script.comment(f"How the loops of {name} run")
@@ -145,7 +122,7 @@ class _Lowering:
                 self._bind(name, loop)
                 continue
             handle = self.loops[name, loop.name] = self._fused(name, loop.parts)
-            if loop.annotation == "vectorize" and finish and self.hardware.kind == "cpu":
+            if loop.annotation == "vectorize" and self.hardware.kind == "cpu":
                 self._vectorize(stage, loop)
             elif loop.annotation:
                 self.call(loop.annotation, handle)
@@ -158,40 +135,27 @@ class _Lowering:
 
     def start_reduction(self, stage: Stage) -> None:
         """Set the accumulators to their start once, rather than test for it in the inner loop."""
-        # With the guard of an uneven rfactor TVM refuses; peeling takes the test out instead.
+        # With the guard of an uneven rfactor TVM refuses.
         reduction = [loop for loop in stage.loops if loop.reduce and not stage.overhangs]
         if reduction and not any(loop.annotation.startswith("threadIdx") for loop in reduction):
             self.script.comment(f"Start the reduction of {stage.name} in loops of its own")
             first = self.loops[stage.name, reduction[0].name]
-            block, name = self.blocks[stage.name].handle, f"{stage.name}_start"
-            start = self.call("decompose_reduction", block, first, to=name)
-            if stage.laid_out_for == stage.name:
-                self._fuse_tile_loops(start, block)
-
-    def _fuse_tile_loops(self, start: Any, update: Any) -> None:
-        """LLVM would unroll a nest of short loops that store zeros, and take seconds over it."""
-        get, loops_of = self.script.schedule.get, self.script.schedule.get_loops
-        shared = [get(loop) for loop in loops_of(update)]
-        own = [loop for loop in map(get, loops_of(start)) if not any(map(loop.same_as, shared))]
-        plain = len(list(takewhile(lambda loop: not (int(loop.kind) or loop.annotations), own)))
-        if plain > 1:
-            loops = self.call("get_loops", start, to=["start"] * len(own))
-            self.call("fuse", *loops[:plain])
+            self.call("decompose_reduction", self.blocks[stage.name].handle, first)
 
     def _attach(self, stage: Stage) -> dict[str, Any]:
-        """Move a stage into its host, and return its loops by axis."""
+        """Move a stage to its site, and return its loops by axis."""
         block, around = self.blocks[stage.name], self.nest.loops_around(stage.name)
         if any(each.overhangs for each in self.nest.stages):  # merging needs all in one row loop
-            around = self.bounds.moving_loops_around(stage.name)
+            around = moving_loops_around(self.bounds, stage)
         if not around:
             return block.loops(self.script)
         parts = [(owner, part) for owner, loop in around for part in loop.parts]
-        host = self.loops[parts[-1]]
+        site = self.loops[parts[-1]]
         if not stage.overhangs:
-            self.call("compute_at", block.handle, host, preserve_unit_loops=True, index=-2)
+            self.call("compute_at", block.handle, site, preserve_unit_loops=True, index=-2)
             return block.loops(self.script, attached=True)
         # `compute_at` would drop the guard on the last step; merging the row loops keeps it.
-        self.call("merge", list(block.loops(self.script).values())[len(parts) - 1], host)
+        self.call("merge", list(block.loops(self.script).values())[len(parts) - 1], site)
         merged = block.loops(self.script)
         self.loops.update(zip(parts, merged.values()))
         rows, first = block.root_loops[: len(parts)], merged[block.root_loops[len(parts)]]
@@ -209,15 +173,10 @@ class _Lowering:
         """LLVM handles one odd or overlong vector badly, and a row of the hardware's own well."""
         handle, extent = self.loops[stage.name, loop.name], self.bounds.extent(stage.name, loop)
         lanes = self.hardware.lanes(stage.node.dtype)
-        edge = has_guarded_lanes(self.bounds, stage)
-        if extent > lanes or (edge and extent > 1):
-            width = min(lanes, extent)
-            outer, handle = self.call("split", handle, [None, width], to=["vectors", "lanes"])
+        if extent > lanes:
+            outer, handle = self.call("split", handle, [None, lanes], to=["vectors", "lanes"])
             self.loops[stage.name, loop.name] = outer
-            # Whole vectors get a loop with no test for the edge.
-            if (edge or extent % width) and is_safe_to_peel(self.bounds, stage):
-                self.call("annotate", outer, PARTITION, 1)
-            elif extent <= MAX_UNROLLED_VECTORS * lanes:
+            if extent <= MAX_UNROLLED_VECTORS * lanes:
                 self.call("unroll", outer)
         self.call("vectorize", handle)
 

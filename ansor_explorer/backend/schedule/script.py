@@ -28,7 +28,19 @@ class Script:
         self._comment = ""
         self._handles: list[Any] = []  # keeps the ids in `_names` in use
         self._names: dict[int, str] = {}
-        self._taken = {"sch", "tvm", "T", "main", *keyword.kwlist}
+        self._taken = {
+            "sch",
+            "main",
+            "kernel",
+            "build",
+            "passes",
+            "os",
+            "any",
+            "tvm",
+            "tirx",
+            "s_tir",
+            *keyword.kwlist,
+        }
 
     def comment(self, text: str) -> None:
         """A heading for the calls that follow, if any do."""
@@ -55,12 +67,8 @@ class Script:
         return result
 
     def source(self) -> str:
-        definition = self.function.script().splitlines()
-        body = "\n".join(line for line in definition if not line.startswith("#")).strip()
-        # TVMScript reads a function's source from its file, which pasted text does not have.
-        quoted = body.replace("\\", "\\\\").replace("'''", "\\'\\'\\'")
-        head = f"import tvm\n\nmain = tvm.script.from_source('''\n{quoted}\n''')\n"
-        return "\n".join([head, "sch = tvm.s_tir.Schedule(main)", *self._lines]) + "\n"
+        """It schedules the function `main`."""
+        return "\n".join(["sch = tvm.s_tir.Schedule(main)", *self._lines]) + "\n"
 
     def _name(self, handle: Any, wanted: str) -> str:
         stem = re.sub(r"\W+", "_", wanted, flags=re.ASCII).strip("_") or "x"

@@ -1,10 +1,11 @@
-"""The first half of lowering: give the TVM schedule one block for each stage of the final nest."""
+"""The first half of a schedule: one block for each stage of the final nest."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Any
 
+from ...errors import StepError
 from ...ir.bounds import Bounds
 from ...ir.expr import Var, variables
 from ...ir.graph import Graph
@@ -64,6 +65,8 @@ def add_stages(
             stages.add(step)
     final = [stage for stage in bounds.nest.stages if not stage.node.is_input]
     for stage in final:
+        if stage.name not in stages.nest or stages.nest[stage.name].node != stage.node:
+            raise StepError(f"A TVM schedule cannot say the step that makes {stage.name}.")
         if stage.padded:
             stages.pad(stage, stored_shape(bounds, stage))
     for stage in reversed(final):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ...errors import Error
 from ...ir.hardware import Hardware
-from .target import Machine
+from . import cuda, opencl
 
 DEFAULT_ARCH = "sm_90"
 """What CUDA code is written for when there is no device to ask."""
@@ -60,9 +60,9 @@ def written_for(kind: str, hardware: Hardware) -> dict[str, Any]:
     }
 
 
-def arch_for(machine: Machine) -> str:
-    """The CUDA architecture to show a program for. The machine may be a run file's word."""
-    return _checked_arch(machine.config.get("arch", DEFAULT_ARCH))
+def arch_for(config: dict[str, Any]) -> str:
+    """The CUDA architecture to show a program for. The target may be a run file's word."""
+    return _checked_arch(config.get("arch", DEFAULT_ARCH))
 
 
 def _checked_arch(arch: object) -> str:
@@ -72,8 +72,6 @@ def _checked_arch(arch: object) -> str:
 
 
 def _cuda(config: dict[str, Any]) -> tuple[dict[str, Any], Hardware]:
-    from ..runtime import cuda
-
     stated = config.get("arch", _TVM_FALLBACK_ARCH)
     arch = None if stated == _TVM_FALLBACK_ARCH else _checked_arch(stated)
     with suppress(Error):
@@ -85,8 +83,6 @@ def _cuda(config: dict[str, Any]) -> tuple[dict[str, Any], Hardware]:
 
 
 def _opencl() -> Hardware:
-    from ..runtime import opencl
-
     with suppress(Error):
         return opencl.limits(opencl.find(), _COMMON)
     return replace(_COMMON, name="an OpenCL GPU")

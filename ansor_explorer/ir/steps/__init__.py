@@ -5,36 +5,20 @@ A program is a graph plus steps. Steps are stored under their tags, which theref
 
 from collections.abc import Iterable
 
-from msgspec.structs import replace
-
 from ...errors import StepError
 from ..graph import Graph
 from ..nest import Nest
-from ..sizes import Decisions, resolve
-from .loops import (
-    Annotate,
-    ComputeAt,
-    ComputeRoot,
-    Foreign,
-    Fuse,
-    Inline,
-    Reorder,
-    Split,
-    UnrollLimit,
-)
+from .finishing import Chunk, Peel, Prefetch, VectorMath
+from .loops import Annotate, ComputeAt, ComputeRoot, Fuse, Inline, Reorder, Split, UnrollLimit
 from .stages import CacheRead, CacheWrite, Pack, Pad, Relayout, Rfactor
+from .step import Foreign, Step, Steps, from_builtins
 from .winograd import Winograd
 
-Step = (
-    Split | Reorder | Fuse | Annotate | UnrollLimit | ComputeAt | ComputeRoot | Inline
-    | CacheWrite | CacheRead | Pack | Rfactor | Pad | Relayout | Winograd | Foreign
-)  # fmt: skip
-Steps = tuple[Step, ...]
-
 __all__ = [
-    "Annotate", "CacheRead", "CacheWrite", "ComputeAt", "ComputeRoot", "Foreign", "Fuse", "Inline",
-    "Pack", "Pad", "Relayout", "Reorder", "Rfactor", "Split", "Step", "Steps", "UnrollLimit",
-    "Winograd", "apply", "fill", "replay",
+    "Annotate", "CacheRead", "CacheWrite", "Chunk", "ComputeAt", "ComputeRoot", "Foreign", "Fuse",
+    "Inline", "Pack", "Pad", "Peel", "Prefetch", "Relayout", "Reorder", "Rfactor", "Split", "Step",
+    "Steps", "UnrollLimit", "VectorMath", "Winograd", "apply", "from_builtins", "portable",
+    "replay",
 ]  # fmt: skip
 
 
@@ -55,17 +39,14 @@ def replay(graph: Graph, steps: Iterable[Step]) -> Nest:
     return nest
 
 
-def fill(steps: Iterable[Step], decisions: Decisions) -> Steps:
-    """The steps with every blank replaced by what was decided."""
+class _Replayed(Step, frozen=True):
+    nest: Nest
 
-    def filled(step: Step) -> Step:
-        match step:
-            case Split():
-                return replace(step, lengths=tuple(resolve(n, decisions) for n in step.lengths))
-            case UnrollLimit():
-                return replace(step, limit=resolve(step.limit, decisions))
-            case Rfactor():
-                return replace(step, factor=resolve(step.factor, decisions))
-        return step
+    def apply(self, nest: Nest) -> Nest:
+        return self.nest
 
-    return tuple(map(filled, steps))
+
+def portable(graph: Graph, steps: Steps) -> Steps:
+    """The same program for another process, which does not have the classes of a user's steps."""
+    ours = all(type(step).__module__.startswith(__name__) for step in steps)
+    return steps if ours else (_Replayed("", replay(graph, steps)),)

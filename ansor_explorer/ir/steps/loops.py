@@ -4,44 +4,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import msgspec
-
-from ...errors import StepError
-from ..nest import ANNOTATIONS, THREADS, Loop, Nest, Site, Stage, Tiling
+from ..nest import ANNOTATIONS, THREADS, Loop, Nest, Site, Tiling
 from ..sizes import Length
+from .step import Step
 
 
-class BaseStep(msgspec.Struct, frozen=True, array_like=True):
-    """A step is a value: it names a stage and, applied to a nest, returns a new one."""
-
-    stage: str
-
-    def apply(self, nest: Nest) -> Nest:
-        raise NotImplementedError
-
-    def scheduled(self, nest: Nest) -> Stage:
-        """The step's stage, which must have loops of its own."""
-        stage = nest[self.stage]
-        if not stage.has_loops:
-            raise self.refusal("it is inlined" if stage.inlined else "it is an input")
-        return stage
-
-    def untouched(self, nest: Nest) -> Stage:
-        """The step's stage, whose loops must still be those of its node."""
-        stage = self.scheduled(nest)
-        hosts = any(nest.attached_at(stage.name, loop) for loop in stage.loops)
-        if stage.loops != Stage.naive(stage.node).loops or stage.site or hosts:
-            raise self.refusal("its loops have been scheduled already; take this step first")
-        return stage
-
-    def refusal(self, reason: str) -> StepError:
-        return StepError(f"cannot {self}: {reason}.")
-
-
-class Split(BaseStep, frozen=True, tag="split"):
+class Split(Step, frozen=True, tag="split"):
     """With lengths (4, 8), `for j in 512` becomes `for j.0 in 16: for j.1 in 4: for j.2 in 8`.
 
-    The remainder rounds up, and the iterations that overhang are skipped.
+    The remainder rounds up, and the iterations that overhang are skipped (see `Peel`).
     """
 
     loop: str
@@ -64,14 +35,14 @@ class Split(BaseStep, frozen=True, tag="split"):
         pieces = tuple(f"{loop.name}.{level}" for level in range(len(self.lengths) + 1))
         loops = (*stage.loops[:at], *(Loop((p,), loop.reduce) for p in pieces))
         tiling = Tiling(loop.parts, pieces, self.lengths, self.remainder_outermost)
-        for guest in nest.attached_at(stage.name, loop):
-            nest = nest.with_stage(replace(guest, site=Site(stage.name, pieces[-1])))
+        for inside in nest.attached_at(stage.name, loop):
+            nest = nest.with_stage(replace(inside, site=Site(stage.name, pieces[-1])))
         return nest.with_stage(
             replace(stage, loops=loops + stage.loops[at + 1 :], tilings=(*stage.tilings, tiling))
         )
 
 
-class Reorder(BaseStep, frozen=True, tag="reorder"):
+class Reorder(Step, frozen=True, tag="reorder"):
     """Put the named loops in this order. Loops that are not named keep their places."""
 
     loops: tuple[str, ...]
@@ -90,7 +61,7 @@ class Reorder(BaseStep, frozen=True, tag="reorder"):
         return nest.with_stage(replace(stage, loops=tuple(loops)))
 
 
-class Fuse(BaseStep, frozen=True, tag="fuse"):
+class Fuse(Step, frozen=True, tag="fuse"):
     """`for i in 4: for j in 8` becomes `for i@j in 32`. Fusing no loops adds one of extent 1."""
 
     loops: tuple[str, ...]
@@ -121,7 +92,7 @@ class Fuse(BaseStep, frozen=True, tag="fuse"):
         )
 
 
-class Annotate(BaseStep, frozen=True, tag="annotate"):
+class Annotate(Step, frozen=True, tag="annotate"):
     """Say how a loop runs: in parallel, as one vector, unrolled, or bound to GPU threads."""
 
     loop: str
@@ -146,7 +117,7 @@ class Annotate(BaseStep, frozen=True, tag="annotate"):
         )
 
 
-class UnrollLimit(BaseStep, frozen=True, tag="unroll_limit"):
+class UnrollLimit(Step, frozen=True, tag="unroll_limit"):
     """Let the compiler unroll the stage's inner loops, up to this many statements."""
 
     limit: Length
@@ -158,28 +129,26 @@ class UnrollLimit(BaseStep, frozen=True, tag="unroll_limit"):
         return nest.with_stage(replace(self.scheduled(nest), unroll_limit=self.limit))
 
 
-class ComputeAt(BaseStep, frozen=True, tag="compute_at"):
-    """Move a stage inside a loop of `host`. Its loops shrink to the region needed there."""
+class ComputeAt(Step, frozen=True, tag="compute_at"):
+    """Move a producer inside a loop of a later stage. It shrinks to the region needed there."""
 
-    host: str
+    host: str  # its consumer, or a stage whose loops hold all its consumers
     loop: str
 
     def __str__(self) -> str:
         return f"compute {self.stage} inside {self.loop} of {self.host}"
 
     def apply(self, nest: Nest) -> Nest:
-        stage, host = self.scheduled(nest), nest[self.host]
+        stage, outer = self.scheduled(nest), nest[self.host]
         if stage.name in nest.graph.params:
             raise self.refusal("an output is computed whole, at the root")
-        if not host.has_loops or nest.index(host.name) <= nest.index(stage.name):
-            raise self.refusal(f"{host.name} is not a later stage with loops")
-        site = Site(host.name, host.loops[host.position(self.loop)].parts[-1])
-        if host.overhangs or (stage.overhangs and site != stage.site):
-            raise self.refusal("an uneven rfactor stays in its row, and holds no other stage")
+        if not outer.has_loops or nest.index(outer.name) <= nest.index(stage.name):
+            raise self.refusal(f"{outer.name} is not a later stage with loops")
+        site = Site(outer.name, outer.loops[outer.position(self.loop)].parts[-1])
         return nest.with_stage(replace(stage, site=site))
 
 
-class ComputeRoot(BaseStep, frozen=True, tag="compute_root"):
+class ComputeRoot(Step, frozen=True, tag="compute_root"):
     """Compute a stage whole, outside every other stage's loops."""
 
     def __str__(self) -> str:
@@ -189,7 +158,7 @@ class ComputeRoot(BaseStep, frozen=True, tag="compute_root"):
         return nest.with_stage(replace(nest[self.stage], site=None, inlined=False))
 
 
-class Inline(BaseStep, frozen=True, tag="inline"):
+class Inline(Step, frozen=True, tag="inline"):
     """Drop a stage's loops and buffer: its readers evaluate its body themselves."""
 
     def __str__(self) -> str:
@@ -201,19 +170,6 @@ class Inline(BaseStep, frozen=True, tag="inline"):
             raise self.refusal("an output has to be stored")
         if stage.node.reduce_axes:
             raise self.refusal("it has a reduction")
-        if any(nest.attached_at(stage.name, loop) for loop in stage.loops):
+        if nest.holds_any(stage):
             raise self.refusal("another stage is computed inside it")
         return nest.with_stage(replace(stage, site=None, inlined=True))
-
-
-class Foreign(BaseStep, frozen=True, tag="foreign"):
-    """A step from another tool's log that has no counterpart here. It can be shown, not applied."""
-
-    text: str
-    decided: tuple[Length, ...] = ()  # what it drew, if it samples
-
-    def __str__(self) -> str:
-        return self.text + (f" → {', '.join(map(repr, self.decided))}" if self.decided else "")
-
-    def apply(self, nest: Nest) -> Nest:
-        raise StepError("this step of another tool cannot be replayed.")

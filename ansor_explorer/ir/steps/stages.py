@@ -10,13 +10,13 @@ from msgspec.structs import replace as changed
 
 from ..expr import Const, Op, Read, Var, is_float, reads, rewrite, substitute, walk
 from ..graph import Axis, Hints, Node
+from ..indices import element, index_op, unfused
 from ..nest import Nest, Site, Stage
 from ..sizes import Length, ceil_div
-from .indexing import element, index_op, unfused
-from .loops import BaseStep
+from .step import Step
 
 
-class CacheWrite(BaseStep, frozen=True, tag="cache_write"):
+class CacheWrite(Step, frozen=True, tag="cache_write"):
     """`C.local` takes over the computation of `C`, which becomes a copy of it."""
 
     scope: str = "local"
@@ -32,7 +32,7 @@ class CacheWrite(BaseStep, frozen=True, tag="cache_write"):
         return nest.inserting(nest.index(copy.name), Stage.naive(cache, "cache_write", self.scope))
 
 
-class CacheRead(BaseStep, frozen=True, tag="cache_read"):
+class CacheRead(Step, frozen=True, tag="cache_read"):
     """`A.shared` copies `A`, and `readers` read the copy instead."""
 
     scope: str
@@ -55,7 +55,7 @@ class CacheRead(BaseStep, frozen=True, tag="cache_read"):
         return nest.inserting(nest.index(source.name) + 1, cache)
 
 
-class Pack(BaseStep, frozen=True, tag="pack"):
+class Pack(Step, frozen=True, tag="pack"):
     """Copy an operand so that the stage can index it by its own axes alone.
 
     `B[k, j]` becomes `B.pack[k, j]`, a plain copy. `X[y + r, c]` becomes `X.pack[y, r, c]`, which
@@ -105,7 +105,7 @@ class Pack(BaseStep, frozen=True, tag="pack"):
         return nest.inserting(nest.index(node.name), Stage.naive(pack, "pack", self.scope))
 
 
-class Rfactor(BaseStep, frozen=True, tag="rfactor"):
+class Rfactor(Step, frozen=True, tag="rfactor"):
     """Reduce in two passes, so that part of a reduction can run in parallel or in vectors.
 
     The reduction `axes` are fused and split by `factor`. The piece to `keep` becomes the last
@@ -172,7 +172,7 @@ class Rfactor(BaseStep, frozen=True, tag="rfactor"):
         return nest.inserting(nest.index(node.name), added)
 
 
-class Pad(BaseStep, frozen=True, tag="pad"):
+class Pad(Step, frozen=True, tag="pad"):
     """Compute whole tiles where they overhang the tensor, so that the hot loop has no branch.
 
     Operands read as zero out there, and the consumer drops those results. Only space axes are
@@ -209,7 +209,7 @@ class Pad(BaseStep, frozen=True, tag="pad"):
         return nest.with_stage(replace(stage, padded=self.axes or space))
 
 
-class Relayout(BaseStep, frozen=True, tag="relayout"):
+class Relayout(Step, frozen=True, tag="relayout"):
     """Store a stage's buffer in the order in which the loops of `walker` go through it.
 
     `B.pack[k, j]`, read in the order j.0, k, j.1, is stored as `[j.0][k][j.1]`: one panel after

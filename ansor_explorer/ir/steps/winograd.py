@@ -11,19 +11,18 @@ well as the direct sum; larger tiles would save more and round worse (Lavin and 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import prod
 
 from msgspec.structs import replace as changed
 
 from ..expr import Cast, Const, Expr, Op, Operator, Read, Var, rewrite, substitute, variables
-from ..graph import Axis, Graph, Node
+from ..graph import Axis, Node
+from ..indices import affine, element, flattened, index_op, unfused
 from ..nest import Nest, Stage
 from ..sizes import ceil_div
-from ..spans import affine
-from .indexing import element, index_op, unfused
-from .loops import BaseStep
+from .step import Step
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class Convolution:
         return None
 
 
-class Winograd(BaseStep, frozen=True, tag="winograd"):
+class Winograd(Step, frozen=True, tag="winograd"):
     """Replace a 3×3 convolution with stride 1 by transforms around 16 matrix products.
 
     This is the one step that changes the arithmetic, and not merely its order.
@@ -79,16 +78,6 @@ class Winograd(BaseStep, frozen=True, tag="winograd"):
         at, stages = nest.index(stage.name), nest.stages
         middle = map(Stage.naive, (*added, result))
         return replace(nest, stages=(*stages[:at], *middle, *stages[at + 1 :]))
-
-
-def rewritten(graph: Graph, steps: Iterable[BaseStep]) -> Graph:
-    """The definition that TVM starts from: no schedule primitive changes the arithmetic."""
-    if not (rewrites := [step for step in steps if isinstance(step, Winograd)]):
-        return graph
-    nest = Nest.naive(graph)
-    for step in rewrites:
-        nest = step.apply(nest)
-    return changed(graph, nodes=tuple(stage.node for stage in nest.stages))
 
 
 def _matched(node: Node, image: Read, weight: Read) -> Convolution | None:
@@ -195,11 +184,12 @@ class _Rewriter:
     def _results(self, products: Read) -> Expr:
         conv = self.conv
         y, x = (Var(axis.name) for axis in conv.plane)
-        tile: Expr = Const(0)
-        digits: list[tuple[Expr, int]] = [(Var(axis.name), axis.extent) for axis in conv.batch]
-        halves = (index_op("//", y, 2), self.rows), (index_op("//", x, 2), self.columns)
-        for digit, count in (*digits, *halves):
-            tile = digit if tile == Const(0) else index_op("+", index_op("*", tile, count), digit)
+        digits = (
+            *(Var(axis.name) for axis in conv.batch),
+            index_op("//", y, 2),
+            index_op("//", x, 2),
+        )
+        tile = flattened(digits, [*(axis.extent for axis in conv.batch), self.rows, self.columns])
 
         def combined(position: Var, term: Callable[[Expr], Expr]) -> Expr:
             odd = index_op("floormod", position, 2)

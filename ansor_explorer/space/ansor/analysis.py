@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ...ir.expr import BRANCHES, Call, Expr, Op, Read, Var, dtype_bytes, variables, walk
+from ...ir.expr import BRANCHES, Call, Expr, Op, Read, Var, variables, walk
 from ...ir.hardware import Hardware
+from ...ir.indices import affine
 from ...ir.nest import Nest, Stage
-from ...ir.spans import affine
 
 
 def is_output(nest: Nest, stage: Stage) -> bool:
@@ -105,25 +105,6 @@ def single_consumer(nest: Nest, stage: Stage) -> Stage | None:
         return consumers[0]
     owners = {consumer.site.stage if consumer.site else consumer.name for consumer in consumers}
     return nest[owners.pop()] if len(owners) == 1 else None
-
-
-def is_contiguous(nest: Nest, read: Read, axis: str) -> bool:
-    """Whether one step along the axis is one step in the tensor's memory."""
-    shape = nest[read.tensor].node.shape
-    indices = [index for index, extent in zip(read.args, shape) if extent > 1]
-    if not indices or any(axis in variables(index) for index in indices[:-1]):
-        return False
-    return [term for term in affine(indices[-1])[0] if axis in variables(term[0])] == [
-        (Var(axis), 1)
-    ]
-
-
-def pitch(nest: Nest, read: Read, axis: str) -> int:
-    """The bytes that one step along the axis moves in the tensor, by the indices' linear terms."""
-    tensor, elements = nest[read.tensor].node, 0
-    for index, extent in zip(read.args, tensor.shape):
-        elements = elements * extent + dict(affine(index)[0]).get(Var(axis), 0)
-    return abs(elements) * dtype_bytes(tensor.dtype)
 
 
 def _is(index: Expr, axis: Var) -> bool:

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from ...ir.expr import Expr, Var
+from ...ir.indices import affine
 from ...ir.nest import Nest, Stage
 from ...ir.sizes import Length
-from ...ir.spans import Span, affine, span_of
+from ...ir.spans import Span, span_of
 from ...ir.steps import Annotate, CacheRead, ComputeAt, Fuse, Split
 from ..rule import Apply, ApplyAndStop, Draft, Rule, Skip, Verdict
 from . import analysis

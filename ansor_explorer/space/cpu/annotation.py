@@ -33,16 +33,13 @@ def compute_location(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | S
         return ()
     last = nest[consumers[-1]]
     places: dict[str, ComputeAt] = {}
-    for host, loop in [*nest.loops_around(last.name), *((last.name, x) for x in last.loops)]:
-        if loop.annotation or (loop.reduce and not nest[host].is_tiled) or loop == last.loops[-1]:
+    for owner, loop in nest.loops_of(last.name):
+        if loop.annotation or (loop.reduce and not nest[owner].is_tiled) or loop == last.loops[-1]:
             break
-        if nest[host].overhangs:  # TVM can move nothing in there
-            break
-        step = ComputeAt(stage.name, host, loop.name)
-        if not annotation.is_unit(nest[host], loop) and annotation.holds_all_consumers(nest, step):
+        step = ComputeAt(stage.name, owner, loop.name)
+        if not annotation.is_unit(nest[owner], loop) and annotation.holds_all_consumers(nest, step):
             places[annotation.place(step)] = step
-    hosts = any(nest.attached_at(stage.name, loop) for loop in stage.loops)
-    inlinable = not (stage.node.reduce_axes or hosts)
+    inlinable = not (stage.node.reduce_axes or nest.holds_any(stage))
 
     def construct(context: Context) -> str:
         if inlinable and _is_cheap_inline(nest, stage):
@@ -63,7 +60,7 @@ def compute_location(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | S
 
 
 def vectorize(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
-    """Vectorise the innermost loop, however long. Building cuts it into the hardware's vectors."""
+    """Vectorise the innermost loop, however long. Lowering cuts it into the hardware's vectors."""
     real = [loop for loop in stage.loops if not annotation.is_unit(stage, loop)]
     if not real or not annotation.is_free(nest, stage, real[-1]):
         return ()
@@ -95,11 +92,10 @@ def parallel(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
     around = nest.loops_around(stage.name)
     if not isinstance(choice, Choice) or stage.name in nest.precomputed or hardware.cores == 1:
         return ()
-    if any(not annotation.is_unit(nest[host], loop) for host, loop in around):
+    if any(not annotation.is_unit(nest[owner], loop) for owner, loop in around):
         return ()
     loops = annotation.fusible_outer_loops(nest, stage)
-    inside = [s for s in nest.stages if stage.name in dict(nest.loops_around(s.name))]
-    work = sum(s.node.size * s.node.reduce_size for s in [stage, *inside])
+    work = sum(s.node.size * s.node.reduce_size for s in nest.inside(stage))
 
     def construct(context: Context) -> int:
         if work < SHARED_WORK:
@@ -154,7 +150,7 @@ def _is_dear_copy(nest: Nest, stage: Stage) -> bool:
 
 
 def _pays(nest: Nest, step: ComputeAt, hardware: Hardware, context: Context) -> bool:
-    """Whether a stage, moved here, recomputes little and leaves the host its parallel loops."""
+    """Whether a stage, moved here, recomputes little and leaves the consumer its parallel loops."""
     moved = step.apply(nest)
     stage, around = moved[step.stage], moved.loops_around(step.stage)
     try:
@@ -166,8 +162,8 @@ def _pays(nest: Nest, step: ComputeAt, hardware: Hardware, context: Context) -> 
         return prod(bounds.extent(*loop) for loop in loops)
 
     own = count([(stage.name, loop) for loop in stage.loops])
-    host = nest[step.host].node
-    inside = max(own, host.size * host.reduce_size // count(list(around)))
+    owner = nest[step.host].node
+    inside = max(own, owner.size * owner.reduce_size // count(list(around)))
     root = nest[around[0][0]]
     outer = [(root.name, loop) for loop in annotation.fusible_outer_loops(nest, root)]
     threads = count([loop for loop in outer if loop in around])

@@ -16,9 +16,9 @@ from typing import Protocol
 from ...ir.expr import Const, Op, Read, Var, variables, walk
 from ...ir.graph import Axis, Node
 from ...ir.hardware import Hardware
+from ...ir.indices import affine, is_contiguous, pitch
 from ...ir.nest import Nest, Stage
 from ...ir.sizes import ceil_div
-from ...ir.spans import affine
 from ...ir.steps import Pack, Pad
 from ..ansor import analysis
 from ..choices import divisors
@@ -158,12 +158,12 @@ def _along(nest: Nest, stage: Stage, axis: Axis, hardware: Hardware) -> Microker
             read,
             variables(read),
             vector,
-            direct=not vector or analysis.is_contiguous(nest, read, axis.name),
+            direct=not vector or is_contiguous(nest[read.tensor].node, read, axis.name),
             slides=any(variables(index) > {axis.name} for index in read.args),
             packable=not Pack.obstacle(node, read.tensor),
             constant=read.tensor in nest.fixed,
             reused=read.tensor in reused,
-            pitches=tuple(analysis.pitch(nest, read, row.name) for row in rows),
+            pitches=tuple(pitch(nest[read.tensor].node, read, row.name) for row in rows),
         )
         for read, vector in by_lane.items()
     )

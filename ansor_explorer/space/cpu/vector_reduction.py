@@ -11,6 +11,7 @@ from typing import Any
 
 from ...ir.expr import variables
 from ...ir.graph import Axis
+from ...ir.indices import is_contiguous
 from ...ir.nest import Stage
 from ...ir.sizes import Blank
 from ...ir.steps import Annotate, ComputeAt, Reorder, Rfactor, Split
@@ -31,7 +32,7 @@ class VectorReduction(Rule):
         axis, lanes = stage.node.reduce_axes[-1], draft.hardware.lanes(stage.node.dtype)
         for read in stage.node.reads:
             moves = axis.name in variables(read)
-            if moves and not analysis.is_contiguous(draft.nest, read, axis.name):
+            if moves and not is_contiguous(draft.nest[read.tensor].node, read, axis.name):
                 return Skip(f"{axis.name} does not run along the memory of {read.tensor}.")
         if not _widths(axis.extent, lanes, not analysis.has_data_reuse(stage)):
             return Skip(f"the {axis.extent} steps of {axis.name} make no whole vectors.")

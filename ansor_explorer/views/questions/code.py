@@ -76,7 +76,7 @@ def _first_kernel(code: str) -> int:
 def _generate(
     graph: Graph, steps: Steps, search: SearchStarted, kind: str
 ) -> tuple[str, list[anatomy.Fact]]:
-    from ...backend.lowering.source import hot_loop
+    from ...backend.source import hot_loop
 
     text = source_of(graph, steps, recorded_machine(search), kind)
     if kind == "cuda":
@@ -97,7 +97,7 @@ def _resources(cuda: str, search: SearchStarted) -> list[anatomy.Fact]:
     from ...backend.targets.gpu import arch_for
 
     try:
-        arch = arch_for(recorded_machine(search))
+        arch = arch_for(search.target_config)
         with machine_lock(patience(5)):
             usage = cuda_compiler.find().compile(cuda, arch).usage
     except Error as error:

@@ -9,13 +9,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import tvm
-import tvm_ffi
 from tvm import tirx
 
-from ...ir.graph import Graph
 from ..definitions.expressions import cast, dtype_of
-from .softmax import with_short_cuts
 
 _LN2_HIGH = 0.693359375  # has few bits, so that its product with a whole number is exact
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -46,17 +42,6 @@ _ERF_FAR = (
     -0.0017610746,
     0.00016682492,
 )
-
-
-def with_vector_math(function: tirx.PrimFunc, graph: Graph) -> tirx.PrimFunc:
-    def replaced(call: Any) -> Any:
-        formula = _FORMULAS.get(getattr(call.op, "name", ""))
-        if formula is None or dtype_of(call) not in ("float32", "float16"):
-            return call
-        return cast(_let(cast(call.args[0], "float32"), formula), dtype_of(call))
-
-    function = with_short_cuts(function, graph, _nonpositive_exp)
-    return tvm_ffi.structural_map(function, (tvm.ir.Call, replaced))
 
 
 def _let(value: Any, use: Callable[[Any], Any]) -> Any:
@@ -109,10 +94,10 @@ def _bounded_exp(x: Any) -> Any:
     return _reduced(x, _BIAS - 1, 2, lambda value, bits: value * _power(bits))
 
 
-def _nonpositive_exp(x: Any) -> Any:
+def _exp_nonpositive(x: Any) -> Any:
     """Results under 2e-38 become 0."""
     low = tirx.const(-87.4, "float32")
-    return _let(_let(x, lambda t: tirx.Select(t < low, low, t)), _bounded_exp)
+    return _let(tirx.Select(x < low, low, x), _bounded_exp)
 
 
 def _odd(x: Any, limit: float, near: Any, far: Callable[[Any], Any]) -> Any:
@@ -141,5 +126,11 @@ def _sigmoid(x: Any) -> Any:
     return 1.0 / (1.0 + _let(-x, _exp))
 
 
-SERIES = {"tirx.exp": _exp, "tirx.tanh": _tanh, "tirx.erf": _erf, "tirx.sigmoid": _sigmoid}
-_FORMULAS = SERIES | {"tirx.rsqrt": lambda x: 1.0 / tirx.sqrt(x)}  # TVM vectorises only the root
+def _in_float32(formula: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda x: cast(_let(cast(x, "float32"), formula), dtype_of(x))
+
+
+FORMULAS = {
+    f"simd{formula.__name__}": _in_float32(formula)
+    for formula in (_exp, _exp_nonpositive, _tanh, _erf, _sigmoid)
+}

@@ -1,12 +1,16 @@
-"""A program as text: TVM's schedule, its TIR, and what the compiler makes of it."""
+"""A program as text: a script, its TIR, and what the compiler makes of it."""
 
 import re
 from typing import NamedTuple
 
-from ...errors import Error
-from ...ir.graph import Graph
-from ...ir.steps import Steps
-from ..targets.target import Machine
+from ..errors import Error
+from ..ir.graph import Graph
+from ..ir.steps import Steps
+from .lowering.build import MAIN, PREPARE, build, module_of
+from .lowering.gpu_code import source_of
+from .lowering.lower import lower
+from .python_source import python_source
+from .targets.target import Machine
 
 _COMPILED = {"llvm": "ll", "asm": "asm"}
 
@@ -31,19 +35,15 @@ def source(graph: Graph, steps: Steps, machine: Machine, kind: str) -> str:
             f"A {machine.label} program has no {kind!r} source. It has: {', '.join(kinds)}."
         )
 
-    from ..schedule.loops import lower
-    from .build import build, scheduled
-
     if kind == "python":
-        return lower(graph, steps, machine.hardware).python()
-    function = scheduled(graph, steps, machine.hardware)
+        return python_source(graph, steps, machine)
+    lowered = lower(graph, steps, machine.hardware)
+    module = module_of({MAIN: lowered.main, PREPARE: lowered.prepare})
     if kind == "tir":
-        return function.script()
+        return (module if lowered.prepare else module[MAIN]).script()
     if not on_cpu:
-        from .gpu_code import source_of
-
-        return source_of(function, machine, kind)
-    return build(graph, function, machine).module.inspect_source(_COMPILED[kind])
+        return source_of(module, machine, kind)
+    return build(graph, lowered, machine).module.inspect_source(_COMPILED[kind])
 
 
 def hot_loop(assembly: str) -> HotLoop | None:

@@ -6,15 +6,16 @@ from time import perf_counter
 
 import numpy as np
 
-from ..backend.lowering.build import Lowering, build, scheduled
-from ..backend.runtime.device import open_device
-from ..backend.targets.target import Machine, resolve
-from ..ir.graph import Graph
-from ..ir.steps import Steps
-from ..search.measurer import Outcome
-from .cases import make_cases
-from .expected import WrongAnswer
-from .harness import Harness
+from ansor_explorer.backend.lowering.build import Lowering, build
+from ansor_explorer.backend.lowering.lower import lower
+from ansor_explorer.backend.runtime.opening import open_device
+from ansor_explorer.backend.targets.target import Machine, resolve
+from ansor_explorer.ir.graph import Graph
+from ansor_explorer.ir.steps import Steps
+from ansor_explorer.measure.cases import make_cases
+from ansor_explorer.measure.expected import WrongAnswer
+from ansor_explorer.measure.harness import Harness
+from ansor_explorer.search.measurer import Outcome
 
 _usual_cases = lru_cache(maxsize=4)(lambda graph: make_cases(graph, {}))
 
@@ -24,7 +25,7 @@ def check(
     steps: Steps,
     machine: Machine | None = None,
     inputs: Mapping[str, np.ndarray] | None = None,
-    lowering: Lowering = scheduled,
+    lowering: Lowering = lower,
 ) -> Outcome:
     """The status is "ok" or "wrong_answer", and the latency that of one run.
 

@@ -1,4 +1,4 @@
-"""What building does to a scheduled function on a CPU."""
+"""From a nest to loop-level TIR on a CPU: tails, chunks, prefetches, folds and buffers."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -9,21 +9,29 @@ from msgspec.structs import replace
 from numpy.testing import assert_allclose, assert_array_equal
 from tvm import te
 
+import ansor_explorer as ax
 from ansor_explorer import workloads
 from ansor_explorer.backend.definitions.importing import to_graph
-from ansor_explorer.backend.lowering.build import MAIN, build, scheduled, split_functions
-from ansor_explorer.backend.lowering.source import hot_loop, source
-from ansor_explorer.backend.runtime.device import Cpu
-from ansor_explorer.backend.runtime.kernel import compile_kernel
+from ansor_explorer.backend.lowering.build import MAIN, build
+from ansor_explorer.backend.lowering.lower import lower
+from ansor_explorer.backend.runtime.cpu import Cpu
+from ansor_explorer.backend.runtime.opening import compile_kernel
+from ansor_explorer.backend.source import hot_loop, source
 from ansor_explorer.backend.targets.target import resolve
-from ansor_explorer.ir.steps import Annotate, ComputeAt, Reorder, Rfactor, Split
+from ansor_explorer.ir.steps import Annotate, Chunk, ComputeAt, Peel, Reorder, Rfactor, Split
 from ansor_explorer.search.guesses import first_guesses
+from ansor_explorer.space.cpu.finishing import finished
 
 MACHINE = resolve(threads=2)
+LANES = MACHINE.hardware.lanes("float32")
 
 
 def built_tir(graph, steps, machine=MACHINE):
-    return split_functions(graph, scheduled(graph, steps, machine.hardware), machine)[0].script()
+    return source(graph, steps, machine, "tir")
+
+
+def vector_widths(tir):
+    return [int(width) for width in re.findall(r"T\.vectorized\((\d+)\)", tir)]
 
 
 def whole_numbers(*shape):
@@ -34,7 +42,8 @@ def mirrored(rows, columns):
     x = te.placeholder((rows, columns), name="X")
     doubled = te.compute(x.shape, lambda i, j: x[i, j] * 2, "D")
     graph = to_graph([x, te.compute(x.shape, lambda i, j: doubled[i, columns - 1 - j], "Y")])
-    return graph, (ComputeAt("D", "Y", "i"), Annotate("Y", "i", "parallel"))
+    steps = ComputeAt("D", "Y", "i"), Annotate("Y", "i", "parallel")
+    return graph, finished(graph, steps, MACHINE.hardware)
 
 
 @pytest.mark.parametrize("rows", [64, 77, 131])
@@ -53,7 +62,7 @@ def test_the_turns_of_a_parallel_loop_are_all_done_and_no_more(rows, columns, sh
 def test_no_chunk_is_done_twice_however_many_threads_run_the_kernel(threads):
     x = te.placeholder((97, 20_000), name="X")
     graph = to_graph([x, te.compute(x.shape, lambda i, j: x[i, j] + 1, "Y")])
-    function = scheduled(graph, (Annotate("Y", "i", "parallel"),), MACHINE.hardware)
+    function = lower(graph, (Annotate("Y", "i", "parallel"), Chunk("Y", 14)), MACHINE.hardware)
     module, device = build(graph, function, MACHINE).module, Cpu(threads)
 
     def count_in_place():
@@ -68,19 +77,21 @@ def test_no_chunk_is_done_twice_however_many_threads_run_the_kernel(threads):
 
 
 @pytest.mark.parametrize("columns", [17, 31, 45, 77])
-def test_inner_tiles_lose_their_guards_and_the_last_keeps_them(columns):
+def test_peeling_leaves_no_test_at_a_border_or_a_tail(columns):
     x = te.placeholder((5, columns), name="X")
     shifted = te.compute(x.shape, lambda i, j: te.if_then_else(j >= 3, x[i, j - 3], 9.0), "Y")
     graph = to_graph([x, shifted])
     steps = Split("Y", "j", (16,)), Reorder("Y", ("j.0", "i")), Annotate("Y", "j.1", "vectorize")
-    assert "T.if_then_else(T.bool(True)" in built_tir(graph, steps)
+    assert "T.if_then_else" in built_tir(graph, steps)
+    steps += (Peel("Y"),)
+    assert not re.search(r"if", built_tir(graph, steps))
     given, room = whole_numbers(5, columns), np.full((6, columns), -7, "float32")
     compile_kernel(graph, steps, MACHINE)(given, out=room[:5])
     assert_array_equal(room[:5], np.pad(given, ((0, 0), (3, 0)), constant_values=9)[:, :columns])
     assert (room[5] == -7).all()
 
 
-def test_accumulators_stay_vectors_where_the_loop_of_tiles_cannot_be_peeled():
+def test_accumulators_stay_vectors_where_the_loop_of_tiles_is_parallel():
     x, k = te.placeholder((9, 77), name="X"), te.reduce_axis((0, 9), "k")
     graph = to_graph([x, te.compute((77,), lambda j: te.sum(x[k, j], k), "S")])
     steps = (
@@ -88,32 +99,38 @@ def test_accumulators_stay_vectors_where_the_loop_of_tiles_cannot_be_peeled():
         Reorder("S", ("k", "j.1")),
         Annotate("S", "j.0", "parallel"),
         Annotate("S", "j.1", "vectorize"),
+        Peel("S"),
     )
-    assert built_tir(graph, steps).count('T.sblock("S_update")') == 2
+    tir = built_tir(graph, steps)
+    assert tir.count("if ") == 1 and set(vector_widths(tir)) == {LANES, 13 % LANES} - {1}
     given = whole_numbers(9, 77)
     assert_array_equal(compile_kernel(graph, steps, MACHINE)(given), given.sum(axis=0))
 
 
 @pytest.mark.parametrize("columns", [17, 31, 63, 301])
-def test_a_row_ends_in_a_whole_vector_and_writes_no_further(columns):
+def test_a_row_ends_in_a_narrower_vector_and_writes_no_further(columns):
     x = te.placeholder((3, columns), name="X")
     graph = to_graph([x, te.compute(x.shape, lambda i, j: x[i, columns - 1 - j] + j, "Y")])
-    steps = (Annotate("Y", "j", "vectorize"),)
-    assert "T.where" not in built_tir(graph, steps)
+    steps = Annotate("Y", "j", "vectorize"), Peel("Y")
+    tir = built_tir(graph, steps)
+    assert "if " not in tir and vector_widths(tir) == [n for n in (LANES, columns % LANES) if n > 1]
     given, room = whole_numbers(3, columns), np.full((4, columns), -99, "float32")
     compile_kernel(graph, steps, MACHINE)(given, out=room[:3])
     assert_array_equal(room[:3], given[:, ::-1] + np.arange(columns))
     assert (room[3] == -99).all()
 
 
-def test_the_last_vector_changes_no_element_twice_where_a_stage_works_in_place():
+def test_a_tensor_takes_over_memory_only_when_nothing_reads_it_any_more():
     x = te.placeholder((40, 13), name="X")
     first = te.compute(x.shape, lambda i, j: x[i, j] + 1, "F")
     second = te.compute(x.shape, lambda i, j: first[i, j] * 3, "S")
-    graph = to_graph([x, te.compute(x.shape, lambda i, j: second[39 - i, j], "Y")])
-    steps = tuple(Annotate(stage, "j", "vectorize") for stage in "FSY")
+    third = te.compute(x.shape, lambda i, j: second[39 - i, j], "T")
+    graph = to_graph([x, te.compute(x.shape, lambda i, j: third[i, j] + second[i, j], "Y")])
+    steps = tuple(Annotate(stage, "j", "vectorize") for stage in "FSTY")
+    steps = finished(graph, steps, MACHINE.hardware)
+    assert built_tir(graph, steps).count("T.alloc_buffer") == 2
     given = whole_numbers(40, 13)
-    assert_array_equal(compile_kernel(graph, steps, MACHINE)(given), (given[::-1] + 1) * 3)
+    assert_array_equal(compile_kernel(graph, steps, MACHINE)(given), (given[::-1] + given + 2) * 3)
 
 
 @pytest.mark.parametrize("partials", [4, 12, 32])
@@ -122,7 +139,7 @@ def test_partial_results_are_folded_in_halves(reducer, expected, partials):
     x, k = te.placeholder((7, 96), name="X"), te.reduce_axis((0, 96), "k")
     graph = to_graph([x, te.compute((7,), lambda i: reducer(x[i, k], k), "S")])
     steps = (Rfactor("S", ("k",), partials, "inner"),)
-    assert "T.Shuffle" in built_tir(graph, steps)
+    assert "S_halves" in built_tir(graph, steps)
     given = whole_numbers(7, 96) * np.arange(96, dtype="float32")
     assert_array_equal(compile_kernel(graph, steps, MACHINE)(given), expected(given, axis=1))
 
@@ -141,7 +158,16 @@ def test_a_softmax_fetches_rows_ahead_if_they_are_not_in_the_cache(l2_bytes, hin
     machine = MACHINE._replace(hardware=replace(MACHINE.hardware, l2_bytes=l2_bytes))
     graph = to_graph(workloads.softmax(90, 500).tensors())
     (steps,) = first_guesses(graph, machine.hardware, 1)
-    assert built_tir(graph, steps, machine).count("T.prefetch") == hints
+    assert (
+        len(
+            set(
+                re.findall(
+                    r'"ax_prefetch_\d", T.address_of\((\w+)', built_tir(graph, steps, machine)
+                )
+            )
+        )
+        == hints
+    )
     given = whole_numbers(90, 500)
     expected = np.exp(given) / np.exp(given).sum(axis=1, keepdims=True)
     assert_allclose(compile_kernel(graph, steps, machine)(given), expected, rtol=1e-5)
@@ -203,3 +229,66 @@ def test_a_fold_of_constants_is_done_ahead_of_time_or_finds_its_terms(placing):
     given, weights = whole_numbers(4), whole_numbers(4, 16)
     kernel = compile_kernel(replace(graph, constants=("W",)), placing, MACHINE, {"W": weights})
     assert_array_equal(kernel(given), given * 2 * weights.sum(axis=1) + weights[:, 0] + 1)
+
+
+def test_the_tail_of_a_microkernel_is_a_smaller_one_with_no_tests():
+    graph, steps, machine = first_product("haswell", 509, 64, 257)
+    assert Peel("C.local", ("i",)) in steps
+    tir = built_tir(graph, steps, machine)
+    assert "T.unroll(6)" in tir and "T.unroll(5)" in tir and not re.search(r"if .* < ", tir)
+
+
+@pytest.mark.parametrize("n", [14, 15])
+@pytest.mark.parametrize("tile", [1, 2, 4])
+def test_an_index_that_is_halved_while_it_runs_backwards_is_right(n, tile):
+    x = te.placeholder((8,), name="X")
+    y = te.compute((n + 1,), lambda i: x[(n - i) // 2], "Y")
+    program = ax.naive([x, y]).then(Split("Y", "i", [tile]), Annotate("Y", "i.1", "unroll"))
+    given = np.arange(8, dtype="float32")
+    assert_array_equal(program.compile()(given), given[(n - np.arange(n + 1)) // 2])
+
+
+def test_the_tiles_of_a_fused_reduction_may_overlap():
+    x, r, s = te.placeholder((40,), name="X"), te.reduce_axis((0, 3)), te.reduce_axis((0, 5))
+    first = te.compute((38,), lambda i: te.sum(x[i + r], r), "F")
+    second = te.compute((34,), lambda i: te.sum(first[i + s], s), "S")
+    program = ax.naive([x, second]).then(Split("S", "i", [8]), ComputeAt("F", "S", "i.0"))
+    assert list(program.loops.query("stage == 'F'").extent) == [12, 3]
+    given = whole_numbers(40)
+    expected = np.convolve(np.convolve(given, np.ones(3), "valid"), np.ones(5), "valid")
+    assert_array_equal(program.compile()(given), expected)
+    with pytest.raises(
+        ax.Error, match=r"TVM schedule cannot say.*tiles of the reduction F overlap"
+    ):
+        program.schedule()
+    assert "def build()" in program.source("python")
+
+
+def test_the_nest_and_the_steps_show_all_that_a_softmax_is_given():
+    steps = [Annotate("softmax", "i", "parallel")]
+    steps += [ComputeAt(stage, "softmax", "i") for stage in ("sum", "exp", "max")]
+    steps += [Annotate(stage, "j", "vectorize") for stage in ("exp", "softmax")]
+    program = ax.naive("softmax:4000,1001", target=MACHINE.config).then(*steps)
+    assert [str(step) for step in program.steps[len(steps) :]] == [
+        "use vector maths in softmax",
+        "use vector maths in exp",
+        "peel the tails of j off softmax",
+        "peel the tails of j off exp",
+        "prefetch X in exp, 1001 elements ahead",
+        "prefetch softmax in exp, 0 elements ahead",
+        "share out the parallel loop of softmax in 32 chunks",
+    ]
+    for shown in (
+        "# softmax: threads take the parallel loop in 32 chunks",
+        "# exp: tails of j peeled off",
+        "# exp: prefetch X, 1001 elements ahead",
+        "exp[i, j] = simd_exp_nonpositive(X[i, j] - max[i])",
+        "softmax[i, j] = exp[i, j] * (1 / sum[i])",
+    ):
+        assert shown in str(program)
+
+
+def test_a_producer_inside_a_vector_loop_is_refused():
+    graph, _ = mirrored(4, 16)
+    with pytest.raises(ax.Error, match="inside j, a vector loop of Y"):
+        built_tir(graph, (ComputeAt("D", "Y", "j"), Annotate("Y", "j", "vectorize")))

@@ -1,0 +1,195 @@
+"""Every axis and every address of a program, in terms of its loops' variables."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+from itertools import chain
+from math import prod
+from typing import NamedTuple
+
+from ...errors import StepError
+from ...ir.bounds import Bounds
+from ...ir.expr import Cast, Const, Expr, Read, Var, reads, rewrite, substitute, variables
+from ...ir.graph import Axis
+from ...ir.hardware import Hardware
+from ...ir.indices import (
+    Terms,
+    division,
+    flattened,
+    index_op,
+    linear,
+    number,
+    summed,
+    unfused,
+)
+from ...ir.layout import Dimension, layout, stored_shape
+from ...ir.nest import BLOCKS, THREADS, Loop, Nest, Stage
+from ...ir.simplify import TRUE, Ranges, below
+from ...ir.sizes import ceil_div
+
+MAX_UNROLLED_VECTORS = 16
+
+
+class Counter(NamedTuple):
+    """One loop of the lowered program. All loops bound to one GPU index share its variable."""
+
+    var: str
+    kind: str
+    extent: int
+
+
+class Placed(NamedTuple):
+    """A stage: what its loops count, and the region of its tensor that its buffer holds."""
+
+    counters: dict[Loop, tuple[Counter, ...]]
+    ranges: Ranges  # of its own loops and those around it, where the guards hold
+    axes: dict[str, Expr]
+    guards: list[Expr]  # where one fails, an iteration overhangs
+    origin: dict[str, Expr]
+    dimensions: list[Dimension]
+
+    @property
+    def size(self) -> int:
+        return prod(dimension.extent for dimension in self.dimensions)
+
+
+class Addressing:
+    def __init__(self, nest: Nest, hardware: Hardware) -> None:
+        self.nest, self.hardware, self.bounds = nest, hardware, Bounds(nest)
+        self.placed: dict[str, Placed] = {}
+        for stage in reversed(nest.stages):
+            if stage.has_loops:
+                self._place(stage)
+
+    def value(self, stage: Stage, expr: Expr) -> Expr:
+        """An expression of the stage's axes as one of its loops, which reads flat buffers."""
+        flat = rewrite(self._in_loops(stage.name, expr), self._addressed)
+        return self.placed[stage.name].ranges.value(flat)
+
+    def _in_loops(self, stage: str, expr: Expr) -> Expr:
+        dtype, axes = self.nest.graph.index_dtype, self.placed[stage].axes
+        return substitute(expr, {axis: Cast((index,), dtype) for axis, index in axes.items()})
+
+    def _addressed(self, read: Expr) -> Expr:
+        if not isinstance(read, Read):
+            return read
+        node, placed = self.nest[read.tensor].node, self.placed.get(read.tensor)
+        if placed is None:
+            return Read(node.name, (flattened(read.args, node.shape),), read.dtype)
+        local = {
+            a.name: index_op("-", i, placed.origin[a.name]) for a, i in zip(node.axes, read.args)
+        }
+        digits = []
+        for axis, stride, extent in placed.dimensions:
+            digit = index_op("//", local[axis], stride) if stride > 1 else local[axis]
+            outermost = not any(d.axis == axis and d.stride > stride for d in placed.dimensions)
+            digits.append(digit if outermost else index_op("floormod", digit, extent))
+        return Read(
+            node.name, (flattened(digits, [d.extent for d in placed.dimensions]),), read.dtype
+        )
+
+    def _place(self, stage: Stage) -> None:
+        name, bounds, node = stage.name, self.bounds, stage.node
+        counters = {loop: self._counters(stage, loop) for loop in stage.loops}
+        around = [c for s, x in self.nest.loops_around(name) for c in self.placed[s].counters[x]]
+        every = chain(around, *counters.values())
+        ranges = Ranges({((Var(var), 1),): (0, extent - 1) for var, _, extent in every})
+        together = (*THREADS, "vthread") if stage.scope == "shared" else ()
+        fixed = {counter.var for counter in around if counter.kind not in together}
+        held = stored_shape(bounds, stage)
+        origin: dict[str, Expr] = dict.fromkeys(held, number(0))
+        if stage.site:
+            held = {axis: bounds.extents[name, axis] for axis in held}
+            origin = {axis: self._origin(stage, at, fixed) for at, axis in enumerate(held)}
+
+        # From the loops back through the splits: the pieces count through one index each time.
+        parts: dict[str, Expr] = {}
+        wanted = []
+        for loop, own in counters.items():
+            index = flattened([Var(c.var) for c in own], [c.extent for c in own])
+            parts |= unfused(index, [Axis(part, bounds.extents[name, part]) for part in loop.parts])
+            wanted.append(below(index, bounds.extent(name, loop)))
+        for tiling in reversed(stage.tilings):
+            extents = [bounds.extents[name, piece] for piece in tiling.pieces]
+            index = flattened([parts[piece] for piece in tiling.pieces], extents)
+            source = [Axis(part, bounds.extents[name, part]) for part in tiling.source]
+            parts |= unfused(index, source)
+            room = held.get("@".join(tiling.source), prod(axis.extent for axis in source))
+            wanted.append(below(index, room))
+
+        axes = {}
+        for axis in node.axes + node.reduce_axes:
+            axes[axis.name] = index = index_op(
+                "+", origin.get(axis.name, number(0)), parts[axis.name]
+            )
+            wanted.append(below(number(-1), index))
+            wanted += [] if axis.name in bounds.padded_axes(stage) else [below(index, axis.extent)]
+        guards = []
+        for test in wanted:  # each holds for the later ones, and for the statement
+            if (guard := ranges.value(test)) != TRUE:
+                guards.append(guard)
+                ranges = ranges.assuming(guard)
+        dimensions = layout(bounds, stage, held)
+        self.placed[name] = Placed(counters, ranges, axes, guards, origin, dimensions)
+
+    def _counters(self, stage: Stage, loop: Loop) -> tuple[Counter, ...]:
+        """LLVM handles an overlong vector badly, so a long vector loop becomes a row of them."""
+        kind, extent = loop.annotation, self.bounds.extent(stage.name, loop)
+        var = kind if kind in (*BLOCKS, *THREADS) else f"{stage.name} {loop.name}"
+        lanes, inner = self.hardware.lanes(stage.node.dtype), stage.loops[stage.loops.index(loop) :]
+        if (
+            kind == "vectorize"
+            and extent > 1
+            and any(self.nest.attached_at(stage.name, x) for x in inner)
+        ):
+            raise StepError(
+                f"no stage can be computed inside {loop.name}, a vector loop of {stage.name}."
+            )
+        if kind != "vectorize" or extent <= lanes or self.hardware.kind == "gpu":
+            return (Counter(var, kind, extent),)
+        vectors = ceil_div(extent, lanes)
+        row = Counter(var, "unroll" if vectors <= MAX_UNROLLED_VECTORS else "", vectors)
+        return row, Counter(f"{var}.lane", kind, lanes)
+
+    def _origin(self, stage: Stage, dimension: int, fixed: Container[str]) -> Expr:
+        """The first index that the consumers read in one iteration of the loops around a stage."""
+        axis = stage.node.axes[dimension]
+        width, padded = self.bounds.extents[stage.name, axis.name], self.bounds.padded_axes(stage)
+        spans = [
+            _span(
+                self._in_loops(consumer, read.args[dimension]), self.placed[consumer].ranges, fixed
+            )
+            for consumer in self.nest.consumers(stage.name)
+            for read in dict.fromkeys(self.nest.reads(consumer))
+            if read.tensor == stage.name
+        ]
+        (terms, *_), low, high = spans[0], min(s[1] for s in spans), max(s[2] for s in spans)
+        if not terms:
+            low, high = max(low, 0), high if axis.name in padded else min(high, axis.extent - 1)
+        if high - low < width and all(dict(span[0]) == dict(terms) for span in spans):
+            return linear(terms, low)
+        if width >= axis.extent and axis.name not in padded:
+            return Const(0)
+        raise StepError(f"{stage.name} would change its size from one tile to the next.")
+
+
+def _span(index: Expr, ranges: Ranges, fixed: Container[str]) -> tuple[Terms, int, int]:
+    """Terms of the fixed loops, and the least and the most that the other loops add to them."""
+    terms, low = ranges.affine(index)
+    still: list[tuple[Expr, int]] = []
+    moving, high = [], low
+    for term, coefficient in terms:
+        stays = [var in fixed for var in variables(term)]
+        op, x, n = division(term) or ("", term, 0)
+        if all(stays) and not reads(term):
+            still.append((term, coefficient))
+        elif op == "//" and any(stays) and not reads(term):
+            start, least, most = _span(x, ranges, fixed)
+            quotient, first = ranges.affine(index_op("//", linear(start, least), n))
+            still += [(each, c * coefficient) for each, c in quotient]
+            ends = coefficient * first, coefficient * (first + ceil_div(most - least, n))
+            low, high = low + min(ends), high + max(ends)
+        else:
+            moving.append((term, coefficient))
+    least, most = ranges.interval(tuple(moving))
+    return summed(still), low + least, high + most

@@ -1,0 +1,150 @@
+"""A nest as loops and stores: where each buffer lives, and each reduction starts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from math import prod
+
+from ...errors import StepError
+from ...ir.expr import Const, Expr, Op, Read, Var, dtype_bytes, substitute, variables
+from ...ir.indices import element
+from ...ir.nest import BLOCKS, THREADS, Loop, Stage
+from ...ir.simplify import below
+from .addressing import Addressing
+from .folds import folded
+from .statements import Allocate, AllReduce, Body, Fetch, For, Store, is_straight, size, within
+
+_INDICES = (*BLOCKS, *THREADS)
+
+
+class Loops(Addressing):
+    def root(self, stage: Stage) -> Body:
+        """The code of a stage at the root. On a GPU, that is one kernel."""
+        self._indices: dict[str, int] = {}
+        for member in self.nest.inside(stage):
+            for var, kind, extent in chain(*self.placed[member.name].counters.values()):
+                if kind in _INDICES and self._indices.setdefault(var, extent) != extent:
+                    raise StepError(f"the loops that {stage.name} binds to {var} differ in length.")
+        self._shared: list[Allocate] = []
+        body = self._stage(stage, 0)
+        body = (*self._shared, *body)
+        for var in sorted(self._indices, reverse=True):
+            body = (For(var, var, self._indices[var], body),)
+        return body
+
+    def allocation(self, stage: Stage) -> Allocate:
+        private = "local" if stage.site and stage.scope == "global" else stage.scope
+        scope = private if self.hardware.kind == "gpu" else "global"
+        return Allocate(stage.name, self.placed[stage.name].size, stage.node.dtype, scope)
+
+    def _stage(self, stage: Stage, limit: int) -> Body:
+        """`limit` is the unrolling limit of the stage around it."""
+        node, loops = stage.node, stage.loops
+        limit = self.bounds.unroll_limit(stage) if stage.unroll_limit is not None else limit
+        first = next((at for at, loop in enumerate(loops) if loop.reduce), len(loops))
+        update = self._store(stage, self._body(stage))
+        if node.reducer is None:
+            return self._nested(stage, loops, (update,), limit)
+        start = self._store(stage, node.reducer.identity, starting=True)
+        update, inner = replace(update, reducer=node.reducer), loops[first:]
+        space = [
+            loop for loop in inner if not loop.reduce and self.bounds.extent(stage.name, loop) > 1
+        ]
+        if threads := tuple(x.annotation for x in inner if x.reduce and x.annotation in THREADS):
+            if space:
+                raise StepError(
+                    f"threads share the reduction of {stage.name}, so it must be innermost."
+                )
+            part, total = (
+                Read(f"{node.name}.{x}", (Const(0),), node.dtype) for x in ("part", "total")
+            )
+            body: Body = (
+                *(Allocate(each.tensor, 1, node.dtype, "local") for each in (part, total)),
+                Store(part, node.reducer.identity),
+                *self._nested(stage, inner, (replace(update, target=part),), limit),
+                AllReduce(total, part, node.reducer, threads),
+                replace(start, value=total),
+            )
+        else:
+            starting = self._start(stage, first, space, start, limit)
+            body = (*starting, *self._nested(stage, inner, (update,), limit))
+        return self._nested(stage, loops[:first], body, limit)
+
+    def _start(self, stage: Stage, first: int, space: list[Loop], start: Store, limit: int) -> Body:
+        """Loops that set the accumulators. LLVM takes seconds over a deep nest of short ones."""
+        body = self._nested(stage, space, (start,), limit, bare=True)
+        whole = all(self.bounds.extent(stage.name, loop) == 1 for loop in stage.loops[:first])
+        if not (whole and stage.site and self.hardware.kind == "cpu") or is_straight(body):
+            return body
+        var = f"{stage.name} start"
+        flat = Store(Read(stage.name, (Var(var),), stage.node.dtype), start.value)
+        return (For(var, "", self.placed[stage.name].size, (flat,)),)
+
+    def _body(self, stage: Stage) -> Expr:
+        """Where padding runs past a tensor that has no room for it, the value is zero."""
+        body, padded = self.nest.body(stage.name), self.bounds.padded_axes(stage)
+        found = self.nest.reads(stage.name)
+        short = [r for r in found if not (stage.padded and self.nest[r.tensor].role == "pack")]
+        for axis in stage.node.axes:
+            if axis.name in padded and any(axis.name in variables(read) for read in short):
+                inside = below(Var(axis.name), axis.extent)
+                body = Op("if_then_else", (inside, body, Const(0, body.dtype)), body.dtype)
+        return body
+
+    def _store(self, stage: Stage, value: Expr, starting: bool = False) -> Store:
+        placed, target = self.placed[stage.name], self.value(stage, element(stage.node))
+        assert isinstance(target, Read)
+        loops = [
+            (loop, self.placed[s].counters[loop]) for s, loop in self.nest.loops_of(stage.name)
+        ]
+        skipped = {c.var for x in stage.loops if x.reduce and starting for c in placed.counters[x]}
+        guards = [guard for guard in placed.guards if skipped.isdisjoint(variables(guard))]
+        if self.allocation(stage).scope == "global":  # one writes what several would compute alike
+            bound = {counter.var for _, own in loops for counter in own} - skipped
+            guards += [below(Var(var), 1) for var in self._indices if var not in bound]
+        peeled = frozenset().union(*(variables(placed.axes[axis]) for axis in stage.peeled))
+        return Store(target, self.value(stage, value), None, tuple(guards), peeled)
+
+    def _nested(
+        self, stage: Stage, loops: Sequence[Loop], body: Body, limit: int, bare: bool = False
+    ) -> Body:
+        """The loops around a body, with the producers that sit in them unless they are `bare`."""
+        for loop in reversed(loops):
+            producers = () if bare else self.nest.attached_at(stage.name, loop)
+            buffers = [self.allocation(producer) for producer in producers]
+            self._shared += [buffer for buffer in buffers if buffer.scope == "shared"]
+            computed = [each for producer in producers for each in self._stage(producer, limit)]
+            body = (*(buffer for buffer in buffers if buffer.scope != "shared"), *computed, *body)
+            for var, kind, extent in reversed(self.placed[stage.name].counters[loop]):
+                if extent == 1 or kind in _INDICES:
+                    continue
+                if is_straight(body) and kind in ("", "parallel"):
+                    fetches = () if bare else tuple(self._fetches(stage, body))
+                    kind = kind or ("unroll" if extent * size(body) <= limit else "")
+                    body = body if kind == "unroll" else (*fetches, *body)
+                chunks = stage.chunks if kind == "parallel" and not bare else 0
+                made = For(var, kind, extent, body, chunks=chunks)
+                folds = loop.reduce and self._reads_partial_results(stage)
+                body = folded(made, self.hardware.lanes(stage.node.dtype)) if folds else (made,)
+        return body
+
+    def _reads_partial_results(self, stage: Stage) -> bool:
+        """Only those are folded in halves: the terms of the definition keep the order shown."""
+        roles = [self.nest[read.tensor].role for read in self.nest.reads(stage.name)]
+        return self.hardware.kind == "cpu" and roles == ["rfactor"]
+
+    def _fetches(self, stage: Stage, body: Body) -> Iterator[Fetch]:
+        """One for each cache line that a body of straight code reads of a prefetched tensor."""
+        inner = {loop.var: loop.extent for loop in within(body) if isinstance(loop, For)}
+        for tensor, ahead in stage.prefetches:
+            found = [read for read in self.nest.reads(stage.name) if read.tensor == tensor]
+            beside = Read(tensor, element(stage.node).args, self.nest[tensor].node.dtype)
+            read, width = self.value(stage, (*found, beside)[0]), dtype_bytes(beside.dtype)
+            assert isinstance(read, Read)
+            count = prod(inner.get(var, 1) for var in variables(read))
+            corner = substitute(read, dict.fromkeys(inner, Const(0)))
+            assert isinstance(corner, Read)
+            for line in range(0, count * width, self.hardware.cache_line_bytes):
+                yield Fetch(corner, ahead * width + line, written=not found)

@@ -1,0 +1,99 @@
+"""The loops and statements between our nest and TVM's TIR. Every buffer here is flat."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...ir.expr import Const, Expr, Read
+from ...ir.graph import Reducer
+from ...ir.indices import Terms
+
+STRAIGHT = ("unroll", "vectorize")
+"""The kinds of loop that leave straight code. Any other is a real loop."""
+
+
+@dataclass(frozen=True)
+class For:
+    var: str
+    kind: str  # "", "parallel", one of STRAIGHT, or a GPU's index
+    extent: int
+    body: Body
+    start: Expr = Const(0)  # noqa: RUF009
+    stop: Expr | None = None  # if it does not run to its extent
+    chunks: int = 0
+
+
+@dataclass(frozen=True)
+class Store:
+    """`target = value` or, with a reducer, `combine(target, value)`, where the guards hold."""
+
+    target: Read
+    value: Expr
+    reducer: Reducer | None = None
+    guards: tuple[Expr, ...] = ()
+    peeled: frozenset[str] = frozenset()  # the loops along which its tests may be peeled off
+
+
+@dataclass(frozen=True)
+class Cases:
+    """The one body whose range, from low to high, holds the sum of the terms. They are in order."""
+
+    terms: Terms
+    cases: tuple[tuple[int, int, Body], ...]
+
+
+@dataclass(frozen=True)
+class Allocate:
+    """A buffer for the rest of the body."""
+
+    buffer: str
+    size: int
+    dtype: str
+    scope: str
+    reuses: str = ""  # an earlier buffer whose memory it takes over
+
+
+@dataclass(frozen=True)
+class Fetch:
+    """A prefetch of the line so many bytes after an element. It may lie outside the buffer."""
+
+    element: Read
+    ahead: int
+    written: bool
+
+
+@dataclass(frozen=True)
+class AllReduce:
+    """The GPU's threads combine their `part`s, and each gets the `total`."""
+
+    total: Read
+    part: Read
+    reducer: Reducer
+    threads: tuple[str, ...]
+
+
+Statement = For | Store | Cases | Allocate | Fetch | AllReduce
+Body = tuple[Statement, ...]
+
+
+def within(body: Body) -> Iterator[Statement]:
+    for statement in body:
+        yield statement
+        if isinstance(statement, For):
+            yield from within(statement.body)
+        for *_, inner in statement.cases if isinstance(statement, Cases) else ():
+            yield from within(inner)
+
+
+def is_straight(body: Body) -> bool:
+    return all(s.kind in STRAIGHT for s in within(body) if isinstance(s, For))
+
+
+def size(body: Body) -> int:
+    """How many stores are left of it once it is unrolled and vectorised."""
+    return sum(
+        size(s.body) * (s.extent if s.kind == "unroll" else 1) if isinstance(s, For) else 1
+        for s in body
+        if not isinstance(s, Allocate | Fetch)
+    )

@@ -1,0 +1,170 @@
+"""The one way to handle a tail: cut a loop where the tests inside it change their answers.
+
+An overhanging tile's guard, a padded border, an uneven last vector and a triangular mask are all
+tests such as `6 * i0 + i1 < 509`. The real loops give such a test a sum of terms, here `i0`, and
+the straight code adds a little. For most values of the sum the test has one answer, and vanishes.
+A value at which it straddles the edge gets code of its own, in which the test is one of the
+straight loops alone. Those are then cut in the same way, into a shorter tile or a narrower vector.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+from math import gcd
+
+from ...ir.expr import Expr, Op, Var, variables
+from ...ir.indices import Terms, affine, index_op, linear, number
+from ...ir.simplify import FALSE, TRUE, Ranges, open_tests
+from .statements import (
+    STRAIGHT,
+    Body,
+    Cases,
+    Fetch,
+    For,
+    Statement,
+    Store,
+    size,
+    within,
+)
+
+MOST_STORES = 2048
+"""A loop is not cut if its copies would make more straight code than this. Its tests then stay."""
+
+_MOST_STRADDLING = 2  # values of a sum that get code of their own
+
+
+def peeled(body: Body, ranges: Ranges, room: int = MOST_STORES) -> Body:
+    """The body, which has been simplified for these ranges, with every loop in it cut."""
+    found: list[Statement] = []
+    for statement in body:
+        if isinstance(statement, For):
+            found += _cut(statement, ranges, room)
+        elif isinstance(statement, Cases):
+            share = room // max(1, sum(bool(inner) for *_, inner in statement.cases))
+            cases = tuple(
+                (low, high, peeled(inner, ranges.knowing(statement.terms, low, high), share))
+                for low, high, inner in statement.cases
+            )
+            found.append(replace(statement, cases=cases))
+        else:
+            found.append(statement)
+    return tuple(found)
+
+
+def _cut(loop: For, ranges: Ranges, room: int) -> Body:
+    ranges, body = ranges.counting(loop.var, loop.extent), loop.body
+    cuts, copies = _cuts(loop, ranges), 1
+    for terms, points in cuts.items():
+        low, high = ranges.interval(terms)
+        edges = [low, *sorted(point for point in points if low < point <= high), high + 1]
+        tested = [at for at, each in enumerate(body) if any(_tests((each,), loop))]
+        affordable = loop.kind in STRAIGHT or copies * (len(edges) - 1) * size(loop.body) <= room
+        if tested and len(edges) > 2 and affordable:
+            first, end = tested[0], tested[-1] + 1
+            cases = Cases(terms, tuple((a, b - 1, body[first:end]) for a, b in pairwise(edges)))
+            body = (*body[:first], *simplified((cases,), ranges), *body[end:])
+            copies *= len(cases.cases)
+    return _partitioned(replace(loop, body=peeled(body, ranges, room)), ranges)
+
+
+def _cuts(loop: For, ranges: Ranges) -> dict[Terms, set[int]]:
+    """For each sum of terms that the loop moves, the values at which a test may change."""
+    inner = {each.var: each for each in within(loop.body) if isinstance(each, For)}
+    for each in inner.values():
+        ranges = ranges.counting(each.var, each.extent)
+    own, cuts = ((Var(loop.var), 1),), defaultdict[Terms, set[int]](set)
+    straight = {var for var, each in (inner | {loop.var: loop}).items() if each.kind in STRAIGHT}
+    for test in dict.fromkeys(_tests(loop.body, loop)):
+        terms, limit = affine(test.args[0])[0], affine(test.args[1])[1]
+        outer = tuple(item for item in terms if inner.keys().isdisjoint(variables(item[0])))
+        if loop.kind in STRAIGHT:
+            outer = tuple(item for item in terms if item[0] == Var(loop.var))
+        elif not straight >= variables(test) & inner.keys():
+            continue  # it is left to a real loop further in
+        rest = tuple(item for item in terms if item not in outer)
+        unrolled = loop.kind == "unroll" and straight >= variables(test)
+        if test.op != "<" or loop.var in variables(linear(rest)):
+            cuts[own].update(range(loop.extent * unrolled))
+            continue
+        forwards = next(c for term, c in outer if loop.var in variables(term)) > 0
+        step = gcd(*(c for _, c in outer)) * (1 if forwards else -1)
+        first, end = sorted((limit - forwards - x) // step + 1 for x in ranges.interval(rest))
+        few = unrolled or (loop.kind not in STRAIGHT and end - first <= _MOST_STRADDLING)
+        cuts[tuple((t, c // step) for t, c in outer)].update(
+            range(first, end) if few else (), (first, end)
+        )
+    return cuts
+
+
+def _tests(body: Body, loop: For) -> Iterator[Op]:
+    """Those that depend on a loop and may be peeled. Unrolling decides whichever it can."""
+    for store in within(body):
+        if isinstance(store, Store) and (loop.var in store.peeled or loop.kind == "unroll"):
+            for expr in (*store.guards, store.value):
+                yield from (test for test in open_tests(expr) if loop.var in variables(test))
+
+
+def simplified(body: Body, ranges: Ranges) -> Body:
+    """The body less the tests that these ranges decide, and less all that then does nothing."""
+    return tuple(each for statement in body for each in _simplified(statement, ranges))
+
+
+def _simplified(statement: Statement, ranges: Ranges) -> Body:
+    match statement:
+        case For(var, _, extent, body):
+            body = simplified(body, ranges.counting(var, extent))
+            works = any(isinstance(each, Store) for each in within(body))
+            return (replace(statement, body=body),) if works else ()
+        case Cases(terms, cases):
+            (least, most), kept = ranges.interval(terms), []
+            for low, high, body in cases:
+                if (low := max(low, least)) <= (high := min(high, most)):
+                    kept.append((low, high, simplified(body, ranges.knowing(terms, low, high))))
+                    if kept[1:] and kept[-1][2] == kept[-2][2]:
+                        kept[-2:] = [(kept[-2][0], *kept[-1][1:])]
+            return (Cases(terms, tuple(kept)),) if kept[1:] else kept[0][2] if kept else ()
+        case Store(target, value, reducer, guards):
+            guards = tuple(guard for guard in map(ranges.value, guards) if guard != TRUE)
+            value, target = ranges.value(value), ranges.read(target)
+            neutral = reducer and reducer.is_splittable and value == reducer.identity
+            if FALSE in guards or neutral:
+                return ()
+            return (replace(statement, target=target, value=value, guards=guards),)
+        case Fetch(element):
+            return (replace(statement, element=ranges.read(element)),)
+    return (statement,)
+
+
+def _partitioned(loop: For, ranges: Ranges) -> Body:
+    """A loop that does nothing but choose a case becomes one loop for each case."""
+    if not loop.body:
+        return ()
+    before, cases = loop.body[:-1], loop.body[-1]
+    if loop.kind == "parallel" or not isinstance(cases, Cases) or size(before):
+        return (loop,)
+    step = dict(cases.terms).get(Var(loop.var), 0)
+    rest = [(term, -c) for term, c in cases.terms if term != Var(loop.var)]
+    if step < 1 or loop.var in variables(linear(rest)):
+        return (loop,)
+
+    def reaching(value: int) -> Expr:
+        """The first iteration at which the sum has reached a value."""
+        return ranges.index(index_op("//", linear(rest, value + step - 1), step))
+
+    found: list[Statement] = []
+    for low, high, body in cases.cases:
+        start = _extreme("max", loop.start, reaching(low), ranges)
+        stop = _extreme("min", loop.stop or number(loop.extent), reaching(high + 1), ranges)
+        part = replace(loop, start=start, stop=stop, body=(*before, *body))
+        found += _partitioned(part, ranges) if body else ()
+    return tuple(found)
+
+
+def _extreme(op: str, a: Expr, b: Expr, ranges: Ranges) -> Expr:
+    low, high = ranges.interval(*affine(index_op("-", a, b)))
+    if low >= 0 or high <= 0:
+        return a if (low >= 0) == (op == "max") else b
+    return index_op("max" if op == "max" else "min", a, b)

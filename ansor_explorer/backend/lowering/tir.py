@@ -1,0 +1,150 @@
+"""Our loops and statements as TVM's loop-level TIR, one for one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from math import prod
+from typing import Any
+
+import tvm
+from tvm import tirx
+
+from ...ir.expr import Const, Expr, dtype_bytes, substitute
+from ...ir.graph import ACCUMULATOR, VALUE
+from ...ir.hardware import Hardware
+from ...ir.indices import affine, index_op, linear, number
+from ...ir.nest import BINDINGS
+from ...ir.simplify import below
+from ..definitions.expressions import cast, to_tvm
+from ..definitions.te import to_reducer
+from . import intrinsics
+from .statements import Allocate, AllReduce, Body, Cases, Fetch, For, Statement, Store
+from .vector_math import FORMULAS
+
+_KINDS = {"": 0, "parallel": 1, "vectorize": 2, "unroll": 3}  # as TVM numbers them
+_STACK_BUFFER, _STACK_TOTAL = 32 << 10, 256 << 10
+"""TVM would take any buffer of a KiB from its allocator, even a tile that belongs in registers."""
+
+Signature = Mapping[str, tuple[tuple[int, ...], str]]
+"""Each parameter's shape and dtype, by name."""
+
+
+def prim_func(params: Signature, body: Body, hardware: Hardware, index_dtype: str) -> Any:
+    emitter, buffers, views = _Emitter(hardware, index_dtype), [], []
+    for name, (shape, dtype) in params.items():
+        # On a CPU, TVM would assume an alignment of 64 bytes, and crash on the 16 that NumPy gives.
+        aligned = dtype_bytes(dtype) if hardware.kind == "cpu" else hardware.vector_bytes
+        buffers.append(emitter.buffer(name, shape, dtype, data_alignment=aligned))
+        flat = emitter.buffer(name, (prod(shape),), dtype, data_alignment=aligned)
+        views.append(tirx.DeclBuffer(flat, data=buffers[-1].data))
+    code = intrinsics.imported(emitter.body(body), emitter.llvm)
+    return tirx.PrimFunc(buffers, _sequence([*views, code])).with_attr("tirx.noalias", True)
+
+
+@dataclass
+class _Emitter:
+    hardware: Hardware
+    index_dtype: str
+    variables: dict[str, Any] = field(default_factory=dict)
+    buffers: dict[str, Any] = field(default_factory=dict)
+    loads: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    llvm: dict[str, None] = field(default_factory=dict)  # the source that the code calls
+    stack_bytes: int = 0
+
+    def buffer(self, name: str, shape: Sequence[int], dtype: str, **options: Any) -> Any:
+        extents = [tirx.const(extent, self.index_dtype) for extent in shape]
+        buffer = self.buffers[name] = tirx.decl_buffer(extents, dtype, _identifier(name), **options)
+        self.loads[name] = lambda index: tirx.BufferLoad(buffer, [index])
+        return buffer
+
+    def expr(self, expr: Expr) -> Any:
+        return to_tvm(expr, self.variables, self.loads, FORMULAS)
+
+    def body(self, body: Body) -> Any:
+        return _sequence([self.statement(statement) for statement in body])
+
+    def statement(self, statement: Statement) -> Any:
+        match statement:
+            case For():
+                return self._loop(statement)
+            case Store(target, value, reducer, guards):
+                if reducer:
+                    value = substitute(reducer.combine, {ACCUMULATOR: target, VALUE: value})
+                value, index = cast(self.expr(value), target.dtype), self.expr(target.args[0])
+                store = tirx.BufferStore(self.buffers[target.tensor], value, [index])
+                if guards:
+                    return tirx.IfThenElse(reduce(tirx.And, map(self.expr, guards)), store, None)
+                return store
+            case Cases(terms, cases):
+                chain = self.body(cases[-1][2]) if cases[-1][2] else None
+                for _, high, body in reversed(cases[:-1]):
+                    test = self.expr(below(linear(terms), high + 1))
+                    chain = tirx.IfThenElse(test, self.body(body), chain)
+                return chain or self.body(())
+            case Allocate(name, size, dtype, _, reuses) if reuses:
+                data = self.buffers[reuses].data
+                return tirx.DeclBuffer(self.buffer(name, (size,), dtype), data=data)
+            case Allocate(name, size, dtype, scope):
+                needed, notes = size * dtype_bytes(dtype), {}
+                room = min(_STACK_BUFFER, _STACK_TOTAL - self.stack_bytes)
+                if self.hardware.kind == "cpu" and needed <= room:
+                    self.stack_bytes += needed
+                    notes["disable_lower_builtin"] = tirx.const(True)
+                    size = max(size, 2)  # TVMScript would print a scalar, and forget the note
+                buffer = self.buffer(name, (size,), dtype, scope=scope)
+                return tirx.AllocBuffer(buffer, annotations=notes)
+            case Fetch(element, ahead, written):
+                self.llvm[intrinsics.PREFETCH] = None
+                return intrinsics.prefetch(self.expr(element), ahead, written)
+            case AllReduce(total, part, reducer, threads):
+                operands = (
+                    tirx.const(1, "uint32"),
+                    self.expr(part),
+                    tirx.const(True),
+                    self.expr(total),
+                )
+                call = tirx.tvm_thread_allreduce(*operands, *map(self.variables.get, threads))
+                zero = tirx.const(0)
+                return tirx.AttrStmt(
+                    to_reducer(reducer, part.dtype), "reduce_scope", zero, tirx.Evaluate(call)
+                )
+
+    def _loop(self, loop: For) -> Any:
+        stop = loop.stop or number(loop.extent)
+        count = linear(*affine(index_op("-", stop, loop.start)))
+        if count == Const(1) and loop.kind not in BINDINGS:
+            self.variables[loop.var] = cast(self.expr(loop.start), self.index_dtype)
+            return self.body(loop.body)
+        if loop.kind in BINDINGS:
+            tag = loop.kind.replace("vthread", "vthread.x")
+            var, extent = tirx.Var(_identifier(tag), "int32"), tirx.const(loop.extent)
+            self.variables[loop.var] = cast(var, self.index_dtype)
+            index = tirx.IterVar(tvm.ir.Range(0, extent), var, tirx.IterVar.ThreadIndex, tag)
+            key = "virtual_thread" if loop.kind == "vthread" else "thread_extent"
+            return tirx.AttrStmt(index, key, extent, self.body(loop.body))
+
+        def body_at(index: Any) -> Any:
+            self.variables[loop.var] = index
+            return self.body(loop.body)
+
+        if loop.chunks:
+            self.llvm[intrinsics.CHUNKS] = None
+            return intrinsics.chunked(loop, body_at, self.hardware.cores, self.index_dtype)
+        start, extent = (cast(self.expr(end), self.index_dtype) for end in (loop.start, count))
+        var = tirx.Var(_identifier(loop.var.rpartition(" ")[2]), self.index_dtype)
+        body = body_at(var if loop.start == Const(0) else tirx.Add(var, start))
+        return tirx.For(var, tirx.const(0, self.index_dtype), extent, _KINDS[loop.kind], body)
+
+
+def _sequence(statements: list[Any]) -> Any:
+    flat = [
+        x for each in statements for x in (each.seq if isinstance(each, tirx.SeqStmt) else [each])
+    ]
+    return tirx.SeqStmt(flat) if flat[1:] else flat[0] if flat else tirx.Evaluate(0)
+
+
+def _identifier(name: str) -> str:
+    return re.sub(r"\W", "_", name)

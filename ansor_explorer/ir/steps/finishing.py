@@ -1,0 +1,118 @@
+"""Steps that decide how a CPU runs the loops that the others have made. None is in the paper."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..bounds import Bounds
+from ..expr import BRANCHES, Op, reads, variables, walk
+from ..hardware import Hardware
+from ..nest import Nest
+from ..sizes import ceil_div
+from .step import Step
+
+FEWEST_CHUNKS_A_CORE = 3
+
+
+class Peel(Step, frozen=True, tag="peel"):
+    """Run whole tiles with no test for the edge, and the tail as smaller tiles of their own.
+
+    With `for i.0 in 85: unroll i.1 in 6` over 509 rows, 84 tiles have 6 rows and the last has 5.
+    The borders that a condition such as padding's draws along these axes are peeled likewise.
+    """
+
+    axes: tuple[str, ...] = ()  # all, if none is named
+
+    def __str__(self) -> str:
+        return f"peel the tails of {', '.join(self.axes) or 'all axes'} off {self.stage}"
+
+    def apply(self, nest: Nest) -> Nest:
+        stage = self.scheduled(nest)
+        names = [axis.name for axis in stage.node.axes + stage.node.reduce_axes]
+        if not set(self.axes) <= set(names):
+            raise self.refusal(f"its axes are {', '.join(names)}")
+        peeled = {*stage.peeled, *(self.axes or names)}
+        return nest.with_stage(replace(stage, peeled=tuple(n for n in names if n in peeled)))
+
+    def settled(self, bounds: Bounds, hardware: Hardware) -> Peel | None:
+        """Only the axes that have a tail, or a border."""
+        stage = bounds.nest[self.stage]
+        tested = bounds.overhanging(stage)
+        for part in walk(bounds.nest.body(stage.name)):
+            if isinstance(part, Op) and part.op in BRANCHES:
+                orders = (p for p in walk(part.args[0]) if getattr(p, "op", " ")[0] in "<>")
+                tested.update(*(variables(order) for order in orders if not reads(order)))
+        lanes = hardware.lanes(stage.node.dtype)
+        for loop in stage.loops:
+            extent = bounds.extent(stage.name, loop)
+            if loop.annotation == "vectorize" and extent > lanes and extent % lanes:
+                tested |= stage.axes_of(loop.parts)
+        axes = tuple(name for name in stage.peeled if name in tested)
+        return Peel(self.stage, axes) if axes else None
+
+
+class VectorMath(Step, frozen=True, tag="vector_math"):
+    """Compute `exp`, `tanh`, `erf`, `sigmoid` and `rsqrt` by arithmetic that runs in SIMD lanes."""
+
+    def __str__(self) -> str:
+        return f"use vector maths in {self.stage}"
+
+    def apply(self, nest: Nest) -> Nest:
+        return nest.with_stage(replace(self.scheduled(nest), vector_math=True))
+
+
+class Prefetch(Step, frozen=True, tag="prefetch"):
+    """In the stage's innermost real loop, ask the cache for what lies `ahead` elements further on.
+
+    A tensor of the stage's shape that it does not read counts as read at the stage's own indices.
+    """
+
+    tensor: str
+    ahead: int
+
+    def __str__(self) -> str:
+        return f"prefetch {self.tensor} in {self.stage}, {self.ahead} elements ahead"
+
+    def apply(self, nest: Nest) -> Nest:
+        stage, tensor = self.scheduled(nest), nest[self.tensor]
+        found = [read for read in nest.reads(stage.name) if read.tensor == self.tensor]
+        beside = self.tensor in nest.graph.params and tensor.node.shape == stage.node.shape
+        if not (found or beside) or any(reads(index) for read in found for index in read.args):
+            raise self.refusal(f"the loops of {stage.name} do not say where it is read")
+        if not 0 <= self.ahead < 1 << 24:
+            raise self.refusal("the distance is from 0 to 16 million")
+        wanted = (*stage.prefetches, (self.tensor, self.ahead))
+        return nest.with_stage(replace(stage, prefetches=wanted))
+
+
+class Chunk(Step, frozen=True, tag="chunk"):
+    """Cut the stage's parallel loop into chunks, which the threads take as they become free.
+
+    Otherwise each thread gets an equal part, and one slow or busy core holds up the rest.
+    """
+
+    count: int
+
+    def __str__(self) -> str:
+        return f"share out the parallel loop of {self.stage} in {self.count} chunks"
+
+    def apply(self, nest: Nest) -> Nest:
+        stage = self.scheduled(nest)
+        if not any(loop.annotation == "parallel" for loop in stage.loops):
+            raise self.refusal("it has no parallel loop")
+        if not 0 < self.count <= 1 << 16:
+            raise self.refusal("there can be from 1 to 65,536")
+        return nest.with_stage(replace(stage, chunks=self.count))
+
+    def settled(self, bounds: Bounds, hardware: Hardware) -> Chunk | None:
+        """The most chunks, up to `count`, with which equally fast cores finish together."""
+        loop = next(x for x in bounds.nest[self.stage].loops if x.annotation == "parallel")
+        extent, cores = bounds.extent(self.stage, loop), hardware.cores
+        if (most := min(extent, self.count)) < FEWEST_CHUNKS_A_CORE * cores:
+            return None
+        fair, counts = 1.01 * ceil_div(extent, cores), range(most, 0, -1)
+        even = (n for n in counts if ceil_div(n, cores) * ceil_div(extent, n) <= fair)
+        return Chunk(self.stage, next(even))
+
+
+Finishing = Peel | VectorMath | Prefetch | Chunk

@@ -1,0 +1,109 @@
+"""The last annotations on a CPU, under every policy: tails, vector maths, prefetches and chunks.
+
+The first two never lose, so they are always taken. The others are decisions, which a sample takes
+and a mutation may undo.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from random import Random
+
+from ...ir.expr import Call, Op, dtype_bytes, variables, walk
+from ...ir.graph import Graph
+from ...ir.hardware import Hardware
+from ...ir.nest import Nest, Stage
+from ...ir.steps import Chunk, Peel, Prefetch, Steps, VectorMath, replay
+from ...ir.steps.finishing import FEWEST_CHUNKS_A_CORE
+from ...ir.vector_math import SERIES, with_vector_math
+from ..choices import Choice
+from ..rule import Draft
+from ..sketch import Annotation, Sketch
+
+CHUNK_WORK = 1 << 17
+"""Updates that make it worth asking the other cores whether a chunk is free."""
+
+MOST_CHUNKS_A_CORE = 16
+LINES_AHEAD = 16
+
+
+def peel(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
+    """Once the sizes are known, the step keeps only the axes that have a tail."""
+    return (Peel(stage.name),)
+
+
+def vector_math(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
+    body = nest.body(stage.name)
+    gains = not stage.vector_math and with_vector_math(body, nest.graph) != body
+    return (VectorMath(stage.name),) if gains else ()
+
+
+def prefetch(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
+    if stage.prefetches or not stage.loops or stage.loops[-1].annotation != "vectorize":
+        return ()
+    steps = (_panels if stage.node.reduce_axes else _rows)(nest, stage, hardware)
+    return _optional(f"{stage.name}.prefetch", stage, steps)
+
+
+def chunk(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
+    if stage.chunks or not any(loop.annotation == "parallel" for loop in stage.loops):
+        return ()
+    work = sum(each.node.size * each.node.reduce_size for each in nest.inside(stage))
+    count = min(work // CHUNK_WORK, MOST_CHUNKS_A_CORE * hardware.cores)
+    pays = hardware.cores > 1 and count >= FEWEST_CHUNKS_A_CORE * hardware.cores
+    return _optional(f"{stage.name}.chunks", stage, (Chunk(stage.name, count),) * pays)
+
+
+ALWAYS = (vector_math, peel)
+ANNOTATIONS = (*ALWAYS, prefetch, chunk)
+
+
+def finished(
+    graph: Graph, steps: Steps, hardware: Hardware, annotations: Sequence[Annotation] = ANNOTATIONS
+) -> Steps:
+    """A program that was not made by our search, with the steps that a sample would end in."""
+    if hardware.kind != "cpu":
+        return steps
+    draft = Draft(replay(graph, steps), hardware)
+    added = Sketch("", draft, annotations, ()).decide({}, Random(0)).steps
+    return (*steps, *(step for step in added if step not in steps))
+
+
+def _optional(name: str, stage: Stage, steps: Steps) -> Choice | Steps:
+    return steps and Choice(name, stage.name, "option", (0, 1), lambda on: steps * on, lambda _: 1)
+
+
+def _panels(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
+    """Where a vector is a whole cache line, a microkernel outruns the core's own prefetcher."""
+    body, lanes = nest.body(stage.name), stage.axes_of(stage.loops[-1].parts)
+    # Terms under such a condition may vanish once they are unrolled, but their prefetches stay.
+    if not hardware.fetches_panels or any(isinstance(p, Op) and p.op == "==" for p in walk(body)):
+        return ()
+    return tuple(
+        Prefetch(stage.name, panel.name, LINES_AHEAD * hardware.cache_line_bytes // element)
+        for read in dict.fromkeys(nest.reads(stage.name))
+        for panel, element in [(nest[read.tensor], dtype_bytes(read.dtype))]
+        if panel.laid_out_for == stage.name and not lanes.isdisjoint(variables(read))
+        if panel.node.size * element > hardware.l1_bytes
+        if panel.node.size < stage.node.size * stage.node.reduce_size  # it is read more than once
+    )
+
+
+def _rows(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
+    """A softmax makes several passes over a row, and memory is idle during the one with `exp`.
+
+    So that pass asks for the input's next row, and for the output's own.
+    """
+    calls = (part.function for part in walk(nest.body(stage.name)) if isinstance(part, Call))
+    if not stage.site or not any(name in call for call in calls for name in SERIES):
+        return ()
+    root = nest[nest.loops_around(stage.name)[0][0]]
+    return tuple(
+        Prefetch(stage.name, name, stage.node.shape[-1] * node.is_input)
+        for name in nest.graph.params
+        for node in [nest.graph[name]]
+        if node.shape == stage.node.shape
+        if name == root.name or any(read.tensor == name for read in nest.reads(stage.name))
+        if node.size * dtype_bytes(node.dtype) > hardware.l2_bytes * hardware.cores
+        if node.shape[-1] * dtype_bytes(node.dtype) <= hardware.l2_bytes // 8
+    )
