@@ -52,17 +52,10 @@ def layout(bounds: Bounds, stage: Stage, held: dict[str, int]) -> list[Dimension
             merged[-1] = inner._replace(extent=inner.extent * outer.extent)
         else:
             merged.append(inner)
-    outermost = {
-        axis: max(
-            (d.stride for d in merged if d.axis == axis and d.stride < max(2, held[axis])),
-            default=1,
-        )
-        for axis in shape
-    }
-    return [Dimension(axis, 1, held[axis]) for axis, extent in shape.items() if extent == 1] + [
-        Dimension(
-            axis, stride, ceil_div(held[axis], stride) if stride == outermost[axis] else extent
-        )
-        for axis, stride, extent in merged
-        if stride <= outermost[axis]
-    ]
+    dimensions = [Dimension(axis, 1, held[axis]) for axis, extent in shape.items() if extent == 1]
+    needed = [each for each in merged if each.stride == 1 or each.stride < held[each.axis]]
+    for axis, stride, extent in needed:  # an axis's outermost digit takes what is held of it
+        outermost = stride == max(each.stride for each in needed if each.axis == axis)
+        extent = ceil_div(held[axis], stride) if outermost else extent
+        dimensions.append(Dimension(axis, stride, extent))
+    return dimensions

@@ -22,6 +22,7 @@ HEADER = RunCreated(format=FORMAT, version=VERSION)
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 _VERSIONS = range(1, VERSION + 1)
+_HEADERS = [RunCreated(format=FORMAT, version=version) for version in _VERSIONS]
 _DECODER = msgspec.json.Decoder(Event)
 _SEARCH_STARTS = b'{"event":"search_started"'
 _FINGERPRINT_BYTES = 256
@@ -163,9 +164,7 @@ class Reader:
             raise damage(self.path, *self._doubts[0])
         self._passed += [cut for cut, _ in self._doubts]
         self._doubts = []
-        if isinstance(event, RunCreated) and (
-            event.format != FORMAT or event.version not in _VERSIONS
-        ):
+        if isinstance(event, RunCreated) and event not in _HEADERS:
             raise damage(self.path, number, _other_format(event.format, event.version))
 
     def _check_header_of(self, number: int, text: bytes) -> None:

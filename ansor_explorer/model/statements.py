@@ -67,7 +67,7 @@ class Statement:
     accesses: Accesses
     levels: dict[Key, int]  # the loop parts around it, innermost first
     reduces: np.ndarray  # (level,): whether the part belongs to a reduction
-    merged: tuple[int, ...]  # a host's threads, which are this stage's threads too
+    merged: tuple[int, ...]  # a consumer's threads, which are this stage's threads too
     earlier: np.ndarray  # (2, buffer): the first level that holds earlier statements which touch
     # the buffer, and how many of them it holds
 

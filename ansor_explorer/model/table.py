@@ -49,7 +49,7 @@ class Table:
     mark: np.ndarray  # (level,): an index into MARKS
     loop: np.ndarray  # (level,): equal for the parts of one fused loop
     reduces: np.ndarray  # (level,)
-    own: np.ndarray  # (level,): the loop is the stage's own, not a host's
+    own: np.ndarray  # (level,): the loop is the stage's own, not a consumer's
     guarded: np.ndarray  # (level,): a branch, a division or a gather depends on it
 
     stride: np.ndarray  # (buffer, level): in elements; 0 where the loop does not index the buffer
@@ -206,8 +206,8 @@ def _fill(table: Table, rows: slice, statement: Statement, bounds: Bounds) -> No
     table.finishing[0, rows] = (travel[:, -1] >= np.reshape(lengths, (-1, 1))).sum(axis=0)
     table.finishing[1:, rows] = [[stage.vector_math], [len(stage.prefetches)], [chunks]]
     table.allocations[rows] = extent[own:].prod(axis=0)
-    hosts = dict.fromkeys(owner for owner, _ in statement.levels)
-    limited = [s for s in map(bounds.nest.__getitem__, hosts) if s.unroll_limit is not None]
+    owners = dict.fromkeys(owner for owner, _ in statement.levels)
+    limited = [s for s in map(bounds.nest.__getitem__, owners) if s.unroll_limit is not None]
     table.unroll_limit[rows] = bounds.unroll_limit(limited[0]) if limited else 0
 
 

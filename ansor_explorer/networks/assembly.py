@@ -97,13 +97,10 @@ def _pipeline(on_gpu: bool) -> tuple[Any, ...]:
     usual, *finishing = tirx.get_tir_pipeline("default")
 
     def lowered(module: tvm.IRModule) -> tvm.IRModule:
-        ours = {
-            n: f.with_body(f.body.block.body)
-            for n, f in module.functions.items()
-            if _OURS in f.attrs
-        }
+        ours = tirx.transform.Filter(lambda f: _OURS in f.attrs)(module)
+        ours = tirx.transform.Apply(lambda f: f.with_body(f.body.block.body))(ours)
         rest = usual(tirx.transform.Filter(lambda f: _OURS not in f.attrs)(module))
-        rest.update(passes(on_gpu)[0](tvm.IRModule(ours)))
+        rest.update(passes(on_gpu)[0](ours))
         return rest
 
     return lowered, *finishing

@@ -19,7 +19,7 @@ from .names import identifier
 from .te import HINT_ATTRIBUTES
 
 
-class Draft:
+class GraphBuilder:
     """Collects nodes, and gives each of TVM's tensors or buffers one unique name."""
 
     def __init__(self, params: Sequence[Any]) -> None:
@@ -77,12 +77,12 @@ class Draft:
         return Graph(tuple(ordered.values()), self.params, index_dtype=index_dtype)
 
 
-class Stage:
+class NodeBuilder:
     """One computed node in the making: its axes, and what TVM's variables stand for in it."""
 
-    def __init__(self, draft: Draft, tensor: Any) -> None:
-        self._draft = draft
-        self._declared = draft.declare(tensor)
+    def __init__(self, builder: GraphBuilder, tensor: Any) -> None:
+        self._builder = builder
+        self._declared = builder.declare(tensor)
         self.name, self.dtype = self._declared.name, self._declared.dtype
         self.shape = self._declared.shape
         self.scope: dict[Any, Expr] = {}
@@ -92,7 +92,7 @@ class Stage:
         self._renamed: dict[str, str] = {}
 
     def convert(self, value: Any) -> Expr:
-        return from_tvm(value, self.name, self.scope, self._draft.name)
+        return from_tvm(value, self.name, self.scope, self._builder.name)
 
     def add_axis(self, var: Any | None) -> None:
         """The next dimension, which `var` runs over; None if it has length 1 and no variable."""
@@ -137,7 +137,7 @@ class Stage:
             for field, key in HINT_ATTRIBUTES.items()
             if key in attrs
         }
-        self._draft.nodes[self.name] = replace(
+        self._builder.nodes[self.name] = replace(
             self._declared,
             axes=tuple(self._axes),
             body=body,

@@ -11,7 +11,7 @@ from ...errors import DefinitionError
 from ...ir.expr import Var
 from ...ir.graph import ACCUMULATOR, VALUE, Graph, Reducer
 from ...ir.ranges import check_reads
-from .builder import Draft, Stage, is_true, refuse_paired
+from .builder import GraphBuilder, NodeBuilder, is_true, refuse_paired
 from .names import input_names
 from .prim_func import read_prim_func
 
@@ -55,18 +55,18 @@ def _read_tensors(tensors: list[Any]) -> Graph:
         if any(tensor.same_as(other) for other in tensors[:position]):
             raise DefinitionError(f"{tensor.name} is listed twice among the arguments.")
 
-    draft = Draft(tensors)
+    builder = GraphBuilder(tensors)
 
     def visit(tensor: te.Tensor) -> None:
-        name = draft.name(tensor)
-        if name in draft.nodes:
+        name = builder.name(tensor)
+        if name in builder.nodes:
             return
         if isinstance(tensor.op, te.PlaceholderOp):
-            draft.nodes[name] = draft.declare(tensor)
+            builder.nodes[name] = builder.declare(tensor)
         elif isinstance(tensor.op, te.ComputeOp):
             for source in tensor.op.input_tensors:
                 visit(source)
-            _read_compute(draft, tensor)
+            _read_compute(builder, tensor)
         else:
             raise DefinitionError(
                 f"{name} is an opaque stage ({type(tensor.op).__name__}), which cannot be tuned. "
@@ -75,11 +75,11 @@ def _read_tensors(tensors: list[Any]) -> Graph:
 
     for tensor in tensors:
         visit(tensor)
-    return draft.graph()
+    return builder.graph()
 
 
-def _read_compute(draft: Draft, tensor: te.Tensor) -> None:
-    stage, op = Stage(draft, tensor), tensor.op
+def _read_compute(builder: GraphBuilder, tensor: te.Tensor) -> None:
+    stage, op = NodeBuilder(builder, tensor), tensor.op
     for axis in op.axis:
         stage.add_axis(axis.var)
     body = op.body[tensor.value_index]

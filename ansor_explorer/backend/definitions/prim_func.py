@@ -13,7 +13,7 @@ from tvm import s_tir, tirx
 from ...errors import DefinitionError
 from ...ir.expr import Const, Expr, Op, Read, Var, reads, variables, walk
 from ...ir.graph import ACCUMULATOR, VALUE, Graph, Reducer
-from .builder import Draft, Stage, is_true, refuse_paired
+from .builder import GraphBuilder, NodeBuilder, is_true, refuse_paired
 from .expressions import dtype_of
 
 
@@ -35,12 +35,12 @@ def read_prim_func(function: tirx.PrimFunc) -> Graph:
                 f"The argument {param.name} is a symbolic scalar. Give {param.name} a concrete "
                 "value with PrimFunc.specialize, or pass it as a buffer with no dimensions."
             )
-    draft = Draft(list(function.params))
+    builder = GraphBuilder(list(function.params))
     for param in function.params:
-        draft.nodes[draft.name(param)] = draft.declare(param)
+        builder.nodes[builder.name(param)] = builder.declare(param)
     for store, place in _stores(function.body, _Place()):
-        _read_store(draft, store, place)
-    return draft.graph()
+        _read_store(builder, store, place)
+    return builder.graph()
 
 
 def _opaque(place: _Place, why: str) -> DefinitionError:
@@ -87,8 +87,8 @@ def _inside(realize: Any, place: _Place) -> _Place:
     return replace(place, ranges=ranges, bound={})
 
 
-def _read_store(draft: Draft, store: Any, place: _Place) -> None:
-    stage = Stage(draft, store.buffer)
+def _read_store(builder: GraphBuilder, store: Any, place: _Place) -> None:
+    stage = NodeBuilder(builder, store.buffer)
     others = dict(place.ranges)
     for index, extent in zip(store.indices, stage.shape):
         while isinstance(index, tirx.Var) and index in place.bound:
@@ -98,9 +98,9 @@ def _read_store(draft: Draft, store: Any, place: _Place) -> None:
         elif index in others and _numbers(others.pop(index)) == [0, extent]:
             stage.add_axis(index)
         else:
-            raise _opaque(place, f"it does not write each element of {stage.name} in turn")
+            raise _opaque(place, f"it does not write each element of {stage.name} once")
 
-    earlier = draft.nodes.get(stage.name)
+    earlier = builder.nodes.get(stage.name)
     start = earlier.body if earlier and not earlier.reduce_axes else None
     reduces = place.init is not None or start is not None
     pending = dict(place.bound)
@@ -119,10 +119,10 @@ def _read_store(draft: Draft, store: Any, place: _Place) -> None:
         raise _opaque(place, f"an element of {stage.name} depends on others of {stage.name}")
     if accumulates != reduces or (earlier and earlier.reduce_axes) or (reduces and not others):
         raise _opaque(place, f"it updates {stage.name} in place")
-    if any(read.tensor == stage.name for n in draft.nodes.values() for read in n.reads):
+    if any(read.tensor == stage.name for n in builder.nodes.values() for read in n.reads):
         raise _opaque(place, f"it writes {stage.name}, which an earlier stage has read")
     for read in reads(value):
-        if read.tensor not in (stage.name, *draft.nodes):
+        if read.tensor not in (stage.name, *builder.nodes):
             raise _opaque(place, f"it reads {read.tensor} before anything has written it")
     if not reduces:
         return stage.finish(value, None, place.attrs)
@@ -138,7 +138,7 @@ def _numbers(values: tuple[Any, Any]) -> list[int | None]:
     return [value.value if isinstance(value, tirx.IntImm) else None for value in values]
 
 
-def _bind(stage: Stage, pending: dict[Any, Any]) -> None:
+def _bind(stage: NodeBuilder, pending: dict[Any, Any]) -> None:
     """Bring into scope the variables whose values can be expressed by now."""
     for var, value in list(pending.items()):
         try:

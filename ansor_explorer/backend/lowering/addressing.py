@@ -137,14 +137,9 @@ class Addressing:
         kind, extent = loop.annotation, self.bounds.extent(stage.name, loop)
         var = kind if kind in (*BLOCKS, *THREADS) else f"{stage.name} {loop.name}"
         lanes, inner = self.hardware.lanes(stage.node.dtype), stage.loops[stage.loops.index(loop) :]
-        if (
-            kind == "vectorize"
-            and extent > 1
-            and any(self.nest.attached_at(stage.name, x) for x in inner)
-        ):
-            raise StepError(
-                f"no stage can be computed inside {loop.name}, a vector loop of {stage.name}."
-            )
+        holds = any(self.nest.attached_at(stage.name, each) for each in inner)
+        if kind == "vectorize" and extent > 1 and holds:
+            raise StepError(f"no stage can sit inside {loop.name}, a vector loop of {stage.name}.")
         if kind != "vectorize" or extent <= lanes or self.hardware.kind == "gpu":
             return (Counter(var, kind, extent),)
         vectors = ceil_div(extent, lanes)

@@ -49,27 +49,22 @@ class Loops(Addressing):
             return self._nested(stage, loops, (update,), limit)
         start = self._store(stage, node.reducer.identity, starting=True)
         update, inner = replace(update, reducer=node.reducer), loops[first:]
-        space = [
-            loop for loop in inner if not loop.reduce and self.bounds.extent(stage.name, loop) > 1
-        ]
-        if threads := tuple(x.annotation for x in inner if x.reduce and x.annotation in THREADS):
-            if space:
-                raise StepError(
-                    f"threads share the reduction of {stage.name}, so it must be innermost."
-                )
-            part, total = (
-                Read(f"{node.name}.{x}", (Const(0),), node.dtype) for x in ("part", "total")
-            )
-            body: Body = (
+        space = [x for x in inner if not x.reduce and self.bounds.extent(stage.name, x) > 1]
+        if not (threads := [x.annotation for x in inner if x.reduce and x.annotation in THREADS]):
+            starting = self._start(stage, first, space, start, limit)
+            body = (*starting, *self._nested(stage, inner, (update,), limit))
+        elif space:
+            raise StepError(f"threads share the reduction of {stage.name}; it must be innermost.")
+        else:
+            part = Read(f"{node.name}.part", (Const(0),), node.dtype)
+            total = Read(f"{node.name}.total", (Const(0),), node.dtype)
+            body = (
                 *(Allocate(each.tensor, 1, node.dtype, "local") for each in (part, total)),
                 Store(part, node.reducer.identity),
                 *self._nested(stage, inner, (replace(update, target=part),), limit),
-                AllReduce(total, part, node.reducer, threads),
+                AllReduce(total, part, node.reducer, tuple(map(Var, threads))),
                 replace(start, value=total),
             )
-        else:
-            starting = self._start(stage, first, space, start, limit)
-            body = (*starting, *self._nested(stage, inner, (update,), limit))
         return self._nested(stage, loops[:first], body, limit)
 
     def _start(self, stage: Stage, first: int, space: list[Loop], start: Store, limit: int) -> Body:
@@ -96,13 +91,10 @@ class Loops(Addressing):
     def _store(self, stage: Stage, value: Expr, starting: bool = False) -> Store:
         placed, target = self.placed[stage.name], self.value(stage, element(stage.node))
         assert isinstance(target, Read)
-        loops = [
-            (loop, self.placed[s].counters[loop]) for s, loop in self.nest.loops_of(stage.name)
-        ]
         skipped = {c.var for x in stage.loops if x.reduce and starting for c in placed.counters[x]}
         guards = [guard for guard in placed.guards if skipped.isdisjoint(variables(guard))]
         if self.allocation(stage).scope == "global":  # one writes what several would compute alike
-            bound = {counter.var for _, own in loops for counter in own} - skipped
+            bound = {loop.annotation for _, loop in self.nest.loops_of(stage.name)} - skipped
             guards += [below(Var(var), 1) for var in self._indices if var not in bound]
         peeled = frozenset().union(*(variables(placed.axes[axis]) for axis in stage.peeled))
         return Store(target, self.value(stage, value), None, tuple(guards), peeled)

@@ -70,7 +70,7 @@ class AllReduce:
     total: Read
     part: Read
     reducer: Reducer
-    threads: tuple[str, ...]
+    threads: tuple[Expr, ...]
 
 
 Statement = For | Store | Cases | Allocate | Fetch | AllReduce

@@ -100,17 +100,10 @@ class _Emitter:
                 self.llvm[intrinsics.PREFETCH] = None
                 return intrinsics.prefetch(self.expr(element), ahead, written)
             case AllReduce(total, part, reducer, threads):
-                operands = (
-                    tirx.const(1, "uint32"),
-                    self.expr(part),
-                    tirx.const(True),
-                    self.expr(total),
-                )
-                call = tirx.tvm_thread_allreduce(*operands, *map(self.variables.get, threads))
-                zero = tirx.const(0)
-                return tirx.AttrStmt(
-                    to_reducer(reducer, part.dtype), "reduce_scope", zero, tirx.Evaluate(call)
-                )
+                one, always = tirx.const(1, "uint32"), tirx.const(True)
+                values, among = (self.expr(part), always, self.expr(total)), map(self.expr, threads)
+                call = tirx.Evaluate(tirx.tvm_thread_allreduce(one, *values, *among))
+                return tirx.AttrStmt(to_reducer(reducer, part.dtype), "reduce_scope", 0, call)
 
     def _loop(self, loop: For) -> Any:
         stop = loop.stop or number(loop.extent)
@@ -140,9 +133,7 @@ class _Emitter:
 
 
 def _sequence(statements: list[Any]) -> Any:
-    flat = [
-        x for each in statements for x in (each.seq if isinstance(each, tirx.SeqStmt) else [each])
-    ]
+    flat = [inner for each in statements for inner in getattr(each, "seq", [each])]
     return tirx.SeqStmt(flat) if flat[1:] else flat[0] if flat else tirx.Evaluate(0)
 
 

@@ -11,6 +11,8 @@ import tvm
 
 from ...errors import StepError
 
+_SCRIPT_NAMES = "sch main kernel build passes os any tvm tirx s_tir"
+
 
 @dataclass(frozen=True)
 class Code:
@@ -28,19 +30,7 @@ class Script:
         self._comment = ""
         self._handles: list[Any] = []  # keeps the ids in `_names` in use
         self._names: dict[int, str] = {}
-        self._taken = {
-            "sch",
-            "main",
-            "kernel",
-            "build",
-            "passes",
-            "os",
-            "any",
-            "tvm",
-            "tirx",
-            "s_tir",
-            *keyword.kwlist,
-        }
+        self._taken = {*_SCRIPT_NAMES.split(), *keyword.kwlist}
 
     def comment(self, text: str) -> None:
         """A heading for the calls that follow, if any do."""
