@@ -15,7 +15,7 @@ from pathlib import Path
 from random import Random
 
 import ansor_explorer as ax
-from ansor_explorer.backend.schedule.loops import lower
+from ansor_explorer.backend.schedule.loops import scheduled
 from ansor_explorer.logs.source import Source
 from ansor_explorer.search.evolution import Evolution
 from ansor_explorer.search.parts import space_of
@@ -31,7 +31,7 @@ def through_tvm(candidates: list, graph, hardware) -> float:
     """Candidates a second."""
     started = time.perf_counter()
     for candidate in candidates:
-        lower(graph, candidate.steps, hardware)
+        scheduled(graph, candidate.steps, hardware)
     return len(candidates) / (time.perf_counter() - started)
 
 

@@ -19,7 +19,7 @@ from ..units import size
 from . import view
 
 _KINDS = {  # its name on screen, and Pygments' name for its language
-    "python": ("Schedule", "python"),
+    "python": ("Python", "python"),
     "tir": ("TIR", "python"),
     "llvm": ("LLVM IR", "llvm"),
     "asm": ("Assembly", "gas"),
