@@ -62,3 +62,19 @@ def test_the_cuda_source_of_every_catalogue_entry_computes_its_definition(on_pre
         print(len(gpu_programs.SMALL))
     """)
     assert int(printed[-1]) >= 20
+
+
+def test_a_network_is_compiled_with_its_tuned_kernels_left_as_they_are(on_pretend_gpu):
+    printed = on_pretend_gpu("""
+        import numpy as np, ansor_explorer as ax
+        from tvm import relax
+
+        builder = relax.BlockBuilder()
+        x, y = (relax.Var(name, relax.TensorType((4, 6), "float32")) for name in "xy")
+        with builder.function("main", [x, y]):
+            builder.emit_func_output(relax.op.reshape(relax.op.add(x, y), (3, 8)))
+        run = ax.tune(ax.Network.from_relax(builder.get()), target="cuda", trials=1, progress=False)
+        a = np.arange(24, dtype="float32").reshape(4, 6)
+        print(run.compile()(a, a)[2].tolist())
+    """)
+    assert printed == [str([2.0 * n for n in range(16, 24)])]

@@ -8,12 +8,15 @@ from ansor_explorer.ir.steps import (
     Annotate,
     CacheRead,
     CacheWrite,
+    Chunk,
     ComputeAt,
     Fuse,
     Pack,
+    Prefetch,
     Relayout,
     Reorder,
     Split,
+    VectorMath,
     replay,
 )
 from ansor_explorer.model.features import FEATURES, Features, extract
@@ -131,3 +134,12 @@ def test_no_programs_and_scalar_stages_have_features_too():
     double = Node("Y", F32, (), Op("*", (Read("X", (), F32), Const(2.0, F32)), F32))
     (row,) = values(replay(Graph((Node("X", F32, ()), double), ("X", "Y")), []))
     assert_has(row, iterations=1, loops=0, float_mul=1, buffer1_unique_bytes=4)
+
+
+def test_the_finishing_steps_are_features():
+    steps = Split("C", "i", (7,)), Annotate("C", "i.0", "parallel")
+    finishing = Chunk("C", 6), Prefetch("C", "B", 64), VectorMath("C")
+    graph = matmul(32)
+    plain, finished = (replay(graph, each) for each in (steps, steps + finishing))
+    rows = 2 ** extract([(replay(graph, ()), {}), (plain, {}), (finished, {})], CPU).rows - 1
+    assert rows[:, 164:].round().tolist() == [[0, 0, 0, 0], [1, 0, 0, 0], [1, 1, 1, 6]]
