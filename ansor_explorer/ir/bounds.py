@@ -35,9 +35,8 @@ class Bounds:
         self.ragged: Any = False
         """Whether some attached stage has no one size: its region changes from tile to tile."""
         self._starts: dict[Key, Size] = {}
-        for stage in reversed(nest.stages):
-            if stage.has_loops:
-                self._infer(stage)
+        for stage in reversed(nest.computed):
+            self._infer(stage)
 
     def extent(self, stage: str, loop: Loop) -> Size:
         return prod(self.extents[stage, part] for part in loop.parts)

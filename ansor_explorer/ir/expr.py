@@ -55,6 +55,10 @@ class Op(_Expr, frozen=True, tag="op"):
     args: tuple[Expr, ...]
     dtype: str
 
+    @property
+    def on_floats(self) -> bool:
+        return is_float(self.args[0].dtype if self.op in COMPARISONS else self.dtype)
+
 
 class Call(_Expr, frozen=True, tag="call"):
     """A pure function under TVM's name for it, less the prefix: `exp`, `sqrt`, `shift_left`."""

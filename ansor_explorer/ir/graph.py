@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from math import prod
 
 import msgspec
 import numpy as np
 
-from .expr import BRANCHES, COMPARISONS, LOGIC, Const, Expr, Op, Read, Var, is_float, reads
+from .expr import BRANCHES, LOGIC, Const, Expr, Op, Read, Var, is_float, reads, walk
 
 ACCUMULATOR, VALUE = "acc", "value"
 """The names of the two variables in a reducer's `combine`."""
@@ -88,6 +89,10 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
     def reads(self) -> tuple[Read, ...]:
         return () if self.body is None else reads(self.body)
 
+    def walk(self) -> Iterator[Expr]:
+        """Every part of its body."""
+        return iter(()) if self.body is None else walk(self.body)
+
     @property
     def flops(self) -> int:
         """Ansor's count: arithmetic and comparisons on values, not on indices or in calls."""
@@ -134,5 +139,4 @@ def _operations(expr: Expr, floating: bool) -> int:
         return sum(counts)
     if expr.op in BRANCHES:
         return counts[0] + max(counts[1:])
-    dtype = expr.args[0].dtype if expr.op in COMPARISONS else expr.dtype
-    return sum(counts) + (is_float(dtype) == floating)
+    return sum(counts) + (expr.on_floats == floating)

@@ -60,9 +60,7 @@ class Site:
 @dataclass(frozen=True, slots=True)
 class Stage:
     node: Node
-    loops: tuple[
-        Loop, ...
-    ]  # outermost first; those of the stage that it sits in are not among them
+    loops: tuple[Loop, ...]  # its own, outermost first
     tilings: tuple[Tiling, ...] = ()
     site: Site | None = None  # None at the root
     inlined: bool = False
@@ -116,10 +114,6 @@ class Stage:
             found.update(() if found.isdisjoint(tiling.pieces) else tiling.source)
         return found
 
-    def depth_of(self, part: str) -> int:
-        """The index of the loop that holds this part."""
-        return next(index for index, loop in enumerate(self.loops) if part in loop.parts)
-
 
 @dataclass(frozen=True)
 class Nest:
@@ -142,6 +136,11 @@ class Nest:
                 f"there is no stage {name}. The stages are: {', '.join(self._indices)}."
             )
         return self._indices[name]
+
+    @property
+    def computed(self) -> list[Stage]:
+        """The stages that have loops."""
+        return [stage for stage in self.stages if stage.has_loops]
 
     def with_stage(self, stage: Stage) -> Nest:
         """The nest in which this stage replaces the one of the same name."""
@@ -199,8 +198,8 @@ class Nest:
 
     def loops_down_to(self, site: Site) -> tuple[tuple[str, Loop], ...]:
         outer = self[site.stage]
-        own = outer.loops[: outer.depth_of(site.part) + 1]
-        return (*self.loops_around(outer.name), *((outer.name, loop) for loop in own))
+        depth = next(at for at, loop in enumerate(outer.loops, 1) if site.part in loop.parts)
+        return (*self.loops_around(outer.name), *((outer.name, x) for x in outer.loops[:depth]))
 
     @cached_property
     def precomputed(self) -> frozenset[str]:

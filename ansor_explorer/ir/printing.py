@@ -54,11 +54,11 @@ def listing(nest: Nest, decisions: Decisions | None = None) -> list[Line]:
                 yield from lines(producer, depth)
         yield Line("statement", depth, stage.name, statement(nest, stage))
 
-    return [line for s in nest.stages if s.has_loops and not s.site for line in lines(s, 0)]
+    return [line for s in nest.computed if not s.site for line in lines(s, 0)]
 
 
-def text(nest: Nest, decisions: Decisions | None = None) -> str:
-    return "\n".join("  " * line.depth + line.text for line in listing(nest, decisions))
+def text(nest: Nest) -> str:
+    return "\n".join("  " * line.depth + line.text for line in listing(nest))
 
 
 def statement(nest: Nest, stage: Stage) -> str:
@@ -78,11 +78,7 @@ def footprint(bounds: Bounds, stage: str, loop: Loop) -> dict[str, int]:
     nest = bounds.nest
     down = nest.loops_down_to(Site(stage, loop.parts[-1]))
     fixed = {(owner, part) for owner, outer in down[:-1] for part in outer.parts}
-    inside = [
-        s.name
-        for s in nest.stages
-        if s.name == stage or (s.has_loops and nest.loops_around(s.name)[: len(down)] == down)
-    ]
+    inside = [s.name for s in nest.computed if nest.loops_of(s.name)[: len(down)] == down]
     touched = {}
     for tensor in dict.fromkeys([r.tensor for s in inside for r in nest.reads(s)] + inside):
         node = nest[tensor].node

@@ -15,7 +15,7 @@ _POINTS = 1 << 18  # for one index; a larger grid keeps the ends of its axes
 def check_reads(graph: Graph) -> None:
     """Refuse a read that is out of range where its guards let it happen. Gathers are let pass."""
     for node in graph.nodes:
-        for read, guards in dict.fromkeys(guarded_reads(node.body) if node.body else ()):
+        for read, guards in dict.fromkeys(guarded_reads(node.body)):
             for dimension, (index, extent) in enumerate(zip(read.args, graph[read.tensor].shape)):
                 taken = index_values(node, index, guards) if not reads(index) else np.zeros(0)
                 if taken.size and not 0 <= taken.min() <= taken.max() < extent:
@@ -27,10 +27,10 @@ def check_reads(graph: Graph) -> None:
 
 
 def guarded_reads(
-    expr: Expr, guards: tuple[Expr, ...] = ()
+    expr: Expr | None, guards: tuple[Expr, ...] = ()
 ) -> Iterator[tuple[Read, tuple[Expr, ...]]]:
     """Each read, with the conditions that all hold where it happens."""
-    if isinstance(expr, Var | Const):
+    if isinstance(expr, Var | Const | None):
         return
     if isinstance(expr, Op) and expr.op in BRANCHES:
         condition, then, otherwise = expr.args

@@ -8,7 +8,7 @@ a row is multiplied by that.
 
 from functools import lru_cache
 
-from .expr import Call, Const, Expr, Op, Read, Var, rewrite, substitute, walk
+from .expr import Call, Const, Expr, Op, Read, Var, rewrite, substitute
 from .graph import Graph, Node
 
 SERIES = ("exp", "tanh", "erf", "sigmoid")
@@ -43,7 +43,7 @@ def _softmax_parts(graph: Graph) -> tuple[set[str], set[str]]:
         if node.reducer and node.reducer.operator == "max" and node.dtype == "float32"
     }
     for node in graph.nodes:
-        shifts = filter(None, map(_shift, walk(node.body) if node.body else ()))
+        shifts = filter(None, map(_shift, node.walk()))
         proven = [m for x, m in shifts if m.tensor in maxima and _bounds(graph, node, x, m)]
         maxima -= {r.tensor for r in node.reads if node.reads.count(r) > proven.count(r)}
 

@@ -14,6 +14,7 @@ from ..ir.expr import BRANCHES, Call, Const, Expr, Op, Read, Var, dtype_bytes, w
 from ..ir.graph import ACCUMULATOR, VALUE, Graph, Node
 from ..ir.hardware import Hardware
 from ..ir.nest import Nest
+from ..ir.numeric import FUNCTIONS
 from ..ir.steps import Split, Steps, replay
 from .events import TreeNode
 
@@ -28,11 +29,6 @@ MAX_LOOPS = 256  # of one stage
 MAX_UNROLLED = 1 << 20  # copies of one statement, by unrolling and vectorising
 
 _DTYPE = re.compile(r"bool|u?int(1|8|16|32|64)|float(16|32|64)|bfloat16")
-_FUNCTIONS = re.compile(
-    r"a?(sin|cos|tan)h?|atan2|exp(2|10)?|log(2|10|1p)?|erf|sigmoid|r?sqrt|pow|fabs|fmod|floor|"
-    r"ceil|trunc|round|nearbyint|nextafter|hypot|copysign|ldexp|isnan|isinf|isfinite|popcount|clz|"
-    r"shift_(left|right)|bitwise_(and|or|xor|not)|reinterpret"
-)
 
 
 def check_graph(graph: Graph) -> None:
@@ -138,7 +134,7 @@ def _part_problem(part: Expr, known: set[str], earlier: dict[str, Node]) -> str 
             return f"reads {tensor}, which is not an earlier tensor with {len(args)} dimensions"
         case Op(op, args) if len(args) != (3 if op in BRANCHES else 1 if op == "not" else 2):
             return f"gives {op} {len(args)} operands"
-        case Call(function) if not _FUNCTIONS.fullmatch(function):
+        case Call(function) if function not in FUNCTIONS:
             return f"calls {function}, which is not a known arithmetic function"
     return None
 
@@ -163,7 +159,7 @@ def _check_inlining(nest: Nest) -> None:
         if stage.node.body is None:
             continue
         depth, parts = _extent(stage.node.body, inlined)
-        uses = Counter(part.name for part in walk(stage.node.body) if isinstance(part, Var))
+        uses = Counter(part.name for part in stage.node.walk() if isinstance(part, Var))
         for read in stage.node.reads:
             for part in (part for index in read.args for part in walk(index)):
                 extra = copies.get(read.tensor, 1) - 1
@@ -178,7 +174,7 @@ def _check_inlining(nest: Nest) -> None:
 
 def _check_sizes(nest: Nest) -> None:
     bounds = Bounds(nest, defaultdict(lambda: 1))
-    for stage in (stage for stage in nest.stages if stage.has_loops):
+    for stage in nest.computed:
         loops = nest.loops_of(stage.name)
         extents = [(loop.annotation, bounds.extent(owner, loop)) for owner, loop in loops]
         copies = prod(n for mark, n in extents if mark in ("unroll", "vectorize", "vthread"))

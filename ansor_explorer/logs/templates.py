@@ -8,18 +8,16 @@ from dataclasses import dataclass
 from math import prod
 
 import msgspec
-from msgspec.structs import replace
 
 from ..errors import StepError
 from ..ir.nest import Nest
-from ..ir.sizes import Blank, Length, Value
-from ..ir.steps import Foreign, Rfactor, Split, Step, Steps, UnrollLimit
+from ..ir.sizes import Blank, Value
+from ..ir.steps import Steps
 
 Numbers = Sequence[int | tuple[int, ...]]
 """What one record decided, in the order of its template's `decisions`."""
 
 _HOLE = msgspec.Raw(b"\0")  # JSON has no such byte of its own
-_WITH_LENGTHS = {Split: "lengths", Foreign: "decided", UnrollLimit: "limit", Rfactor: "factor"}
 
 
 @dataclass(eq=False)
@@ -32,7 +30,7 @@ class Template:
     def __post_init__(self) -> None:
         self._positions = {name: position for position, name in enumerate(self.decisions)}
         self._blanks: list[tuple[tuple[int, int], ...]] = []
-        text = msgspec.json.encode([self._with_holes(step) for step in self.steps])
+        text = msgspec.json.encode([step.map_blanks(self._hole) for step in self.steps])
         self._format = text.replace(b"%", b"%%").replace(b"\0", b"%d")
 
     def fill(self, numbers: Numbers) -> tuple[msgspec.Raw, dict[str, Value]]:
@@ -46,18 +44,8 @@ class Template:
         ]
         return msgspec.Raw(self._format % tuple(sizes)), dict(zip(self.decisions, numbers))
 
-    def _with_holes(self, step: Step) -> Step:
-        field = _WITH_LENGTHS.get(type(step))
-        if field is None:
-            return step
-        old = getattr(step, field)
-        new = tuple(map(self._hole, old)) if isinstance(old, tuple) else self._hole(old)
-        return replace(step, **{field: new})
-
-    def _hole(self, length: Length) -> int | msgspec.Raw:
-        if not isinstance(length, Blank):
-            return length
-        self._blanks.append(tuple((self._positions[name], level) for name, level in length.terms))
+    def _hole(self, blank: Blank) -> msgspec.Raw:
+        self._blanks.append(tuple((self._positions[name], level) for name, level in blank.terms))
         return _HOLE
 
 

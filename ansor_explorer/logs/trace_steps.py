@@ -163,15 +163,11 @@ class _Replay:
     def _children(self, block: str) -> list[str]:
         """The statements in the order in which they run."""
 
-        def under(name: str) -> list[str]:
-            inside = (s for x in self.nest[name].loops for s in self.nest.attached_at(name, x))
-            return [*(each for producer in inside for each in under(producer.name)), name]
-
-        roots = [stage.name for stage in self.nest.stages if stage.has_loops and not stage.site]
-        return [name for root in roots for name in under(root)] if block == _ROOT else []
+        roots = [stage for stage in self.nest.computed if not stage.site and block == _ROOT]
+        return [stage.name for root in roots for stage in self.nest.inside(root)]
 
     def _loops_of(self, stage: str) -> list[tuple[str, str]]:
-        loops = [*self.nest.loops_around(stage), *((stage, x) for x in self.nest[stage].loops)]
+        loops = self.nest.loops_of(stage)
         return [(s, loop.name) for s, loop in loops if (s, loop.name) not in self.hidden]
 
     def _of_one_stage(self, handles: list[str]) -> tuple[str, tuple[str, ...]]:
@@ -220,9 +216,9 @@ class _Replay:
 
     def _limit_unrolling(self, root: str, limit: Length) -> None:
         """The pragma is on the outermost loop, and covers every stage inside it."""
-        for stage in self.nest.stages:
+        for stage in self.nest.computed:
             around = [owner for owner, _ in self.nest.loops_around(stage.name)]
-            if stage.has_loops and root in (stage.name, *around) and stage.unroll_limit is None:
+            if root in (stage.name, *around) and stage.unroll_limit is None:
                 self._add(ours.UnrollLimit(stage.name, limit))
 
     def _inline_into(self, consumer: str) -> None:

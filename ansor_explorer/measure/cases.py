@@ -11,7 +11,7 @@ from math import isqrt
 
 import numpy as np
 
-from ..ir.expr import Call, is_float, reads, walk
+from ..ir.expr import Call, is_float, reads
 from ..ir.graph import Graph, Node
 from . import reference
 from .expected import Expected
@@ -77,7 +77,7 @@ class _Maker:
         ]
 
     def spiky(self, share: float, shape: tuple[int, ...]) -> np.ndarray:
-        parts = (part for node in self._graph.nodes if node.body for part in walk(node.body))
+        parts = (part for node in self._graph.nodes for part in node.walk())
         low = -12 if any(isinstance(p, Call) and p.function.startswith("exp") for p in parts) else 0
         return np.where(self._random.random(shape) < share, 1, low)
 

@@ -7,24 +7,12 @@ a few `Geometry` groups, each studied once, and a nest adds only its marks.
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
 
-from ..ir.expr import (
-    COMPARISONS,
-    LOGIC,
-    Call,
-    Expr,
-    Op,
-    Read,
-    Var,
-    dtype_bytes,
-    is_float,
-    variables,
-    walk,
-)
+from ..ir.expr import LOGIC, Call, Expr, Op, Read, Var, dtype_bytes, is_float, variables, walk
 from ..ir.indices import affine, element
 from ..ir.indices import slopes as index_slopes
 from ..ir.nest import ANNOTATIONS, BINDINGS, THREADS, Nest, Stage
@@ -38,7 +26,6 @@ OPERATIONS = (*(f"{t}_{kind}" for t in ("float", "int") for kind in _KINDS), "bo
 _KIND_OF = {
     "+": "add_sub", "-": "add_sub", "*": "mul", "if_then_else": "math_call",
     **dict.fromkeys(("/", "%", "//", "floormod"), "div_mod"),
-    **dict.fromkeys(("min", "max", *COMPARISONS), "compare"),
 }  # fmt: skip
 
 
@@ -56,8 +43,7 @@ class Accesses:
     spread: np.ndarray  # (buffer, dimension): the width that the reads cover with no loop running
     element_bytes: np.ndarray  # (buffer,)
     reads: np.ndarray  # (buffer,): distinct elements read in one iteration
-    irregular: np.ndarray  # (buffer, axis): the axis is divided, or indexes through data
-    guarded: np.ndarray  # (axis,): a branch depends on the axis
+    guarded: np.ndarray  # (axis,): a branch, a division or a gather depends on the axis
     operations: np.ndarray  # one count for each of OPERATIONS
 
 
@@ -86,19 +72,12 @@ def study(nest: Nest) -> tuple[Geometry, np.ndarray]:
     return _study(_Keyed(nest, id(nest)))
 
 
+@dataclass(frozen=True, slots=True)
 class _Keyed:
     """Lets a cache look a nest up by a cheaper key than the whole of it, and keeps it alive."""
 
-    __slots__ = ("key", "nest")
-
-    def __init__(self, nest: Nest, key: object) -> None:
-        self.nest, self.key = nest, key
-
-    def __hash__(self) -> int:
-        return hash(self.key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Keyed) and self.key == other.key
+    nest: Nest = field(compare=False)
+    key: object
 
 
 @lru_cache(maxsize=4096)
@@ -125,8 +104,8 @@ def _geometry(keyed: _Keyed) -> Geometry:
     lengths = [n for s in nest.stages for tiling in s.tilings for n in tiling.lengths]
     blanks = [n for n in (*lengths, *(s.unroll_limit for s in nest.stages)) if isinstance(n, Blank)]
     statements: list[Statement] = []
-    for stage in nest.stages:
-        if stage.has_loops and stage.name not in nest.precomputed:
+    for stage in nest.computed:
+        if stage.name not in nest.precomputed:
             statements.append(_statement(nest, stage, statements))
     decisions = dict.fromkeys(name for blank in blanks for name, _ in blank.terms)
     return Geometry(nest, tuple(decisions), tuple(statements))
@@ -174,7 +153,6 @@ def _accesses(target: Read, axes: tuple[str, ...], body: Expr, combine: Expr | N
     rank = max(1, *(len(read.args) for read in firsts))
     slopes = np.zeros((len(firsts), rank, len(axes)), np.float32)
     spread = np.ones((len(firsts), rank), np.float32)
-    irregular = np.zeros((len(firsts), len(axes)), bool)
     for buffer, reads in enumerate(by_tensor.values()):
         columns = list(zip(*(read.args for read in reads)))
         for dimension, indices in enumerate(columns, rank - len(columns)):
@@ -184,9 +162,8 @@ def _accesses(target: Read, axes: tuple[str, ...], body: Expr, combine: Expr | N
             for index in indices:
                 for name, slope in index_slopes(index).items():
                     row[axes.index(name)] = max(row[axes.index(name)], slope)
-                for term, _ in affine(index)[0]:
-                    if not isinstance(term, Var):
-                        irregular[buffer, [axes.index(name) for name in variables(term)]] = True
+                irregular = (term for term, _ in affine(index)[0] if not isinstance(term, Var))
+                guarded.update(*map(variables, irregular))
     mentions_from_here = np.cumsum(slopes[:, ::-1] > 0, axis=1)[:, ::-1]
     counts = Counter(_operation(p) for e in (body, combine) if e is not None for p in walk(e))
     loads = [combine is not None, *map(len, list(by_tensor.values())[1:])]
@@ -197,7 +174,6 @@ def _accesses(target: Read, axes: tuple[str, ...], body: Expr, combine: Expr | N
         spread=spread,
         element_bytes=np.array([dtype_bytes(read.dtype) for read in firsts], np.float32),
         reads=np.array(loads, np.float32),
-        irregular=irregular,
         guarded=np.array([axis in guarded for axis in axes], bool),
         operations=np.array([counts[name] for name in OPERATIONS], np.float32),
     )
@@ -210,5 +186,4 @@ def _operation(expr: Expr) -> str | None:
         return None
     if expr.op in LOGIC or expr.op == "select":
         return "select" if expr.op == "select" else "bool_op"
-    dtype = expr.args[0].dtype if expr.op in COMPARISONS else expr.dtype
-    return f"{'float' if is_float(dtype) else 'int'}_{_KIND_OF[expr.op]}"
+    return f"{'float' if expr.on_floats else 'int'}_{_KIND_OF.get(expr.op, 'compare')}"

@@ -193,8 +193,8 @@ def _fill(table: Table, rows: slice, statement: Statement, bounds: Bounds) -> No
     table.run[:buffers, depth:, rows] = run[:, -1:]
     table.reduces[:depth, rows] = statement.reduces[:, None]
     table.own[:own, rows] = True
-    if (awkward := accesses.guarded | accesses.irregular.any(axis=0)).any():
-        table.guarded[: depth + 1, rows] = steps[awkward].any(axis=0)
+    if accesses.guarded.any():
+        table.guarded[: depth + 1, rows] = steps[accesses.guarded].any(axis=0)
     table.element_bytes[:buffers, rows] = accesses.element_bytes[:, None]
     table.reads[:buffers, rows] = accesses.reads[:, None]
     table.scope[:buffers, rows] = [[SCOPES.index(tensor.scope)] for tensor in tensors]

@@ -14,6 +14,7 @@ from tvm import tirx
 from ..backend.definitions.expressions import from_tvm, to_tvm
 from ..ir.expr import Const, Expr, Op, Read, Var, reads, rewrite, substitute, variables
 from ..ir.graph import Axis, Node
+from ..ir.indices import flattened
 from ..ir.nest import Stage
 from ..space.ansor.analysis import reused_inputs
 from .parts import input_node
@@ -79,15 +80,8 @@ def is_reshape(flow: Flow, node: Node) -> bool:
     source = flow.nodes[read.tensor]
     if source.size != node.size or source.name in flow.weights:
         return False
-    ours, theirs = _offset(own_indices(node.axes), node.shape), _offset(read.args, source.shape)
+    ours, theirs = flattened(own_indices(node.axes), node.shape), flattened(read.args, source.shape)
     return _simplified(Op("-", (ours, theirs), "int32"), node.axes) == Const(0)
-
-
-def _offset(indices: Iterable[Expr], shape: Iterable[int]) -> Expr:
-    offset: Expr = Const(0)
-    for index, extent in zip(indices, shape):
-        offset = Op("+", (Op("*", (offset, Const(extent)), "int32"), index), "int32")
-    return offset
 
 
 def own_indices(axes: Iterable[Axis]) -> tuple[Expr, ...]:

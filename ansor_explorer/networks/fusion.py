@@ -5,7 +5,7 @@ operators become one expression. A task is then a contraction with its padding a
 a few reductions over the same rows with the arithmetic between them, as in a softmax or a norm.
 """
 
-from ..ir.expr import Call, Op, Read, Var, is_float, walk
+from ..ir.expr import Call, Op, Read, Var, is_float
 from ..ir.graph import Node
 from ..ir.indices import affine
 from .flow import Flow, inlined, is_contraction, is_reshape, reads_elementwise
@@ -32,12 +32,12 @@ def inline_elementwise(flow: Flow) -> None:
     readers = flow.readers()
 
     def takes(node: Node, source: Node) -> bool:
-        if source.body is None or source.reduce_axes or source.name in flow.kept:
+        if source.is_input or source.reduce_axes or source.name in flow.kept:
             return False
         if is_reshape(flow, source):
             return False
         uses = sum(read.tensor == source.name for read in node.reads)
-        parts = list(walk(source.body))
+        parts = list(source.walk())
         cheap = uses == 1 or not any(isinstance(part, Call) for part in parts)
         small = uses * len(parts) <= _LARGEST_EXPRESSION
         alone = readers[source.name] == {node.name}
@@ -97,8 +97,7 @@ def _is_view(node: Node) -> bool:
 
 def _only_moves(node: Node) -> bool:
     """Padding, joining or rearranging, with no arithmetic on the values."""
-    assert node.body is not None
-    parts = (p for p in walk(node.body) if isinstance(p, Call | Op) and is_float(p.dtype))
+    parts = (p for p in node.walk() if isinstance(p, Call | Op) and is_float(p.dtype))
     return not node.reduce_axes and all(isinstance(p, Op) and p.op == "if_then_else" for p in parts)
 
 

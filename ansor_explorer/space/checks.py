@@ -19,7 +19,7 @@ def has_one_size(bounds: Bounds, hardware: Hardware) -> str | None:
 
 def has_no_nested_parallelism(bounds: Bounds, hardware: Hardware) -> str | None:
     nest = bounds.nest
-    for stage in (stage for stage in nest.stages if stage.has_loops):
+    for stage in nest.computed:
         if sum(loop.annotation == "parallel" for _, loop in nest.loops_of(stage.name)) > 1:
             return "one parallel loop is inside another"
     return None
@@ -29,8 +29,8 @@ def recomputes_within_reason(bounds: Bounds, hardware: Hardware) -> str | None:
     """Such a program could only run into the time limit."""
     nest = bounds.nest
     needed = sum(node.size * node.reduce_size for node in nest.graph.nodes)
-    for stage in nest.stages:
-        if stage.site and stage.has_loops and stage.scope != "shared":  # threads share those
+    for stage in nest.computed:
+        if stage.site and stage.scope != "shared":  # threads share those
             loops = nest.loops_of(stage.name)
             if prod(bounds.extent(*loop) for loop in loops) > MAX_RECOMPUTATION * needed:
                 return "an attached stage would be recomputed over and over"

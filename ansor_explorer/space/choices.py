@@ -47,9 +47,6 @@ class Choice:
     def options(self, decided: dict[str, Any]) -> Sequence[Any]:
         return self.values(decided) if callable(self.values) else self.values
 
-    def allows(self, value: Value, decided: dict[str, Any]) -> bool:
-        return value in self.options(decided)
-
     def pick(self, context: Context) -> Any:
         if self.draw:
             return self.draw(context)

@@ -57,7 +57,7 @@ class Template:
         while todo and self.choice is None:
             item, todo = todo[0], todo[1:]
             if callable(item):  # an annotation visits the stages from the last to the first
-                todo = (*((item, s.name) for s in reversed(nest.stages) if s.has_loops), *todo)
+                todo = (*((item, s.name) for s in reversed(nest.computed)), *todo)
                 continue
             found = item if isinstance(item, Choice) else item[0](nest, nest[item[1]], hardware)
             if isinstance(found, Choice):
@@ -185,7 +185,7 @@ class Sketch:
             if (value := given.get(choice.name)) is None:
                 constructing = variant is not None and choice.construct
                 value = constructing(context) if constructing else choice.pick(context)
-            elif not choice.allows(value, context.decided):
+            elif value not in choice.options(context.decided):
                 value = choice.nearest(value, context)
             context.decided[choice.name] = value
             choices.append(choice)

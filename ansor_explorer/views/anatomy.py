@@ -26,17 +26,14 @@ def as_json(found: Iterable[Fact]) -> list[dict[str, str]]:
 
 def heaviest(nest: Nest) -> Stage:
     """The stage that does the most work in each call."""
-    return max(
-        (stage for stage in nest.stages if stage.has_loops),
-        key=lambda s: (s.name not in nest.precomputed, s.node.flops, s.node.size),
-    )
+    fixed = nest.precomputed
+    return max(nest.computed, key=lambda s: (s.name not in fixed, s.node.flops, s.node.size))
 
 
 def enclosing(bounds: Bounds, stage: Stage) -> list[tuple[str, Loop, int]]:
     """The listed loops around a stage's statement, outermost first, with owner and extent."""
-    loops = [*bounds.nest.loops_around(stage.name), *((stage.name, loop) for loop in stage.loops)]
-    sized = [(owner, loop, int(bounds.extent(owner, loop))) for owner, loop in loops]
-    return [entry for entry in sized if entry[2] > 1]
+    loops = bounds.nest.loops_of(stage.name)
+    return [(owner, loop, int(n)) for owner, loop in loops if (n := bounds.extent(owner, loop)) > 1]
 
 
 def facts(nest: Nest, hardware: Hardware) -> Iterator[Fact]:
@@ -71,7 +68,7 @@ def _on_gpu(bounds: Bounds, stage: Stage, hardware: Hardware) -> Iterator[Fact]:
         ("shared", f"At most {size(hardware.shared_bytes_per_block)} here"),
         ("local", "For each thread; it stays in registers while it is small"),
     ):
-        held = (s for s in bounds.nest.stages if s.has_loops and s.scope == scope)
+        held = (s for s in bounds.nest.computed if s.scope == scope)
         yield f"{scope} memory", size(sum(map(bounds.buffer_bytes, held))), help
 
 
@@ -94,8 +91,8 @@ def _reuse(bounds: Bounds, stage: Stage) -> Iterator[Fact]:
 
 def _storage(bounds: Bounds, stage: Stage) -> Iterator[Fact]:
     nest = bounds.nest
-    called = [s for s in nest.stages if s.has_loops and s.name not in nest.precomputed]
-    if packed := [s.name for s in nest.stages if s.role == "pack" and s.has_loops]:
+    called = [s for s in nest.computed if s.name not in nest.precomputed]
+    if packed := [s.name for s in nest.computed if s.role == "pack"]:
         yield "packed", ", ".join(packed), "Operands copied into the order in which they are read"
     whole = [s for s in called if not s.site and s.name not in nest.graph.params]
     help = "Tensors that are stored whole between passes, rather than fused into their consumers"

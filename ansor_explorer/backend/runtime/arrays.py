@@ -50,7 +50,7 @@ def index_limits(graph: Graph) -> dict[str, int]:
     """The inputs whose elements are used unguarded as indices, with the length that they index."""
     limits: dict[str, int] = {}
     for node in graph.nodes:
-        for read, guards in guarded_reads(node.body) if node.body else ():
+        for read, guards in guarded_reads(node.body):
             for index, extent in zip(read.args, graph[read.tensor].shape):
                 source = index.args[0] if isinstance(index, Cast) else index
                 if isinstance(source, Read) and not guards and graph[source.tensor].is_input:

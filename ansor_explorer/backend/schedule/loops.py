@@ -40,9 +40,8 @@ def scheduled(graph: Graph, steps: Steps, hardware: Hardware) -> Script:
         script, bounds, hardware, add_stages(script, graph, bounds, steps, hardware)
     )
     for action in scheduler.place, scheduler.lay_out, scheduler.mark, scheduler.start_reduction:
-        for stage in reversed(bounds.nest.stages):
-            if stage.has_loops:
-                action(stage)
+        for stage in reversed(bounds.nest.computed):
+            action(stage)
     return script
 
 

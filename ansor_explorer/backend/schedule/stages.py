@@ -85,8 +85,7 @@ class _Stages:
         self.call, self.script, self.nest = script.call, script, nest
         self.blocks = {
             stage.name: Block.of(self.call("get_sblock", stage.name, to=stage.name), stage)
-            for stage in nest.stages
-            if stage.has_loops
+            for stage in nest.computed
         }
 
     def add(self, step: CacheWrite | CacheRead | Pack | Rfactor) -> None:

@@ -87,8 +87,7 @@ class Pack(Step, frozen=True, tag="pack"):
             return f"{node.name} takes indices from data"
         if not Pack.axes(node, read):
             return "only one element of it is read"
-        assert node.body is not None
-        for part in walk(node.body):
+        for part in node.walk():
             if isinstance(part, Op) and part.op == "if_then_else" and read in reads(part):
                 return "it is read under a condition"
         return None
@@ -160,14 +159,11 @@ class Rfactor(Step, frozen=True, tag="rfactor"):
             hints=Hints(),
         )
         final = changed(node, body=element(partial), reduce_axes=(kept,), hints=Hints())
-        blank = stage.blank_axes + (
-            () if isinstance(self.factor, int) else (outer.name, inner.name)
-        )
+        undecided = () if isinstance(self.factor, int) else (outer.name, inner.name)
+        blank, overhangs = stage.blank_axes + undecided, total % factor > 0
         nest = nest.with_stage(replace(Stage.naive(final, stage.role), blank_axes=blank))
-        added = replace(
-            Stage.naive(partial, "rfactor"), blank_axes=blank, overhangs=total % factor > 0
-        )
-        if added.overhangs and node.axes:
+        added = replace(Stage.naive(partial, "rfactor"), blank_axes=blank, overhangs=overhangs)
+        if overhangs and node.axes:
             added = replace(added, site=Site(node.name, node.axes[-1].name))
         return nest.inserting(nest.index(node.name), added)
 
@@ -187,11 +183,10 @@ class Pad(Step, frozen=True, tag="pad"):
     @staticmethod
     def obstacle(node: Node) -> str | None:
         """Why the node cannot be padded, if it cannot."""
-        assert node.body is not None
         for read in node.reads:
             if Pack.axes(node, read) and (reason := Pack.obstacle(node, read.tensor)):
                 return f"{read.tensor} cannot be padded: {reason}"
-        for part in walk(node.body):
+        for part in node.walk():
             divides = isinstance(part, Op) and part.op in ("/", "%", "//", "floormod")
             if divides and not is_float(part.dtype) and reads(part):
                 return "it divides integers, and padding would divide by zero"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import msgspec
@@ -33,9 +34,12 @@ class Step(msgspec.Struct, frozen=True, array_like=True, tag=True):
     def filled(self, decisions: Decisions) -> Self:
         """The step with those of its blanks filled in that are decided."""
 
+        return self.map_blanks(lambda b: resolve(b, decisions) if b.terms[0][0] in decisions else b)
+
+    def map_blanks(self, change: Callable[[Blank], Any]) -> Self:
         def fill(value: Any) -> Any:
-            if isinstance(value, Blank) and value.terms[0][0] in decisions:
-                return resolve(value, decisions)
+            if isinstance(value, Blank):
+                return change(value)
             return tuple(map(fill, value)) if type(value) is tuple else value
 
         return type(self)(*map(fill, msgspec.structs.astuple(self)))

@@ -184,11 +184,7 @@ class _Rewriter:
     def _results(self, products: Read) -> Expr:
         conv = self.conv
         y, x = (Var(axis.name) for axis in conv.plane)
-        digits = (
-            *(Var(axis.name) for axis in conv.batch),
-            index_op("//", y, 2),
-            index_op("//", x, 2),
-        )
+        digits = [*(Var(axis.name) for axis in conv.batch), *(index_op("//", v, 2) for v in (y, x))]
         tile = flattened(digits, [*(axis.extent for axis in conv.batch), self.rows, self.columns])
 
         def combined(position: Var, term: Callable[[Expr], Expr]) -> Expr:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...ir.expr import BRANCHES, Call, Expr, Op, Read, Var, variables, walk
+from ...ir.expr import BRANCHES, Call, Op, Read, Var, variables
 from ...ir.hardware import Hardware
 from ...ir.indices import affine
 from ...ir.nest import Nest, Stage
@@ -31,8 +31,7 @@ def inlining_obstacle(stage: Stage) -> str | None:
     """Why a stage is not "strictly inlinable": a cheap function of one element of each input."""
     if not stage.node.reads:
         return None
-    assert stage.node.body is not None
-    for part in walk(stage.node.body):
+    for part in stage.node.walk():
         if isinstance(part, Op) and part.op in BRANCHES:
             return "it branches, and the branch would end up in its reader's inner loop"
         if isinstance(part, Call) and part.function == "exp":
@@ -74,12 +73,11 @@ def matches_elementwise(nest: Nest, producer: Stage, consumer: Stage) -> bool:
         if len(readers) != 1 or is_output(nest, stage):
             return False
         reader = nest[readers[0]]
-        same = [Var(axis.name) for axis in reader.node.axes]
         if reader.node.shape != stage.node.shape:
             return False
         for read in reader.node.reads:
-            indices = zip(read.args, same, reader.node.shape)
-            if read.tensor == stage.name and any(n > 1 and not _is(a, b) for a, b, n in indices):
+            pairs = ((i, Var(a.name)) for i, a in zip(read.args, reader.node.axes) if a.extent > 1)
+            if read.tensor == stage.name and any(affine(i) != affine(own) for i, own in pairs):
                 return False
         stage = reader
     return True
@@ -105,7 +103,3 @@ def single_consumer(nest: Nest, stage: Stage) -> Stage | None:
         return consumers[0]
     owners = {consumer.site.stage if consumer.site else consumer.name for consumer in consumers}
     return nest[owners.pop()] if len(owners) == 1 else None
-
-
-def _is(index: Expr, axis: Var) -> bool:
-    return affine(index) == affine(axis)

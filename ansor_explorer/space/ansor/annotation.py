@@ -25,11 +25,8 @@ def compute_location(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | S
     target = analysis.single_consumer(nest, stage)
     if not is_movable(nest, stage) or target is None:
         return ()
-    places = {
-        place(step): step
-        for step in _locations(nest, stage, target)
-        if holds_all_consumers(nest, step)
-    }
+    found = _locations(nest, stage, target)
+    places = {place(step): step for step in found if holds_all_consumers(nest, step)}
     if not places:
         return ()
     return Choice(
@@ -64,7 +61,7 @@ def parallel(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
         stage.name,
         "parallel",
         range(len(loops) + 1),
-        steps=lambda count: fused(stage, loops[:count], "parallel"),
+        steps=lambda count: marked(stage.name, [x.name for x in loops[:count]], "parallel"),
         draw=draw,
     )
 
@@ -101,7 +98,7 @@ def vectorize(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
         stage.name,
         "vectorize",
         range(len(loops) + 1),
-        steps=lambda count: fused(stage, loops[:count][::-1], "vectorize"),
+        steps=lambda count: marked(stage.name, [x.name for x in loops[:count]][::-1], "vectorize"),
         draw=draw,
     )
 
@@ -140,10 +137,14 @@ def fusible_outer_loops(nest: Nest, stage: Stage) -> tuple[Loop, ...]:
     return (*stage.loops[:count], *holding)
 
 
-def fused(stage: Stage, loops: Sequence[Loop], annotation: str) -> Steps:
-    names = tuple(loop.name for loop in loops)
-    mark = Annotate(stage.name, "@".join(names), annotation)
-    return (Fuse(stage.name, names), mark) if len(names) > 1 else (mark,) if names else ()
+def fused(stage: str, loops: Sequence[str]) -> tuple[Steps, str]:
+    """The steps that make one loop of these, and its name."""
+    return (Fuse(stage, tuple(loops)),) if len(loops) > 1 else (), "@".join(loops)
+
+
+def marked(stage: str, loops: Sequence[str], annotation: str) -> Steps:
+    fuse, loop = fused(stage, loops)
+    return (*fuse, Annotate(stage, loop, annotation)) if loops else ()
 
 
 def place(step: ComputeAt) -> str:

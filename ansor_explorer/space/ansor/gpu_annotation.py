@@ -6,20 +6,12 @@ from math import prod
 
 from ...ir.bounds import Bounds
 from ...ir.hardware import Hardware
-from ...ir.nest import BINDINGS, Loop, Nest, Stage
+from ...ir.nest import BINDINGS, Nest, Stage
 from ...ir.sizes import Blank, Length
 from ...ir.steps import Annotate, Fuse, Split, Steps
 from ..choices import Choice
 from . import annotation
-from .gpu_kernels import (
-    BLOCK,
-    THREAD,
-    VTHREAD,
-    members,
-    reduces_across_threads,
-    root_of,
-    thread_count,
-)
+from .gpu_kernels import BLOCK, THREAD, VTHREAD, reduces_across_threads, root_of, thread_count
 
 
 def bind_tiles(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
@@ -34,18 +26,15 @@ def bind_tiles(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
 
 
 def bind_levels(stage: str, levels: Sequence[tuple[str, ...]]) -> Steps:
-    steps: Steps = ()
-    for loops, index in zip(levels, (BLOCK, VTHREAD, THREAD)):
-        steps += (Fuse(stage, loops),) if len(loops) > 1 else ()
-        steps += (Annotate(stage, "@".join(loops), index),)
-    return steps
+    bound = zip(levels, (BLOCK, VTHREAD, THREAD))
+    return tuple(step for loops, index in bound for step in annotation.marked(stage, loops, index))
 
 
 def bind_rows(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
     """Where the threads share a reduction, each result gets a block."""
     if stage.site or any(loop.annotation == BLOCK for loop in stage.loops):
         return ()
-    if not any(map(reduces_across_threads, members(nest, stage))):
+    if not any(map(reduces_across_threads, nest.inside(stage))):
         return ()
     fuse, loop = _outer_loop(nest, stage)
     return (*fuse, Annotate(stage.name, loop, BLOCK))
@@ -63,7 +52,7 @@ def fetch_together(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
     threads = thread_count(nest, root_of(nest, stage))
     if threads is None or stage.node.reduce_axes:
         return ()
-    fuse, loop = _fused(stage, stage.loops)
+    fuse, loop = annotation.fused(stage.name, [loop.name for loop in stage.loops])
     lengths: tuple[Length, ...] = (threads, Blank.of(_width_decision(stage)))
     return (
         *fuse,
@@ -113,11 +102,6 @@ def elementwise(nest: Nest, stage: Stage, threads: int) -> Steps:
 def _outer_loop(nest: Nest, stage: Stage) -> tuple[Steps, str]:
     """The steps that make one loop of the outer space loops, or add one if there are none."""
     if loops := annotation.fusible_outer_loops(nest, stage):
-        return _fused(stage, loops)
+        return annotation.fused(stage.name, [loop.name for loop in loops])
     unit = Fuse(stage.name, ())
     return (unit,), unit.apply(nest)[stage.name].loops[0].name
-
-
-def _fused(stage: Stage, loops: Sequence[Loop]) -> tuple[Steps, str]:
-    names = tuple(loop.name for loop in loops)
-    return (Fuse(stage.name, names),) if len(names) > 1 else (), "@".join(names)

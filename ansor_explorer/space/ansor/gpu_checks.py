@@ -9,20 +9,20 @@ from ...ir.nest import BINDINGS
 from .. import checks
 from ..choices import divisors
 from ..sketch import Blame
-from .gpu_kernels import VTHREAD, Launch, launches, members
+from .gpu_kernels import VTHREAD, Launch, launches
 
 
 def fits_the_device(bounds: Bounds, hardware: Hardware) -> str | None:
     for launch in launches(bounds):
         if reason := _misfit(launch, hardware):
-            return Blame(reason, [stage.name for stage in members(bounds.nest, launch.root)])
+            return Blame(reason, [stage.name for stage in bounds.nest.inside(launch.root)])
     return None
 
 
 def has_plain_vectors(bounds: Bounds, hardware: Hardware) -> str | None:
     """A vector that leaves its row would be stored at an address that the device refuses."""
-    for stage in bounds.nest.stages:
-        for loop in stage.loops if stage.has_loops else ():
+    for stage in bounds.nest.computed:
+        for loop in stage.loops:
             if loop.annotation == "vectorize":
                 lanes = bounds.extent(stage.name, loop)
                 rows = [bounds.extents[stage.name, a.name] for a in stage.node.axes if a.extent > 1]

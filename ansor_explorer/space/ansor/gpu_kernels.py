@@ -28,18 +28,11 @@ class Launch(NamedTuple):
 
 
 def launches(bounds: Bounds) -> Iterator[Launch]:
-    for root in bounds.nest.stages:
-        if root.has_loops and not root.site:
-            yield _launch(bounds, root)
+    return (_launch(bounds, root) for root in bounds.nest.computed if not root.site)
 
 
 def root_of(nest: Nest, stage: Stage) -> Stage:
     return root_of(nest, nest[stage.site.stage]) if stage.site else stage
-
-
-def members(nest: Nest, root: Stage) -> list[Stage]:
-    """The stages of the root's kernel, itself included."""
-    return [s for s in nest.stages if s.has_loops and root_of(nest, s).name == root.name]
 
 
 def reduces_across_threads(stage: Stage) -> bool:
@@ -48,7 +41,7 @@ def reduces_across_threads(stage: Stage) -> bool:
 
 def thread_count(nest: Nest, root: Stage) -> Length | None:
     """The threads of a kernel, as a length that another split can follow. None if it has none."""
-    for stage in reversed(members(nest, root)):
+    for stage in sorted(nest.inside(root), key=lambda each: -nest.index(each.name)):
         for loop in stage.loops:
             if loop.annotation == THREAD:
                 return _product([_length(stage, part) for part in loop.parts])
@@ -56,7 +49,7 @@ def thread_count(nest: Nest, root: Stage) -> Length | None:
 
 
 def _launch(bounds: Bounds, root: Stage) -> Launch:
-    stages = members(bounds.nest, root)
+    stages = bounds.nest.inside(root)
     extents: dict[str, set[int]] = {}
     for stage in stages:
         for loop in stage.loops:

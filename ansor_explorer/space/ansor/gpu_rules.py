@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 
-from ...ir.expr import Expr, Var
+from ...ir.expr import Var
 from ...ir.indices import affine
 from ...ir.nest import Nest, Stage
 from ...ir.sizes import Length
 from ...ir.spans import Span, span_of
-from ...ir.steps import Annotate, CacheRead, ComputeAt, Fuse, Split
+from ...ir.steps import Annotate, CacheRead, ComputeAt, Split
 from ..rule import Apply, ApplyAndStop, Draft, Rule, Skip, Verdict
 from . import analysis
+from .annotation import fused
 from .gpu_kernels import THREAD, reduces_across_threads, root_of, thread_count
 from .rules import reduction_sizes, splitting_obstacle
 
@@ -87,25 +88,18 @@ class CrossThreadReduction(Rule):
         return Apply(f"{sizes}, so a block's threads can share the terms of one result.")
 
     def apply(self, draft: Draft, stage: Stage) -> list[Draft]:
-        axes = tuple(axis.name for axis in stage.node.reduce_axes)
         root, depth = _row_consumer(draft.nest, stage)
         threads = thread_count(draft.nest, root) if root and root.tilings else None
         if threads is None:
             draft, threads = self.threads(draft, stage)
-        if len(axes) > 1:
-            draft = draft.then(Fuse(stage.name, axes))
-        loop = "@".join(axes)
-        draft = draft.then(
-            Split(stage.name, loop, (threads,)), Annotate(stage.name, f"{loop}.1", THREAD)
-        )
+        fuse, loop = fused(stage.name, [axis.name for axis in stage.node.reduce_axes])
+        draft = draft.then(*fuse, *_among(threads, stage, loop))
         if root is None:
             return [draft]
         if not root.tilings:
             last = root.loops[-1].name
             if depth < len(root.loops):  # the same threads go on to finish the row
-                draft = draft.then(
-                    Split(root.name, last, (threads,)), Annotate(root.name, f"{last}.1", THREAD)
-                )
+                draft = draft.then(*_among(threads, root, last))
             else:
                 draft = draft.then(Split(root.name, last, (1,)))
         row = draft.nest[root.name].loops[depth - 1]
@@ -122,15 +116,15 @@ def sharing_obstacle(reader: Stage, source: Stage) -> str | None:
     if source.node.size == 1:
         return "it is a single number"
     whole = {a.name: Span({}, 0, a.extent - 1) for a in reader.node.axes + reader.node.reduce_axes}
-    if any(_is_irregular(index, whole) for read in found for index in read.args):
+    if any(span_of(index, whole, 1).ragged for read in found for index in read.args):
         return f"the part of it that a tile of {reader.name} reads cannot be told beforehand"
     if len({tuple(affine(index)[0] for index in read.args) for read in found}) > 1:
         return f"{reader.name} reads several parts of it at once"
     return None
 
 
-def _is_irregular(index: Expr, axes: dict[str, Span]) -> bool:
-    return bool(span_of(index, axes, 1).ragged)
+def _among(threads: Length, stage: Stage, loop: str) -> tuple[Split, Annotate]:
+    return Split(stage.name, loop, (threads,)), Annotate(stage.name, f"{loop}.1", THREAD)
 
 
 def _tiled_readers(nest: Nest, stage: Stage) -> list[Stage]:

@@ -11,7 +11,7 @@ from math import prod
 
 from ...errors import StepError
 from ...ir.bounds import Bounds
-from ...ir.expr import Call, Op, variables, walk
+from ...ir.expr import Call, Op, variables
 from ...ir.hardware import Hardware
 from ...ir.nest import Loop, Nest, Stage
 from ...ir.sizes import ceil_div
@@ -49,14 +49,10 @@ def compute_location(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | S
         fitting = (p for p in reversed(places) if _pays(nest, places[p], hardware, context))
         return ROOT if context.variant % 4 == 3 else next(fitting, ROOT)
 
-    def steps(value: str) -> Steps:
-        return (
-            () if value == ROOT else (Inline(stage.name),) if value == INLINE else (places[value],)
-        )
-
-    options = (ROOT, *([INLINE] if inlinable else []), *places)
+    steps: dict[str, Steps] = {ROOT: (), INLINE: (Inline(stage.name),)} if inlinable else {ROOT: ()}
+    steps |= {where: (step,) for where, step in places.items()}
     name = f"{stage.name}.location"
-    return Choice(name, stage.name, "location", options, steps, construct=construct)
+    return Choice(name, stage.name, "location", [*steps], steps.__getitem__, construct=construct)
 
 
 def vectorize(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
@@ -123,8 +119,7 @@ def unroll_limit(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps
 
 def _is_cheap_inline(nest: Nest, stage: Stage) -> bool:
     """A mere rearrangement is best left to a pack that copies anyway, or a stage with no reuse."""
-    assert stage.node.body is not None
-    parts = list(walk(stage.node.body))
+    parts = list(stage.node.walk())
     branches = any(isinstance(part, Op) and part.op == "if_then_else" for part in parts)
     calls = any(isinstance(part, Call) for part in parts)
     consumers = [nest[name] for name in nest.consumers(stage.name)]
@@ -139,8 +134,7 @@ def _is_dear_copy(nest: Nest, stage: Stage) -> bool:
 
     Its copy would then take about as long as the pooling or the depthwise convolution after it.
     """
-    assert stage.node.body is not None
-    parts, consumers = list(walk(stage.node.body)), nest.consumers(stage.name)
+    parts, consumers = list(stage.node.walk()), nest.consumers(stage.name)
     tests = [part.args[0] for part in parts if isinstance(part, Op) and part.op == "if_then_else"]
     if not tests or len(consumers) > 1 or any(isinstance(part, Call) for part in parts):
         return False

@@ -13,7 +13,7 @@ from itertools import product
 from math import prod
 from typing import Protocol
 
-from ...ir.expr import Const, Op, Read, Var, variables, walk
+from ...ir.expr import Const, Op, Read, Var, variables
 from ...ir.graph import Axis, Node
 from ...ir.hardware import Hardware
 from ...ir.indices import affine, is_contiguous, pitch
@@ -181,9 +181,8 @@ def _phases(node: Node) -> dict[str, int]:
 
     A transposed convolution has such conditions. Unrolled, they leave only the terms that count.
     """
-    assert node.body is not None
     periods: dict[str, int] = {}
-    for part in walk(node.body):
+    for part in node.walk():
         match part:
             case Op("==", (Op("floormod", (index, Const(int(period)))), _)) if period > 1:
                 periods |= dict.fromkeys(sorted(variables(index)), period)

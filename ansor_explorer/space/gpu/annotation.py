@@ -35,8 +35,7 @@ def bind_elements_to_fill(nest: Nest, stage: Stage, hardware: Hardware) -> Choic
 def untuned_steps(graph: Graph, hardware: Hardware) -> Steps:
     """The least that runs on a GPU: a kernel for each stage and a thread for each element."""
     nest, threads = Nest.naive(graph), min(BUSY_THREADS, hardware.max_threads_per_block)
-    computed = (stage for stage in nest.stages if stage.has_loops)
-    return tuple(step for stage in computed for step in elementwise(nest, stage, threads))
+    return tuple(step for stage in nest.computed for step in elementwise(nest, stage, threads))
 
 
 def block_sizes(work: int, hardware: Hardware) -> list[int]:
