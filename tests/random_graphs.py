@@ -2,6 +2,7 @@
 
 from random import Random
 
+import msgspec
 import numpy as np
 import tvm
 from checking import check
@@ -188,7 +189,8 @@ def random_graph(seed):
             made.append((kind if made[-1].shape else _Builder.elementwise)(builder, made[-1]))
     outputs = made[-1:] + [t for t in made[1:-1] if rng.random() < 0.1]
     constants = [t.name for t in builder.inputs[1:] if rng.random() < 0.3]
-    return to_graph([*builder.inputs, *outputs], constants)
+    graph = to_graph([*builder.inputs, *outputs])
+    return msgspec.structs.replace(graph, constants=tuple(constants))
 
 
 def assert_computes_its_definition(graph, steps, hardware):

@@ -63,9 +63,7 @@ def hot_loop(assembly: str) -> HotLoop | None:
     for start, end in loops:
         if not any(start <= first and last < end for first, last in loops):
             vector = [line for line in instructions[start:end] if _VECTOR_REGISTER.search(line)]
-            fmas, spills = (
-                sum(map(bool, map(_FMA.match, vector))),
-                sum(map(bool, map(_STACK.search, vector))),
-            )
+            fmas = sum(bool(_FMA.match(line)) for line in vector)
+            spills = sum(bool(_STACK.search(line)) for line in vector)
             ranked.append((fmas, len(vector), HotLoop(fmas, spills, end - start)))
     return max(ranked)[-1] if ranked else None

@@ -9,13 +9,12 @@ from pathlib import Path
 from time import perf_counter, sleep
 from typing import Any
 
-import numpy as np
 import tvm
 import tvm.rpc
 
 from ..backend.lowering.build import Built, build
 from ..backend.lowering.lower import Lowered
-from ..backend.runtime.device import Device, Tensor
+from ..backend.runtime.device import Tensor, TvmDevice
 from ..backend.runtime.exporting import write_library
 from ..backend.targets.target import Machine
 from ..errors import Error
@@ -111,7 +110,7 @@ class RemoteBench(Builder):
             raise Error(str(error)) from None
 
 
-class _RemoteDevice(Device):
+class _RemoteDevice(TvmDevice):
     """Launches are timed on the device, so the network's latency is no part of a timing."""
 
     def __init__(self, session: Any, machine: Machine) -> None:
@@ -120,21 +119,6 @@ class _RemoteDevice(Device):
         self._place = session.cpu() if self._on_cpu else session.device(kind)
         if self._on_cpu:
             session.get_function("runtime.config_threadpool")(1, machine.hardware.cores)
-
-    def allocate(self, shape: tuple[int, ...], dtype: str) -> Tensor:
-        return tvm.runtime.empty(shape, dtype, self._place)
-
-    def upload(self, array: np.ndarray) -> Tensor:
-        return tvm.runtime.tensor(array, self._place)
-
-    def download(self, tensor: Tensor, array: np.ndarray) -> None:
-        array[...] = tensor.numpy()
-
-    def enter(self) -> None:
-        """The session's threads were set up when it began."""
-
-    def synchronize(self) -> None:
-        self._place.sync()
 
     def evict(self, tensors: Sequence[Tensor]) -> None:
         if self._on_cpu:

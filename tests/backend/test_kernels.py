@@ -30,6 +30,7 @@ from ansor_explorer.ir.steps import (
     Split,
 )
 from ansor_explorer.search.guesses import first_guesses
+from ansor_explorer.workloads.tasks import define
 
 TENSORS = workloads.matmul(32, 32, 32).tensors()
 A, B = np.random.default_rng(0).integers(-4, 5, (2, 32, 32)).astype("float32")
@@ -122,7 +123,7 @@ def test_a_kernel_uses_the_runs_threads_and_leaves_the_affinity_alone(threads):
 
 
 def test_constants_are_packed_once_and_not_passed():
-    graph, machine = to_graph(TENSORS, constants=["B"]), resolve()
+    graph, machine = define(TENSORS, {"B": B})[0].graph, resolve()
     built = build(graph, lower(graph, PACKED, machine.hardware), machine)
     assert built.packed == (((2 * 32 * 16,), "float32"),)
     assert_array_equal(compile_kernel(graph, PACKED, machine, {"B": B})(A), A @ B)
@@ -133,7 +134,7 @@ def test_constants_are_packed_once_and_not_passed():
 @pytest.mark.parametrize("constants", [{}, {"B": B}], ids=["plain", "constants"])
 def test_an_exported_library_runs_with_tvm_alone(tmp_path, constants):
     path = tmp_path / "it's a kernel.so"
-    export_library(to_graph(TENSORS, constants), PACKED, resolve(), constants, path)
+    export_library(define(TENSORS, constants)[0].graph, PACKED, resolve(), constants, path)
     main, out = tvm.runtime.load_module(str(path))["main"], np.empty_like(A)
     main(*([A] if constants else [A, B]), out)
     assert_array_equal(out, A @ B)

@@ -5,6 +5,7 @@ from random import Random
 
 import pytest
 from definitions import matmul
+from msgspec.structs import replace
 
 import ansor_explorer as ax
 from ansor_explorer.backend.definitions.importing import to_graph
@@ -18,7 +19,8 @@ AVX2, AVX512 = Hardware("cpu", 4), Hardware("cpu", 4, vector_bytes=64, vector_re
 
 
 def space(tensors, policy="ansor", hardware=AVX2, constants=(), **changes):
-    return space_of(to_graph(tensors, constants), hardware, ax.Policy.named(policy, **changes))
+    graph = replace(to_graph(tensors), constants=tuple(constants))
+    return space_of(graph, hardware, ax.Policy.named(policy, **changes))
 
 
 @pytest.fixture(scope="module")

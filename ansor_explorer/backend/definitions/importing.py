@@ -1,10 +1,9 @@
 """A user's definition as a graph, or a refusal that names what cannot be tuned."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tvm
-from msgspec.structs import replace
 from tvm import te, tirx
 
 from ...errors import DefinitionError
@@ -12,11 +11,10 @@ from ...ir.expr import Var
 from ...ir.graph import ACCUMULATOR, VALUE, Graph, Reducer
 from ...ir.ranges import check_reads
 from .builder import GraphBuilder, NodeBuilder, is_true, refuse_paired
-from .names import input_names
 from .prim_func import read_prim_func
 
 
-def to_graph(workload: Any, constants: Iterable[str] = ()) -> Graph:
+def to_graph(workload: Any) -> Graph:
     """The graph of a list of TE tensors, a PrimFunc, or an IRModule that holds one.
 
     Names become identifiers, and a repeated one gets a number: `placeholder`, `placeholder_1`.
@@ -39,8 +37,7 @@ def to_graph(workload: Any, constants: Iterable[str] = ()) -> Graph:
             f"IRModule, not {type(workload).__name__}."
         )
     check_reads(graph)
-    fixed = input_names(graph, constants, "constants")
-    return replace(graph, constants=tuple(name for name in graph.inputs if name in fixed))
+    return graph
 
 
 def _read_tensors(tensors: list[Any]) -> Graph:

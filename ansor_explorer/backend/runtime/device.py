@@ -9,6 +9,7 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+import tvm
 
 Tensor = Any  # memory on the device, which a loaded function takes
 
@@ -32,9 +33,8 @@ class Device(ABC):
     def download(self, tensor: Tensor, array: np.ndarray) -> None:
         """Bring the array up to date with the tensor that `upload` made of it."""
 
-    @abstractmethod
-    def enter(self) -> None:
-        """Get ready to launch kernels from the calling thread."""
+    def enter(self) -> None:  # noqa: B027
+        """Get ready to launch kernels from the calling thread. Only a CPU has anything to do."""
 
     @abstractmethod
     def synchronize(self) -> None:
@@ -71,3 +71,21 @@ class Device(ABC):
             launch()
         self.synchronize()
         return (perf_counter() - start) / number
+
+
+class TvmDevice(Device):
+    """One with memory of its own, which TVM's runtime looks after."""
+
+    _place: Any
+
+    def allocate(self, shape: tuple[int, ...], dtype: str) -> Tensor:
+        return tvm.runtime.empty(shape, dtype, self._place)
+
+    def upload(self, array: np.ndarray) -> Tensor:
+        return self.allocate(array.shape, array.dtype.name).copyfrom(array)
+
+    def download(self, tensor: Tensor, array: np.ndarray) -> None:
+        array[...] = tensor.numpy()
+
+    def synchronize(self) -> None:
+        self._place.sync()

@@ -12,13 +12,12 @@ from typing import Any
 import numpy as np
 import tvm_ffi
 
-from ...errors import Error, FileError
+from ...errors import Error
 from ...ir.graph import Graph
 from ...ir.steps import Steps
-from ..lowering.build import MAIN, PREPARE, Built, build
+from ..lowering.build import MAIN, build
 from ..lowering.lower import lower
 from ..targets.target import Machine, packing_machine
-from .arrays import placed
 from .c_header import TYPE_CODES
 from .opening import constant_values, open_device
 
@@ -29,8 +28,8 @@ def export_library(
     graph: Graph,
     steps: Steps,
     machine: Machine,
-    constants: Mapping[str, Any] | None,
-    path: str | os.PathLike[str],
+    constants: Mapping[str, Any],
+    path: Path,
     compiler: str | None = None,
 ) -> None:
     """Its function `main` takes the graph's parameters, less the constants, which it holds."""
@@ -48,47 +47,31 @@ def export_library(
     with tempfile.TemporaryDirectory() as folder:
         packer = packing_machine(machine)
         packing = built if packer is machine else build(graph, lowered, packer)
-        wrapper = _write_wrapper(built, _held(packing, packer, values), Path(folder))
+        packed = map(np.from_dlpack, packing.pack(open_device(packer), values))
+        wrapper = _write_wrapper([*map(values.get, graph.params), *packed], Path(folder))
         headers = tvm_ffi.libinfo.find_include_path(), tvm_ffi.libinfo.find_dlpack_include_path()
         options = [f"-I{place}" for place in headers]
         write_library(built.module, machine, path, compiler, addons=[str(wrapper)], options=options)
 
 
 def write_library(
-    module: Any, machine: Machine, path: str | os.PathLike[str], compiler: str | None, **extra: Any
+    module: Any, machine: Machine, path: Path, compiler: str | None, **extra: Any
 ) -> None:
     """Link a built module. `compiler` is a cross compiler, for another kind of processor."""
     usual = os.environ.get("CXX", "c++"), "g++", "gcc", "clang++", "clang"
     if not any(map(shutil.which, [compiler] if compiler else usual)):
         wanted = compiler or "a C++ compiler"
         raise Error(f"Writing a shared library needs {wanted}, and there is none on the PATH.")
-    with tempfile.TemporaryDirectory() as folder:
-        library = Path(folder, "kernel.so")
-        try:
-            module.export_library(str(library), cc=compiler, **extra)
-        except RuntimeError as error:
-            hint = " Name a cross compiler: ax.Measure(compiler=...)."
-            hint *= packing_machine(machine) is not machine and not compiler
-            raise Error(f"The library could not be linked.{hint}\n{error}") from None
-        try:
-            # Under a new name first: a process that has the old library loaded keeps its copy.
-            os.replace(shutil.copy(library, f"{os.fspath(path)}.part"), path)
-        except OSError as error:
-            raise FileError(f"{os.fspath(path)} cannot be written: {error.strerror}.") from None
+    try:
+        module.export_library(str(path), cc=compiler, **extra)
+    except RuntimeError as error:
+        hint = " Name a cross compiler: ax.Measure(compiler=...)."
+        hint *= packing_machine(machine) is not machine and not compiler
+        raise Error(f"The library could not be linked.{hint}\n{error}") from None
 
 
-def _held(built: Built, machine: Machine, values: Mapping[str, np.ndarray]) -> list[Any]:
-    """For each argument of the built lowered, its fixed value or None."""
-    packed = [placed(*buffer) for buffer in built.packed]
-    if packed:
-        device, sources = open_device(machine), [values[name] for name in built.graph.constants]
-        device.call(device.load(built.module, PREPARE), [*sources, *packed], ())
-    graph = built.graph
-    return [*(values[name] if name in graph.constants else None for name in graph.params), *packed]
-
-
-def _write_wrapper(built: Built, held: list[Any], folder: Path) -> Path:
-    """C++ for a `main` that adds the fixed arguments and calls the built function."""
+def _write_wrapper(held: list[Any], folder: Path) -> Path:
+    """C++ for a `main` that calls the built function. `held` has each fixed argument, or None."""
     data, calls, given = [], [], 0
     for n, array in enumerate(held):
         if array is None:

@@ -47,9 +47,6 @@ class OpenCl(Device):
     def download(self, tensor: Tensor, array: np.ndarray) -> None:
         self._cl.enqueue_copy(self._queue, array, tensor)
 
-    def enter(self) -> None:
-        """Any thread may use the queue."""
-
     def synchronize(self) -> None:
         self._queue.finish()
 

@@ -62,10 +62,7 @@ def written_for(kind: str, hardware: Hardware) -> dict[str, Any]:
 
 def arch_for(config: dict[str, Any]) -> str:
     """The CUDA architecture to show a program for. The target may be a run file's word."""
-    return _checked_arch(config.get("arch", DEFAULT_ARCH))
-
-
-def _checked_arch(arch: object) -> str:
+    arch = config.get("arch", DEFAULT_ARCH)
     if not (isinstance(arch, str) and re.fullmatch(r"sm_\d{2,3}[af]?", arch)):
         raise Error(f'A CUDA arch is written like "{DEFAULT_ARCH}", not {arch!r}.')
     return arch
@@ -73,7 +70,7 @@ def _checked_arch(arch: object) -> str:
 
 def _cuda(config: dict[str, Any]) -> tuple[dict[str, Any], Hardware]:
     stated = config.get("arch", _TVM_FALLBACK_ARCH)
-    arch = None if stated == _TVM_FALLBACK_ARCH else _checked_arch(stated)
+    arch = None if stated == _TVM_FALLBACK_ARCH else arch_for(config)
     with suppress(Error):
         device = cuda.find()
         if arch is None or cuda.runs(device, arch):

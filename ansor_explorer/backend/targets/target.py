@@ -34,7 +34,9 @@ def resolve(target: Any = "cpu", threads: int | None = None) -> Machine:
     if config["kind"] == "llvm":
         return _cpu(config, threads)
     if config["kind"] in ("cuda", "opencl"):
-        return _gpu(config)
+        from .gpu import describe
+
+        return Machine(config["kind"], *describe(config))
     raise Error(f'There is no search for {config["kind"]} targets. Use "cpu", "cuda" or "opencl".')
 
 
@@ -66,9 +68,8 @@ def foreign_parts(config: Mapping[str, Any]) -> list[str]:
 
 def packing_machine(machine: Machine) -> Machine:
     """Who packs the constants: the machine itself, or this one if it cannot run that one's code."""
-    return (
-        resolve() if machine.hardware.kind == "cpu" and foreign_parts(machine.config) else machine
-    )
+    foreign = machine.hardware.kind == "cpu" and foreign_parts(machine.config)
+    return resolve() if foreign else machine
 
 
 def _config(target: Any) -> dict[str, Any]:
@@ -101,11 +102,8 @@ def _plain(target: Any) -> dict[str, Any]:
 
 
 def _check_threads(count: Any, name: str) -> None:
-    if (
-        isinstance(count, bool)
-        or not isinstance(count, Integral)
-        or not 1 <= int(count) <= _MAX_THREADS
-    ):
+    whole = isinstance(count, Integral) and not isinstance(count, bool)
+    if not (whole and 1 <= count <= _MAX_THREADS):
         raise Error(f"{name} must be a whole number from 1 to {_MAX_THREADS}, not {count!r}.")
 
 
@@ -145,12 +143,6 @@ def _cpu(config: dict[str, Any], threads: int | None) -> Machine:
         **({} if foreign_parts(config) else cache_sizes()),
     )
     return Machine("cpu" if own else f"cpu-{name}", config, hardware)
-
-
-def _gpu(config: dict[str, Any]) -> Machine:
-    from .gpu import describe
-
-    return Machine(config["kind"], *describe(config))
 
 
 def _architecture(config: Mapping[str, Any]) -> str:
