@@ -9,6 +9,7 @@ import click
 import ansor_explorer as ax
 
 from .errors import Error
+from .views.units import printable
 
 _workload_option: Callable = click.option(
     "--workload",
@@ -124,8 +125,6 @@ def doctor() -> None:
 
 
 def _print(run: Any) -> None:
-    from .run.summary import printable
-
     click.echo(str(run))
     for track in run._state.tracks.values():
         if track.best:
@@ -138,6 +137,4 @@ def _print(run: Any) -> None:
 
 
 def _with_notes(message: str, error: BaseException) -> str:
-    from .run.summary import printable
-
     return printable("\n".join([message, *getattr(error, "__notes__", [])]))

@@ -1,5 +1,7 @@
 """The errors that we raise on purpose."""
 
+import traceback
+
 
 class Error(Exception):
     """Base of every error that Ansor Explorer raises on purpose."""
@@ -15,3 +17,8 @@ class StepError(Error):
 
 class FileError(Error):
     """A file cannot be read or written."""
+
+
+def explain(error: BaseException) -> str:
+    """Our own errors say it all. Of any other, the traceback is part of the reason."""
+    return str(error) if isinstance(error, Error) else "".join(traceback.format_exception(error))

@@ -17,22 +17,25 @@ from ..backend.targets.target import Machine, tvm_target
 from ..ir.graph import Axis, Graph, Node
 from .timing import repeat
 
-UNTUNED_ITERATIONS_PER_S = 3e8  # a cautious guess, which decides whether to try a whole run
+_ITERATIONS_PER_S = 3e8  # a cautious guess, which decides whether to try a whole run
 
 
-def iterations(node: Node) -> int:
+def is_short(graph: Graph, seconds: float) -> bool:
+    """Whether the untuned program should run through in this time."""
+    return sum(map(_iterations, graph.nodes)) <= _ITERATIONS_PER_S * seconds
+
+
+def _iterations(node: Node) -> int:
     return 0 if node.is_input else node.size * node.reduce_size
 
 
 def extrapolated_untuned_s(graph: Graph, machine: Machine, device: Device, seconds: float) -> float:
     """Time the first rows of each heavy stage and scale up. Light stages count as free."""
-    total = sum(map(iterations, graph.nodes))
-    heavy = [
-        node for node in graph.nodes if iterations(node) >= min(0.05, 1 / len(graph.nodes)) * total
-    ]
+    least = min(0.05, 1 / len(graph.nodes)) * sum(map(_iterations, graph.nodes))
+    heavy = [node for node in graph.nodes if _iterations(node) >= least]
     estimate = 0.0
     for node in heavy:
-        part = _first_rows(node, int(UNTUNED_ITERATIONS_PER_S * seconds / len(heavy) / 4))
+        part = _first_rows(node, int(_ITERATIONS_PER_S * seconds / len(heavy) / 4))
         names = dict.fromkeys(read.tensor for read in node.reads)
         sources = [Node(name, graph[name].dtype, graph[name].axes) for name in names]
         alone = Graph((*sources, part), (*names, part.name), index_dtype=graph.index_dtype)
@@ -41,7 +44,7 @@ def extrapolated_untuned_s(graph: Graph, machine: Machine, device: Device, secon
         arrays = [np.full(n.shape, "float" in n.dtype, n.dtype) for n in sources]
         launch = partial(kernel, *arrays, out=np.zeros(part.shape, part.dtype))
         fastest = min(device.time(launch, 1) for _ in range(2))
-        estimate += fastest * iterations(node) / iterations(part)
+        estimate += fastest * _iterations(node) / _iterations(part)
     return estimate
 
 
@@ -51,9 +54,8 @@ def _first_rows(node: Node, limit: int) -> Node:
     for n, axis in enumerate(axes):
         inner = prod(each.extent for each in axes[n + 1 :])
         axes[n] = Axis(axis.name, min(axis.extent, max(1, limit // inner)))
-    return replace(
-        node, axes=tuple(axes[: len(node.axes)]), reduce_axes=tuple(axes[len(node.axes) :])
-    )
+    rank = len(node.axes)
+    return replace(node, axes=tuple(axes[:rank]), reduce_axes=tuple(axes[rank:]))
 
 
 def peak_gflops(machine: Machine, device: Device) -> float:

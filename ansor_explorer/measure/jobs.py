@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import pickle
 import signal
-import traceback
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -19,14 +18,14 @@ from ..backend.lowering.lower import Lowered, lower
 from ..backend.runtime.opening import open_device
 from ..backend.targets.processor import usable_cores
 from ..backend.targets.target import Machine
-from ..errors import Error
+from ..errors import explain
 from ..ir.graph import Graph
 from ..ir.steps import Steps
 from ..journal.events import Status
 from ..search.measurer import Outcome
 from ..space.gpu.annotation import untuned_steps
 from ..workloads.libraries import Library
-from . import baselines
+from .baselines import bandwidth_gbs, extrapolated_untuned_s, is_short, peak_gflops
 from .cases import Case, make_cases
 from .expected import WrongAnswer
 from .harness import Harness
@@ -46,11 +45,6 @@ def limited(seconds: float) -> Iterator[None]:
         yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
-
-
-def explain(error: BaseException) -> str:
-    """Our own errors say it all. Of any other, the traceback is part of the reason."""
-    return str(error) if isinstance(error, Error) else "".join(traceback.format_exception(error))
 
 
 def load_cases(cases: Path) -> list[Case]:
@@ -129,9 +123,8 @@ class Bench(Builder):
     def sample(self, graph: Graph, cases: Path, steps: Steps) -> float:
         """One more timing of a program that this worker has built."""
         if (cases, steps) not in self._samplers:
-            sample = self._guarded(
-                self._harness(graph, cases).sampler(self._programs[graph, steps])
-            )
+            harness = self._harness(graph, cases)
+            sample = self._guarded(harness.sampler(self._programs[graph, steps]))
             self._samplers[cases, steps] = sample, sample(1)
         sample, known_s = self._samplers[cases, steps]
         with self._device.steadied():
@@ -155,14 +148,9 @@ class Bench(Builder):
 
     def untuned(self, graph: Graph, cases: Path, seconds: float) -> tuple[float, bool]:
         """Its latency, and whether that is extrapolated. One run may take `seconds`."""
-        if self._on_cpu and (
-            sum(map(baselines.iterations, graph.nodes))
-            > baselines.UNTUNED_ITERATIONS_PER_S * seconds
-        ):
+        if self._on_cpu and not is_short(graph, seconds):
             with limited(self._options.run_seconds + seconds):
-                return baselines.extrapolated_untuned_s(
-                    graph, self._machine, self._device, seconds
-                ), True
+                return extrapolated_untuned_s(graph, self._machine, self._device, seconds), True
         hardware, patience = self._machine.hardware, seconds + _FIRST_LAUNCH_S * (not self._on_cpu)
         lowered = lower(graph, () if self._on_cpu else untuned_steps(graph, hardware), hardware)
         sample = self._harness(graph, cases).sampler(build(graph, lowered, self._machine))
@@ -173,10 +161,9 @@ class Bench(Builder):
         return typical(repeat(sample, min(seconds / 4, 0.03), first_s)), False
 
     def roofline(self) -> tuple[float, float]:
-        measures = baselines.peak_gflops, baselines.bandwidth_gbs
-        with self._device.steadied():
-            peak, bandwidth = (measure(self._machine, self._device) for measure in measures)
-        return peak, bandwidth
+        machine, device = self._machine, self._device
+        with device.steadied():
+            return peak_gflops(machine, device), bandwidth_gbs(machine, device)
 
     def _guarded(self, sample: Sampler) -> Sampler:
         def guarded(number: int) -> float:

@@ -9,9 +9,9 @@ from .options import Measure
 
 
 def measurer_for(
-    definitions: Sequence[Definition], machine: Machine, options: Measure | None, seed: int = 0
+    definitions: Sequence[Definition], machine: Machine, options: Measure, seed: int = 0
 ) -> local.LocalMeasurer:
-    if options and options.tracker:
+    if options.tracker:
         from .remote import RemoteMeasurer
 
         return RemoteMeasurer(definitions, machine, options, seed)

@@ -22,7 +22,7 @@ from ..ir.steps import Steps
 from ..journal.events import BaselineMeasured, RooflineMeasured
 from ..search.measurer import Halt, Outcome
 from ..workloads.tasks import Definition
-from .baselines import UNTUNED_ITERATIONS_PER_S, iterations
+from .baselines import is_short
 from .local import LocalMeasurer
 from .options import Measure, tracker_address
 from .pool import Halted, JobFailed, Worker, finished, warm_up
@@ -75,8 +75,7 @@ class RemoteMeasurer(LocalMeasurer):
 
     def baselines(self, task: str, seconds: float, halt: Halt) -> list[BaselineMeasured]:
         """The untuned program, if it is short. A library call would run on the wrong machine."""
-        work = sum(map(iterations, self._definitions[task].graph.nodes))
-        short = work < UNTUNED_ITERATIONS_PER_S * seconds
+        short = is_short(self._definitions[task].graph, seconds)
         outcomes = self.measure(task, [()] * short, 1e-9, halt)  # so that it is run just once
         untuned = partial(self._baseline, task, kind="untuned", name="untuned")
         return [untuned(latency_s=each.latency_s, error=each.error) for each in outcomes]

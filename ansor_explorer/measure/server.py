@@ -17,6 +17,8 @@ from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from typing import NoReturn
 
+from ..errors import explain
+
 
 def serve(control: Connection, folder: Path, parent: int) -> None:
     """Given a worker's id, end it and answer with its exit code.
@@ -61,7 +63,7 @@ def _warm() -> None:
 def _work(connection: Connection, folder: Path) -> NoReturn:
     """Receive the parent's import path, then a `Bench` class and its arguments, then its jobs."""
     try:
-        from .jobs import Bench, explain
+        from .jobs import Bench
 
         log = os.open(folder / f"{os.getpid()}.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         os.dup2(log, 1)

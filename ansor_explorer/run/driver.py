@@ -11,7 +11,6 @@ from __future__ import annotations
 import atexit
 import threading
 import time
-import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import Future
@@ -19,7 +18,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from ..errors import Error, FileError
+from ..errors import Error, FileError, explain
 from ..ir.sizes import Value
 from ..journal import events as ev
 from ..journal.file import Writer
@@ -323,19 +322,15 @@ class Driver:
                 self._release_held()
                 self._clock.hold("idle")
                 if failure:
-                    self._announce("failed", _describe(failure))
+                    self._announce("failed", explain(failure))
                 else:
                     self._announce(*ending)
             finally:
                 self.failure = self.failure or failure
                 if self.failure:
-                    self.state.change_state("failed", why=_describe(self.failure))
+                    self.state.change_state("failed", why=explain(self.failure))
                 self._writer.close()
                 self._thread, self._edits, self._return_to = None, 0, None
                 _active.discard(self)
                 self._attend()
                 self._changed.notify_all()
-
-
-def _describe(error: BaseException) -> str:
-    return str(error) if isinstance(error, Error) else "".join(traceback.format_exception(error))

@@ -9,6 +9,7 @@ from ..ir.steps import Winograd
 from ..journal.events import RunCreated, TrialMeasured
 from ..journal.file import HEADER, encode
 from ..journal.state import RunState, Track
+from ..views.scene import Scene
 from .program import Program
 from .setting import Setting
 
@@ -21,9 +22,9 @@ def _run_file(state: RunState, setting: Setting, path: Path) -> None:
 
 
 def _page(state: RunState, setting: Setting, path: Path) -> None:
-    from ..views.export import export_html
+    from ..views.export import page
 
-    export_html(state, path)
+    path.write_text(page(Scene(state)), encoding="utf-8")
 
 
 def _csv(state: RunState, setting: Setting, path: Path) -> None:
@@ -44,11 +45,8 @@ def write_database(state: RunState, setting: Setting, folder: Path) -> None:
     tracks = [track for track in list(state.tracks.values()) if track.best]
     tuned = []
     for trial in (_best_schedule(state, track) for track in tracks):
-        program, latency_s = (
-            Program._of_trial(state, trial, setting),
-            state.latency_of(trial) or 0.0,
-        )
-        tuned.append(Tuned(program._nest.graph, program.steps, program._machine, latency_s))
+        program, latency_s = Program(trial.task, setting, state, trial), state.latency_of(trial)
+        tuned.append(Tuned(program._nest.graph, program.steps, program._machine, latency_s or 0.0))
     export_database(tuned, folder)
 
 

@@ -54,7 +54,7 @@ class AssembledNetwork:
         """Code for another processor cannot be run here, so only its tasks have been checked."""
         if packing_machine(self.machine) is self.machine:
             self.checked()
-        write_library(self.executable, self.machine, path, self._setting.compiler)
+        write_library(self.executable, self.machine, path, self._setting.measure.compiler)
 
     def checked(self) -> NetworkKernel:
         kernel = NetworkKernel(self._network._parts, self.executable, self.machine)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,7 @@ class Options:
     constants: Mapping[str, Any] | None = None
     inputs: Mapping[str, Any] | None = None
     path: Path | None = None
-    measure: Any = None
+    measure: Measure = field(default_factory=Measure)
     baseline: Any = None
     warm_start: Any = None
     rules: Sequence[Any] = ()
@@ -39,7 +39,7 @@ class Options:
 
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> Options:
-        names = [field.name for field in fields(cls)]
+        names = [each.name for each in fields(cls)]
         for name in given:
             if name not in names:
                 close = difflib.get_close_matches(name, names, 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cached_property
 from html import escape
@@ -78,10 +78,6 @@ class Program:
         self._searched: Steps = ()  # the steps of the program that `then` started from
         self._by_hand: Steps = ()
         self._checked = False
-
-    @classmethod
-    def _of_trial(cls, state: RunState, trial: TrialMeasured, setting: Setting) -> Program:
-        return cls(trial.task, setting, state, trial)
 
     @cached_property
     def steps(self) -> Steps:
@@ -159,7 +155,7 @@ class Program:
             raise _failure(outcome)
         timing = Timing(outcome.latency_s)
         timing.spread, timing.threads = outcome.spread, self._here.hardware.cores
-        timing.cache = self._setting.measure.cache if self._setting.measure else "warm"
+        timing.cache = self._setting.measure.cache
         return timing
 
     def export(self, path: str | os.PathLike[str]) -> None:
@@ -172,7 +168,7 @@ class Program:
 
                 constants = self._vouched_constants()
                 with machine_lock(patience(5)):
-                    here, compiler = self._here, self._setting.compiler
+                    here, compiler = self._here, self._setting.measure.compiler
                     export_library(self._graph, self.steps, here, constants, partial, compiler)
                 if here.hardware.kind == "cpu":
                     write_header(self._graph, as_path(path))
@@ -272,11 +268,8 @@ class Program:
 
         definition = self._setting.definition(self.task, self._nest.graph)
         measurer = measurer_for([definition], self._here, self._setting.measure)
-        try:
-            with machine_lock():
-                [outcome] = measurer.measure(self.task, [self.steps], best_s, lambda: False)
-        finally:
-            measurer.close()
+        with closing(measurer), machine_lock():
+            [outcome] = measurer.measure(self.task, [self.steps], best_s, lambda: False)
         self._checked = outcome.status == "ok"
         return outcome
 

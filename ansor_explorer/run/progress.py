@@ -5,9 +5,8 @@ import sys
 from tqdm.auto import tqdm
 
 from ..journal.state import RunState
-from ..views.units import counted, seconds
+from ..views.units import counted, printable, seconds
 from .driver import Driver
-from .summary import printable
 
 _FORMAT = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
 

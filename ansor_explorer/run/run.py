@@ -93,7 +93,7 @@ class Run:
         state = self._state
         if whole_number("trial", trial, least=0) >= len(state.trials):
             raise Error(f"There is no trial {trial}: the run has {len(state.trials)}.")
-        return Program._of_trial(state, state.trials[trial], self._setting)
+        return Program(state.trials[trial].task, self._setting, state, state.trials[trial])
 
     def compile(self, network: Network | None = None) -> Kernel | NetworkKernel:
         """The best program as a kernel to call, or the whole network, checked end to end.

@@ -10,11 +10,11 @@ from ..errors import Error
 from ..ir.graph import Graph
 from ..ir.ranges import check_reads
 from ..journal.events import SearchStarted
+from ..measure.options import Measure
 from ..measure.sources import recorded_machine
 
 if TYPE_CHECKING:
     from ..backend.targets.target import Machine
-    from ..measure.options import Measure
     from ..workloads.tasks import Definition
 
 
@@ -25,12 +25,7 @@ class Setting:
     definitions: Mapping[str, Definition] = field(default_factory=dict)  # by task
     constants: Mapping[str, Any] = field(default_factory=dict)  # for tasks with no definition
     machine: Machine | None = None  # the one that this process resolved
-    measure: Measure | None = None
-
-    @property
-    def compiler(self) -> str | None:
-        """The cross compiler that links libraries, if the user has named one."""
-        return self.measure.compiler if self.measure else None
+    measure: Measure = field(default_factory=Measure)
 
     def definition(self, task: str, graph: Graph) -> Definition:
         from ..backend.runtime.arrays import named_arrays

@@ -164,7 +164,7 @@ def search_started(
         seconds=options.seconds,
         unix_time=time.time(),
         elapsed_s=elapsed_s,
-        cache=options.measure.cache if options.measure else "warm",
+        cache=options.measure.cache,
     )
 
 

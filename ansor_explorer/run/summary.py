@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ..journal.state import RunState, Track
-from ..views.units import counted, digits, seconds
+from ..views.units import counted, digits, printable, seconds
 
 
 def summary(state: RunState) -> str:
@@ -29,11 +29,6 @@ def failures(track: Track) -> str:
     """Such as "3 run timeout, 1 crash"."""
     kinds = Counter(trial.status for trial in list(track.trials) if trial.status != "ok")
     return ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in kinds.most_common())
-
-
-def printable(text: str) -> str:
-    """The text with control characters escaped, so that a file cannot command a terminal."""
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
 def _track_lines(state: RunState, track: Track) -> Iterator[str]:
@@ -64,7 +59,6 @@ def _track_lines(state: RunState, track: Track) -> Iterator[str]:
         over = "over " if baseline.at_least else ""
         line = f"  {baseline.name}: {over}{seconds(baseline.latency_s)}"
         if track.best:
-            line += (
-                f"; the best is {over}{digits(baseline.latency_s / track.best.latency_s)}× as fast"
-            )
+            speedup = digits(baseline.latency_s / track.best.latency_s)
+            line += f"; the best is {over}{speedup}× as fast"
         yield line

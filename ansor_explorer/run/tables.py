@@ -29,7 +29,7 @@ def trials_table(state: RunState, setting: Setting) -> pd.DataFrame:
         "disturbed": column("disturbed"),
         "output_error": column("output_error"),
         "replay_error": column("replay_error"),
-        "program": [Program._of_trial(state, trial, setting) for trial in trials],
+        "program": [Program(trial.task, setting, state, trial) for trial in trials],
     }
     table = pd.DataFrame(columns, index=pd.RangeIndex(len(trials), name="trial"))
     kinds = dict.fromkeys([*_TRIAL_NUMBERS, "output_error"], "float64")
@@ -43,11 +43,9 @@ def tasks_table(state: RunState, setting: Setting) -> pd.DataFrame:
     started = {track.task for track in tracks}
     target = state.searches[-1].target if state.searches else ""
     tracks += [Track(name, target) for name in list(state.tasks) if name not in started]
-    order = {name: position for position, name in enumerate(list(state.tasks))}
-    rows = [
-        _task_row(state, track, setting) for track in sorted(tracks, key=lambda t: order[t.task])
-    ]
-    table = pd.DataFrame(rows, columns=_TASK_COLUMNS)
+    order = list(state.tasks)
+    tracks.sort(key=lambda track: order.index(track.task))
+    table = pd.DataFrame([_task_row(state, t, setting) for t in tracks], columns=_TASK_COLUMNS)
     return table.astype({"best_trial": "Int64"})
 
 
@@ -72,7 +70,7 @@ def _task_row(state: RunState, track: Track, setting: Setting) -> list:
         (untuned and untuned.latency_s) or nan,
         library.name if library else "",
         (library and library.latency_s) or nan,
-        best and Program._of_trial(state, state.trials[best.trial], setting),
+        best and Program(track.task, setting, state, state.trials[best.trial]),
     ]
 
 

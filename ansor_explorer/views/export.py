@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from ..errors import Error, FileError
+from ..errors import Error
 from ..journal.state import RunState
 from .questions import Json, Scene, reply, views
 from .questions.code import sources
@@ -60,20 +60,13 @@ def asset(name: str) -> str:
         ) from None
 
 
-def export_html(state: RunState, path: Path) -> None:
-    try:
-        path.write_text(_page(Scene(state)), encoding="utf-8")
-    except OSError as error:
-        raise FileError(f"Cannot write {path}: {error.strerror}.") from None
-
-
 def download(scene: Scene) -> Json:
     """The page, as a file for the browser to save."""
     stem = re.sub(r"[^\w.-]+", "-", title(scene)).strip("-.")[:80] or "run"
-    return {"name": f"{stem}.html", "text": _page(scene)}
+    return {"name": f"{stem}.html", "text": page(scene)}
 
 
-def _page(scene: Scene) -> str:
+def page(scene: Scene) -> str:
     still = RunState(list(scene.state.events))  # a live search goes on while we work
     still.notes = scene.state.notes
     if scene.state.is_live:

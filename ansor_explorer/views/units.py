@@ -1,4 +1,4 @@
-"""Numbers as people read them: three digits and a unit."""
+"""Values as people read them. A number has three digits and a unit."""
 
 from math import log2
 
@@ -22,6 +22,11 @@ def size(count: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """The text with control characters escaped, so that a file cannot command a terminal."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
 def decided(value: object) -> str:
