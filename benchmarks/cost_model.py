@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 import ansor_explorer as ax
 from ansor_explorer.ir.printing import text
@@ -22,9 +23,18 @@ from ansor_explorer.logs.source import Source
 from ansor_explorer.model.cost_model import CostModel
 from ansor_explorer.model.estimate import estimate
 from ansor_explorer.model.features import Features, extract
-from ansor_explorer.model.metrics import pairwise_accuracy, r_squared, recall, rmse
+from ansor_explorer.model.metrics import pairwise_accuracy, recall
 
 RETIMED = 100
+
+
+def rmse(predicted: ArrayLike, measured: ArrayLike) -> float:
+    return float(np.sqrt(np.mean(np.subtract(predicted, measured) ** 2)))
+
+
+def r_squared(predicted: ArrayLike, measured: ArrayLike) -> float:
+    """The share of the measurements' variance that the predictions explain."""
+    return float(1 - rmse(predicted, measured) ** 2 / np.var(measured))
 
 
 def report(paths: list[Path]) -> None:

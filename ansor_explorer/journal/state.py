@@ -2,7 +2,7 @@
 
 import uuid
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -63,7 +63,6 @@ class RunState:
         self.off: dict[str, tuple[str, ...]] = {}  # the sketches switched off, by task
         self.rooflines: dict[str, ev.RooflineMeasured] = {}  # by target
         self.network: ev.NetworkMeasured | None = None  # the latest
-        self.trainings: list[ev.ModelTrained] = []
         self.state: ev.State = "finished"
         self.phase: ev.Phase | None = None
         self.message = ""
@@ -114,8 +113,6 @@ class RunState:
                 _check_latency(event.latency_s)
                 _check_latency(event.estimate_s)
                 self.network = event
-            case ev.ModelTrained():
-                self.trainings.append(event)
         self.elapsed_s = max(self.elapsed_s, getattr(event, "elapsed_s", 0.0))
         self.events.append(event)
 
@@ -147,9 +144,12 @@ class RunState:
             return self.searches[number]
         return self.search_on(trial.target)
 
+    def track_of(self, trial: ev.TrialMeasured) -> Track:
+        return self.tracks[trial.task, trial.target]
+
     def tree_of(self, trial: ev.TrialMeasured) -> tuple[ev.TreeNode, ...]:
         """The sketch tree that the trial's sketch belongs to."""
-        track = self.tracks[trial.task, trial.target]
+        track = self.track_of(trial)
         earlier = (nodes for first, nodes in reversed(track.trees) if first <= trial.trial)
         return next(earlier, track.tree)
 
@@ -222,14 +222,20 @@ class RunState:
         for number, latency in event.latencies_s.items():
             _check_latency(latency)
             trial = self.trials[number] if 0 <= number < len(self.trials) else None
-            if not trial or (trial.task, trial.target, trial.status) != (
-                event.task, event.target, "ok",
-            ):  # fmt: skip
+            if not (trial and trial.status == "ok" and self.track_of(trial) is track):
                 raise FileError(f"trial {number} is not an ok trial of {event.task!r}")
         if event.latencies_s and not event.overruled:
             self.confirmed |= event.latencies_s
             winner = min(event.latencies_s, key=event.latencies_s.__getitem__)
             track.leads.append(Lead(event.elapsed_s, winner, event.latencies_s[winner]))
+
+
+def path_to(tree: Sequence[ev.TreeNode], node: ev.TreeNode) -> list[ev.TreeNode]:
+    """The nodes from the root down to this one."""
+    path = [node]
+    while path[-1].parent is not None:
+        path.append(tree[path[-1].parent])
+    return path[::-1]
 
 
 def _check_latency(seconds: float | None) -> float:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from dataclasses import replace
 from functools import cache, lru_cache
 from multiprocessing import get_context, parent_process
 from pathlib import Path
@@ -19,22 +20,13 @@ _MOST_OPEN = 8
 
 class _OpenFile:
     def __init__(self, path: Path, root: Path) -> None:
-        self._source, self._root = Source(path), root
-        self.scene = self._new_scene()
+        self._source, actions = Source(path), ("sample", "edit", "compare", "download")
+        self.scene = Scene(self._source.state, path, root, actions=actions, with_tvm=_in_helper)
 
     def refresh(self) -> None:
         self._source.refresh()
         if self._source.state is not self.scene.state:
-            self.scene = self._new_scene()
-
-    def _new_scene(self) -> Scene:
-        return Scene(
-            self._source.state,
-            self._source.path,
-            self._root,
-            actions=("sample", "edit", "compare", "download"),
-            with_tvm=_in_helper,
-        )
+            self.scene = replace(self.scene, state=self._source.state)
 
 
 _opened = lru_cache(_MOST_OPEN)(_OpenFile)

@@ -103,7 +103,6 @@ class Features:
 
     @staticmethod
     def concatenate(parts: Sequence[Features]) -> Features:
-        parts = parts or [extract([], Hardware("cpu", 1))]
         starts = np.cumsum([0, *map(len, parts)])
         return Features(
             np.concatenate([part.rows for part in parts]),

@@ -33,17 +33,6 @@ def recall(predicted: ArrayLike, measured: ArrayLike, k: int) -> float:
     return float(np.isin(best, chosen).mean()) if len(best) else float("nan")
 
 
-def rmse(predicted: ArrayLike, measured: ArrayLike) -> float:
-    x, y = _known(predicted, measured)
-    return float(np.sqrt(np.mean((x - y) ** 2))) if len(y) else float("nan")
-
-
-def r_squared(predicted: ArrayLike, measured: ArrayLike) -> float:
-    """The share of the measurements' variance that the predictions explain."""
-    x, y = _known(predicted, measured)
-    return float(1 - rmse(x, y) ** 2 / y.var()) if len(y) and np.ptp(y) else float("nan")
-
-
 def _known(predicted: ArrayLike, measured: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     x, y = np.asarray(predicted, float), np.asarray(measured, float)
     known = ~(np.isnan(x) | np.isnan(y))

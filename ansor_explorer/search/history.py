@@ -9,7 +9,7 @@ from ..ir.nest import Nest
 from ..ir.steps import Steps
 from ..journal.checks import checked_nest
 from ..journal.events import Ancestor, RuleVerdict, TreeNode, TrialMeasured
-from ..journal.state import RunState
+from ..journal.state import RunState, path_to
 from ..space.rule import Draft
 from ..space.sketch import Candidate, Sketch
 from ..space.space import Space
@@ -47,10 +47,7 @@ def tree_nodes(space: Space) -> tuple[TreeNode, ...]:
 
 def leaf_paths(nodes: Sequence[TreeNode]) -> dict[str, list[TreeNode]]:
     """For each sketch of a recorded tree, the nodes from the root down to it."""
-    paths: dict[int | None, list[TreeNode]] = {None: []}
-    for node in nodes:
-        paths[node.id] = [*paths.get(node.parent, []), node]
-    return {node.sketch: paths[node.id] for node in nodes if node.sketch}
+    return {node.sketch: path_to(nodes, node) for node in nodes if node.sketch}
 
 
 def restore_sketches(space: Space, nodes: Sequence[TreeNode]) -> Space:

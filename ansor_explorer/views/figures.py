@@ -1,6 +1,8 @@
 """The main plots as Plotly figures, to restyle and save for a paper."""
 
 from collections.abc import Callable
+from functools import partial
+from html import escape
 from operator import attrgetter
 
 import numpy as np
@@ -18,6 +20,7 @@ from .questions.update import update
 from .scene import Scene, colour
 
 _INK = "#1f2328"
+_plain = partial(escape, quote=False)  # Plotly reads some tags in its labels
 
 
 def figure(state: RunState, kind: str = "latency", task: str | None = None) -> go.Figure:
@@ -39,11 +42,6 @@ def _choose(scene: Scene, task: str | None) -> int:
     if len(matching) != 1:
         raise Error(f"Choose one timed task with task=. This run has: {'; '.join(labels)}.")
     return matching[0]
-
-
-def _plain(text: str) -> str:
-    """Plotly reads some tags in its labels."""
-    return text.replace("&", "&amp;").replace("<", "&lt;")
 
 
 def _points(

@@ -18,27 +18,22 @@ def lines(nest: Nest, hardware: Hardware | None = None, sketch: Nest | None = No
     came from, the extents that were blank there are marked with their decisions.
     """
     listed = printing.listing(nest)
-    chosen = _decisions_by_part(printing.listing(sketch) if sketch else listed)
+    blanks = printing.listing(sketch) if sketch else listed
+    chosen = {(x.stage, part): x.decisions for x in blanks if x.loop for part in x.loop.parts}
     bounds = Bounds(nest) if hardware else None
     drawn: list[Json] = []
     begun = set()
     for line in listed:
         stage = nest[line.stage]
         if line.stage not in begun and (stage.site or stage.scope != "global"):
-            scope = "buffer" if stage.scope == "global" else stage.scope
-            buffer: Json = {
-                "depth": line.depth,
-                "kind": "buffer",
-                "keyword": scope,
-                "text": stage.name,
-            }
+            scope, text = "buffer" if stage.scope == "global" else stage.scope, stage.name
             if bounds:
                 tile = (bounds.extents[stage.name, axis.name] for axis in stage.node.axes)
-                buffer["text"] = f"{stage.name}[{', '.join(map(str, tile))}]"
-            drawn.append(buffer)
+                text += f"[{', '.join(map(str, tile))}]"
+            drawn.append({"depth": line.depth, "kind": "buffer", "keyword": scope, "text": text})
             begun.add(line.stage)
             if line.kind == "pragma":
-                buffer["text"] += line.text.replace(f"# {stage.name}:", "  #")
+                drawn[-1]["text"] += line.text.replace(f"# {stage.name}:", "  #")
                 continue
         entry = _line(line, chosen)
         if line.loop and bounds and hardware:
@@ -71,12 +66,3 @@ def _line(line: printing.Line, chosen: Mapping[tuple[str, str], tuple[str, ...]]
     if names or line.extent is None:
         entry["decision"] = f"set by {', '.join(names) or 'the tiles around it'}"
     return entry
-
-
-def _decisions_by_part(sketch: list[printing.Line]) -> dict[tuple[str, str], tuple[str, ...]]:
-    return {
-        (line.stage, part): line.decisions
-        for line in sketch
-        if line.loop
-        for part in line.loop.parts
-    }

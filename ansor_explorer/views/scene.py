@@ -37,7 +37,7 @@ class Scene:
     with_tvm: Callable[..., Any] = operator.call  # calls a function that imports TVM
     searched: bool = True  # False for sketches that were only derived
     rivals: list[dict[str, Any]] = field(default_factory=list)  # other runs to draw over this one
-    _memory: dict[Any, Any] = field(default_factory=dict)
+    _memory: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @property
     def id(self) -> str:
@@ -105,14 +105,6 @@ class Scene:
         if key not in self._memory:
             self._memory.setdefault(key, make())
         return self._memory[key]
-
-
-def path_to(tree: tuple[TreeNode, ...], node: TreeNode) -> list[TreeNode]:
-    """The nodes from the root down to this one."""
-    path = [node]
-    while path[-1].parent is not None:
-        path.append(tree[path[-1].parent])
-    return path[::-1]
 
 
 def colour(sketch: int) -> str:

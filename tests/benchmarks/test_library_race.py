@@ -1,4 +1,4 @@
-"""The arithmetic behind the README's table of speeds."""
+"""The arithmetic behind the benchmarks' tables."""
 
 import importlib
 import os
@@ -21,6 +21,12 @@ def test_onnx_runtime_changes_layouts_for_a_convolution_and_not_for_a_product(sc
     case, share = script("cases").Case, script("layouts").layout_share
     assert 0.05 < share(case("depthwise_conv2d:1,56,56,64,3,1,1"), seconds=0.2) < 0.95
     assert share(case("matmul:64,64,64"), seconds=0.05) == 0
+
+
+def test_rmse_and_r_squared_have_their_textbook_values(script):
+    pair = [1, 2, 3, 6], [1, 2, 3, 4]
+    assert script("cost_model").rmse(*pair) == 1
+    assert script("cost_model").r_squared(*pair) == pytest.approx(0.2)
 
 
 def test_each_group_is_set_against_the_faster_library_with_and_without_layout_changes(script):

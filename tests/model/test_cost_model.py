@@ -8,7 +8,7 @@ from ansor_explorer.errors import Error
 from ansor_explorer.ir.steps import CacheWrite, replay
 from ansor_explorer.model.cost_model import CostModel
 from ansor_explorer.model.features import extract
-from ansor_explorer.model.metrics import pairwise_accuracy, r_squared, recall, rmse
+from ansor_explorer.model.metrics import pairwise_accuracy, recall
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def test_the_model_ranks_programs_that_it_has_not_seen(measured):
     features, labels = measured
     scores = trained(features, labels).predict(features.take(range(300, 400)))
     assert pairwise_accuracy(scores, labels[300:]) > 0.95
-    assert rmse(scores, labels[300:]) < 0.1
+    assert np.sqrt(np.mean((scores - labels[300:]) ** 2)) < 0.1
 
 
 def test_the_same_seed_gives_the_same_scores(measured):
@@ -79,7 +79,5 @@ def test_pairwise_accuracy_equals_a_count_over_all_pairs():
     assert np.isnan(pairwise_accuracy([1, 2], [1, 1])) and np.isnan(pairwise_accuracy([], []))
 
 
-def test_recall_rmse_and_r_squared_have_their_textbook_values():
+def test_recall_has_its_textbook_value():
     assert recall([4, 3, 2, 1], [9, 0, 8, 1], k=2) == 0.5
-    assert rmse([1, 2, 3, 6], [1, 2, 3, 4]) == 1
-    assert r_squared([1, 2, 3, 6], [1, 2, 3, 4]) == pytest.approx(0.2)

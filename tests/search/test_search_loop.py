@@ -11,6 +11,7 @@ from ansor_explorer.ir.hardware import Hardware
 from ansor_explorer.ir.printing import listing
 from ansor_explorer.ir.steps import replay
 from ansor_explorer.journal import events
+from ansor_explorer.journal.events import ModelTrained
 from ansor_explorer.journal.state import RunState
 from ansor_explorer.model.estimate import estimate
 from ansor_explorer.search.budget import Budget
@@ -136,7 +137,7 @@ def test_each_switch_removes_its_part():
     assert "descent" not in origins(24, descent=False)
     assert origins(24, descent=False, evolution=False) == {"constructed", "sampled"}
     assert search(ax.Policy(guided_start=False), 6).trials[0].predicted is None
-    assert not search(ax.Policy(model=False), 36).trainings
+    assert ModelTrained not in map(type, search(ax.Policy(model=False), 36).events)
     trees = search(ax.Policy(register_tile=False, vector_loops=False), 1).tracks.values()
     assert {node.rule for track in trees for node in track.tree} == {
         "", "cache write", "tile", "tile and fuse", "skip",

@@ -6,8 +6,8 @@ from math import floor, log10
 from ...errors import Error
 from ...journal.checks import checked_nest
 from ...journal.events import TreeNode
+from ...journal.state import path_to
 from .. import listing
-from ..scene import path_to
 from . import Json, Scene, view
 from .tree import drawn
 

@@ -38,8 +38,7 @@ def edited(scene: Scene, trial: TrialMeasured, changes: Changes) -> tuple[Candid
     """The program after the changes that are valid, and why the last one is not, if it is not."""
     if trial.origin == "imported":
         raise Error("A program from another tool's log has steps, but no decisions to change.")
-    track = scene.state.tracks[trial.task, trial.target]
-    sketch = scene.space(track, scene.state.tree_of(trial))[trial.sketch]
+    sketch = scene.space(scene.state.track_of(trial), scene.state.tree_of(trial))[trial.sketch]
     candidate, problem = sketch.candidate(trial.decisions), ""
     for knob, text in changes:
         try:

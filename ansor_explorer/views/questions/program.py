@@ -4,8 +4,8 @@ from ...errors import Error
 from ...ir.nest import Nest
 from ...journal.checks import checked_nest
 from ...journal.events import TrialMeasured
+from ...journal.state import path_to
 from .. import anatomy, listing
-from ..scene import path_to
 from ..units import decided
 from . import Json, Scene, view
 from .code import sources

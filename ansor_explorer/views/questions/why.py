@@ -10,7 +10,7 @@ def why(scene: Scene, trial: int) -> Json:
     measured = scene.trial(trial)
     if measured.predicted is None:
         return {"summary": "No prediction was made for this program.", "contributions": []}
-    track = scene.state.tracks[measured.task, measured.target]
+    track = scene.state.track_of(measured)
     ranker = next((each.ranker for each in track.rounds if each.round == measured.round), "model")
     judge = "analytic estimate" if ranker == "estimate" else "learned model"
     visible = (factor for factor in measured.contributions.items() if abs(factor[1]) >= 0.0005)
