@@ -14,7 +14,7 @@ from typing import Any
 from .errors import Error
 from .ir.graph import Graph
 from .run.options import duration, whole_number
-from .search.objective import NetworkObjective
+from .search.scheduler import NetworkObjective
 from .workloads.tasks import define
 
 __all__ = ["deadlines", "early_stopping", "speedup"]

@@ -40,13 +40,13 @@ def _csv(state: RunState, setting: Setting, path: Path) -> None:
 
 def write_database(state: RunState, setting: Setting, folder: Path) -> None:
     """The best program of each task on each target, for stock TVM to apply."""
-    from ..backend.schedule.database import Tuned, export_database
+    from ..backend.schedule.database import export_database
 
     tracks = [track for track in list(state.tracks.values()) if track.best]
     tuned = []
     for trial in (_best_schedule(state, track) for track in tracks):
         program, latency_s = Program(trial.task, setting, state, trial), state.latency_of(trial)
-        tuned.append(Tuned(program._nest.graph, program.steps, program._machine, latency_s or 0.0))
+        tuned.append((program._nest.graph, program.steps, program._machine, latency_s or 0.0))
     export_database(tuned, folder)
 
 

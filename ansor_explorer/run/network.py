@@ -11,7 +11,6 @@ from ..ir.steps import Steps
 from ..journal.events import NetworkMeasured
 from ..journal.state import RunState
 from ..measure.lock import machine_lock, patience
-from ..measure.measurers import measurer_for
 from ..measure.timing import repeat, typical
 from ..networks.assembly import assemble
 from ..networks.kernel import NetworkKernel
@@ -89,7 +88,7 @@ class AssembledNetwork:
             outcomes = list(measurer.measure(task, programs, None, bool))
             return [(steps, o.latency_s) for steps, o in zip(programs, outcomes) if o.latency_s]
 
-        with closing(measurer_for(definitions, self.machine, self._setting.measure)) as measurer:
+        with closing(self._setting.measurer(definitions, self.machine)) as measurer:
             for each in definitions:
                 guesses = first_guesses(each.graph, self.machine.hardware, _GUESSES)
                 with machine_lock():

@@ -264,11 +264,9 @@ class Program:
         return constants
 
     def _outcome(self, best_s: float | None) -> Outcome:
-        from ..measure.measurers import measurer_for
 
         definition = self._setting.definition(self.task, self._nest.graph)
-        measurer = measurer_for([definition], self._here, self._setting.measure)
-        with closing(measurer), machine_lock():
+        with closing(self._setting.measurer([definition], self._here)) as measurer, machine_lock():
             [outcome] = measurer.measure(self.task, [self.steps], best_s, lambda: False)
         self._checked = outcome.status == "ok"
         return outcome

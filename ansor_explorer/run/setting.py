@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ from ..measure.sources import recorded_machine
 
 if TYPE_CHECKING:
     from ..backend.targets.target import Machine
+    from ..measure.local import LocalMeasurer
     from ..workloads.tasks import Definition
 
 
@@ -42,6 +43,16 @@ class Setting:
             )
         fixed = {name: self.constants[name] for name in graph.constants}
         return Definition(task, graph, constants=named_arrays(graph, fixed, "constants"))
+
+    def measurer(self, tasks: Sequence[Definition], on: Machine, seed: int = 0) -> LocalMeasurer:
+        """This machine's, or that of a pool of devices."""
+        if self.measure.tracker:
+            from ..measure.remote import RemoteMeasurer
+
+            return RemoteMeasurer(tasks, on, self.measure, seed)
+        from ..measure.local import LocalMeasurer
+
+        return LocalMeasurer(tasks, on, self.measure, seed)
 
     def measured_on(self, search: SearchStarted | None, target: str) -> Machine:
         """The machine as it was in that search, to show the code that ran there."""

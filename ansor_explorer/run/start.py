@@ -94,10 +94,9 @@ class _Launch:
 
     def open(self, earlier: RunState, path: Path) -> list[ev.Event]:
         """The events with which this search begins in its file."""
-        from ..measure.measurers import measurer_for
 
         self.definitions = definitions = _named_as_before(self.definitions, earlier, path)
-        self.measurer = measurer_for(definitions, self.machine, self.options.measure, self.seed)
+        self.measurer = self.setting.measurer(definitions, self.machine, self.seed)
         self.setting.definitions = {each.name: each for each in definitions}
         self.setting.machine = self.machine
         opening: list[ev.Event] = [

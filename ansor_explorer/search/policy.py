@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
 from ..errors import Error
-from .objective import NetworkObjective, Objective
+from .scheduler import NetworkObjective, Objective
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,14 +11,13 @@ from ..nest import Nest
 from .finishing import Chunk, Peel, Prefetch, VectorMath
 from .loops import Annotate, ComputeAt, ComputeRoot, Fuse, Inline, Reorder, Split, UnrollLimit
 from .stages import CacheRead, CacheWrite, Pack, Pad, Relayout, Rfactor
-from .step import Foreign, Step, Steps, from_builtins
+from .step import Foreign, Step, Steps, from_builtins  # noqa: F401
 from .winograd import Winograd
 
-__all__ = [
-    "Annotate", "CacheRead", "CacheWrite", "Chunk", "ComputeAt", "ComputeRoot", "Foreign", "Fuse",
-    "Inline", "Pack", "Pad", "Peel", "Prefetch", "Relayout", "Reorder", "Rfactor", "Split", "Step",
-    "Steps", "UnrollLimit", "VectorMath", "Winograd", "apply", "from_builtins", "portable",
-    "replay",
+__all__ = [  # what `ax.steps` offers
+    "Annotate", "CacheRead", "CacheWrite", "Chunk", "ComputeAt", "ComputeRoot", "Fuse", "Inline",
+    "Pack", "Pad", "Peel", "Prefetch", "Relayout", "Reorder", "Rfactor", "Split", "Step",
+    "UnrollLimit", "VectorMath", "Winograd",
 ]  # fmt: skip
 
 
