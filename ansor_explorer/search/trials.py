@@ -1,8 +1,8 @@
-"""Measuring for the search: trials, and the re-timings by which the journal names the best."""
+"""Measuring for the search: trials, baselines, and the re-timings that name the best."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import groupby
 from time import monotonic
 
@@ -11,7 +11,6 @@ from ..journal.events import Event, TrialMeasured
 from ..journal.state import RunState
 from ..space.sketch import Candidate
 from . import history
-from .baselines import FEW_TASKS, Baselines
 from .budget import Budget
 from .measurer import Halt, Measurer
 from .plan import Plan
@@ -24,6 +23,9 @@ DRIFT_S = 10
 DISTURBED = 3
 """A re-timing in which every program is so many times slower has timed some other work."""
 
+FEW_TASKS = 4
+BASELINES_SHARE = 0.03
+"""With more than a few tasks, a baseline waits while they have had this share of the time."""
 FIRST_RESULTS = 12
 """The baselines wait for no more trials than this: the paper's round may outlast the budget."""
 
@@ -55,9 +57,8 @@ class Trials:
     budget: Budget
     first: int  # the number of this search's first trial
     count: int = 0
-
-    def __post_init__(self) -> None:
-        self._baselines = Baselines(self.measurer, self.emit, self.budget)
+    _compared: set[str] = field(default_factory=set)  # the tasks whose baselines have been timed
+    _baselines_s: float = 0.0
 
     def resume(self, task: TaskSearch, past: RunState) -> None:
         """Take over a task's earlier trials, so that none is measured again and all are learned."""
@@ -127,11 +128,26 @@ class Trials:
             if seconds:
                 self._final(task, seconds * min(1, 0.6 * left / sum(wanted.values())), halt)
         if len(self.tasks) == 1 and budget.clock() > DRIFT_S and not budget.stopped():
-            self._baselines.time(next(iter(self.tasks)), 1, halt, again=True)  # the machine drifts
+            self._time_baselines(next(iter(self.tasks)), 0.4, halt)  # the machine drifts
 
     def _compare(self, plan: Plan) -> None:
-        if plan.task.best is not None and not plan.edited:
-            self._baselines.time(plan.task.name, len(self.tasks), plan.halt)
+        """Once a task has a result, time its library call and its untuned program."""
+        task, tasks = plan.task, len(self.tasks)
+        crowded = tasks > FEW_TASKS and self._baselines_s > BASELINES_SHARE * self.budget.clock()
+        if not (task.best is None or task.name in self._compared or plan.edited or crowded):
+            seconds = min(1.0, 0.06 * (self.budget.seconds or 20)) / tasks
+            self._time_baselines(task.name, seconds, plan.halt)
+
+    def _time_baselines(self, task: str, seconds: float, halt: Halt) -> None:
+        start = self.budget.clock()
+        if halt():
+            return
+        if not self._compared and (roofline := self.measurer.roofline(halt)):
+            self.emit(roofline)
+        self._compared.add(task)
+        for baseline in self.measurer.baselines(task, seconds, halt):
+            self.emit(baseline)
+        self._baselines_s += self.budget.clock() - start
 
     def _confirm(self, task: TaskSearch, candidates: Sequence[Candidate], halt: Halt) -> None:
         """One lucky timing does not make a best: a challenger has to beat it side by side."""

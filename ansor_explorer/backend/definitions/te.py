@@ -22,15 +22,10 @@ def to_prim_func(graph: Graph) -> tirx.PrimFunc:
 
     TVM gives a node with no axes at all one iteration variable of extent 1, and no loop.
     """
-    return te.create_prim_func(to_tensors(graph))
-
-
-def to_tensors(graph: Graph) -> list[te.Tensor]:
-    """The graph's parameters as TE tensors."""
     tensors: dict[str, te.Tensor] = {}
     for node in graph.nodes:
         tensors[node.name] = _tensor(node, tensors, graph.index_dtype)
-    return [tensors[name] for name in graph.params]
+    return te.create_prim_func([tensors[name] for name in graph.params])
 
 
 def to_reducer(reducer: Reducer, dtype: str) -> tirx.CommReducer:
