@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from .backend.definitions.names import identifier
+from .backend.targets.target import resolve
 from .errors import Error
 from .journal.events import SketchesDerived
 from .journal.state import RunState
@@ -21,6 +22,7 @@ from .run.run import Run
 from .run.setting import Setting
 from .run.sketch import Sketch, Sketches
 from .run.start import checked_definitions, search_started, start, task_defined
+from .search.history import tree_nodes
 from .search.policy import Policy
 from .views.scene import Scene
 
@@ -128,8 +130,6 @@ def sketches(
 
     >>> programs = ax.sketches("matmul:512,512,512", policy="ansor")[0].sample(3)
     """
-    from .backend.targets.target import resolve
-    from .search.history import tree_nodes
     from .search.parts import space_of
 
     options = Options.checked(
@@ -157,8 +157,6 @@ def naive(
 
     >>> ax.naive("matmul:512,512,512").then(ax.steps.Reorder("C", ["k", "j"])).measure()
     """
-    from .backend.targets.target import resolve
-
     options = Options.checked({"target": target, "constants": constants})
     machine, (definition, *others) = resolve(options.target), checked_definitions(workload, options)
     if others:

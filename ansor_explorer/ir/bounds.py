@@ -5,8 +5,6 @@ consumers read during one iteration of the loop that it sits in. Its splits then
 out among the pieces. Every number may be an array over a population (see `sizes`).
 """
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable
 from dataclasses import replace
 from math import prod

@@ -1,7 +1,5 @@
 """The compute graph: what a workload computes, with no word on how."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from math import prod
 

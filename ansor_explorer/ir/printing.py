@@ -1,7 +1,5 @@
 """A nest as a person reads it: one line for each loop and each statement."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -11,6 +11,7 @@ from ..views.listing import Json
 from ..views.questions.edit import Changes, edited
 from ..views.registry import checked
 from ..views.scene import Scene
+from ..workloads.catalogue import operators
 
 _AS_GIVEN = "as given"  # what the form shows for a target or policy that is an object
 
@@ -59,8 +60,6 @@ class Form:
     defaults: Mapping[str, Any]  # the options that `ax.explore` was given
 
     def catalogue(self) -> Json:
-        from ..workloads.catalogue import operators
-
         entries = [
             {
                 "name": operator.name,

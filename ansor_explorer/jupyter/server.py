@@ -3,20 +3,16 @@
 Every server loads this module at start-up, so the rest of the package is imported on first use.
 """
 
-from __future__ import annotations
-
 import asyncio
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from jupyter_server.auth.decorator import authorized
 from jupyter_server.base.handlers import APIHandler
+from jupyter_server.serverapp import ServerApp
 from jupyter_server.utils import ensure_async, to_os_path, url_path_join
 from tornado import web
-
-if TYPE_CHECKING:
-    from jupyter_server.serverapp import ServerApp
 
 
 class _Request(msgspec.Struct):

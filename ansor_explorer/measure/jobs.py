@@ -1,7 +1,5 @@
 """What a worker is asked to do. Each job is a method of `Bench`, and returns plain data."""
 
-from __future__ import annotations
-
 import pickle
 import signal
 from collections import OrderedDict

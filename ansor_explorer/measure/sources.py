@@ -1,16 +1,10 @@
 """A program's source code, generated without disturbing a search or trusting a file's target."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from ..backend.targets.target import Machine
 from ..ir.graph import Graph
 from ..ir.steps import Steps
 from ..journal.events import SearchStarted
 from .lock import machine_lock, patience
-
-if TYPE_CHECKING:
-    from ..backend.targets.target import Machine
 
 # A target can also name compiler flags, plugins and libraries. A file gets no say in those.
 _PLAIN_TARGET_KEYS = frozenset({
@@ -20,8 +14,6 @@ _PLAIN_TARGET_KEYS = frozenset({
 
 
 def recorded_machine(search: SearchStarted) -> Machine:
-    from ..backend.targets.target import Machine
-
     config = {k: v for k, v in search.target_config.items() if k in _PLAIN_TARGET_KEYS}
     return Machine(search.target, config, search.hardware)
 

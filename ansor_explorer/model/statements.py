@@ -4,8 +4,6 @@ Fusing and marking loops on a CPU moves no bound and no stride. So the nests of 
 a few `Geometry` groups, each studied once, and a nest adds only its marks.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import lru_cache

@@ -4,8 +4,6 @@ The features and the analytic estimate are both arithmetic on this one table, so
 depends on how many structures a population has.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property

@@ -1,7 +1,5 @@
 """A network put together from one program for each task, with its weights packed once."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -9,6 +9,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import NamedTuple
 
+from ..backend.targets.target import check_ffi_version, resolve
 from ..errors import Error
 from ..measure.pool import warm_up
 
@@ -46,14 +47,11 @@ def _tvm() -> str:
     warm_up()
     import tvm
 
-    from ..backend.targets.target import check_ffi_version
-
     check_ffi_version()
     return tvm.__version__
 
 
 def _target(name: str) -> str:
-    from ..backend.targets.target import resolve
     from ..measure.local import LocalMeasurer
     from ..search.guesses import first_guesses
     from ..workloads.tasks import define

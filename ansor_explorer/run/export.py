@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from ..backend.schedule.obstacles import obstacles
 from ..errors import Error
 from ..ir.bounds import Bounds
 from ..ir.steps import Winograd
@@ -52,8 +53,6 @@ def write_database(state: RunState, setting: Setting, folder: Path) -> None:
 
 def _best_schedule(state: RunState, track: Track) -> TrialMeasured:
     """A database holds schedules of the definition, and some programs are more than that."""
-    from ..backend.schedule.obstacles import obstacles
-
     assert track.best
     timed = sorted((t for t in track.trials if t.latency_s), key=lambda t: state.latency_of(t) or 0)
     for trial in (state.trials[track.best.trial], *timed):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from ..backend.targets.target import Machine
 from ..errors import Error, StepError
 from ..ir import printing
 from ..ir.bounds import Bounds
@@ -23,7 +24,9 @@ from ..journal.events import SearchStarted, TrialMeasured, decode_steps, encode_
 from ..journal.state import RunState
 from ..measure.lock import machine_lock, patience
 from ..measure.sources import source_of
+from ..search.measurer import Outcome
 from ..space.cpu import finishing
+from ..space.sketch import Candidate
 from ..views import units
 from .files import as_path, replacing, suffix_of
 from .setting import Setting
@@ -32,9 +35,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from ..backend.runtime.kernel import Kernel
-    from ..backend.targets.target import Machine
-    from ..search.measurer import Outcome
-    from ..space.sketch import Candidate
 
 _SOURCE_SUFFIXES = {
     ".py": "python", ".tir": "tir", ".ll": "llvm", ".s": "asm", ".cu": "cuda", ".cl": "opencl",

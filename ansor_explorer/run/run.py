@@ -14,6 +14,7 @@ from ..journal.events import Event, State
 from ..journal.file import is_being_written
 from ..journal.state import RunState, Track
 from ..logs.source import Source
+from ..networks.model import Network
 from ..views.units import counted
 from .driver import Driver
 from .export import WRITERS, write_database
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
 
     from ..backend.runtime.kernel import Kernel
     from ..networks.kernel import NetworkKernel
-    from ..networks.model import Network
     from .network import AssembledNetwork
 
 _FOLLOW_SECONDS = 0.1
@@ -194,8 +194,6 @@ class Run:
 
     def _network(self, chosen: Any) -> Network | None:
         """The one that was asked for, or else the run's own, if it has one."""
-        from ..networks.model import Network
-
         if chosen is not None:
             if not isinstance(chosen, Network):
                 raise Error(f"network must be an ax.Network, not {type(chosen).__name__}.")

@@ -6,17 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from ..backend.runtime.arrays import named_arrays
+from ..backend.targets.target import Machine, resolve
 from ..errors import Error
 from ..ir.graph import Graph
 from ..ir.ranges import check_reads
 from ..journal.events import SearchStarted
 from ..measure.options import Measure
 from ..measure.sources import recorded_machine
+from ..workloads.tasks import Definition
 
 if TYPE_CHECKING:
-    from ..backend.targets.target import Machine
     from ..measure.local import LocalMeasurer
-    from ..workloads.tasks import Definition
 
 
 @dataclass
@@ -29,9 +30,6 @@ class Setting:
     measure: Measure = field(default_factory=Measure)
 
     def definition(self, task: str, graph: Graph) -> Definition:
-        from ..backend.runtime.arrays import named_arrays
-        from ..workloads.tasks import Definition
-
         if known := self.definitions.get(task):
             weights = known.networks[0]._weights(graph) if known.networks else {}
             return replace(known, constants={**weights, **known.constants})
@@ -64,8 +62,6 @@ class Setting:
 
     def here(self, search: SearchStarted | None, target: str) -> Machine:
         """This machine's device of that kind, whose instructions may differ from the recorded."""
-        from ..backend.targets.target import resolve
-
         if self.machine and self.machine.label == target:
             return self.machine
         kind = str(search.target_config.get("kind", target)) if search else target

@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..backend.targets.target import Machine, resolve
 from ..errors import Error, FileError
 from ..journal import events as ev
 from ..journal.checks import check_graph
@@ -22,6 +23,10 @@ from ..logs.source import Source, format_of
 from ..measure import pool
 from ..search.budget import Budget
 from ..search.policy import Policy, stored
+from ..search.task import Task
+from ..workloads.catalogue import parse
+from ..workloads.entry import Entry
+from ..workloads.tasks import Definition, define
 from .clock import Clock
 from .driver import Driver, Emit, stop_searches
 from .files import as_path
@@ -30,10 +35,8 @@ from .run import Run
 from .setting import Setting
 
 if TYPE_CHECKING:
-    from ..backend.targets.target import Machine
     from ..measure.local import LocalMeasurer
     from ..search.search import Search
-    from ..workloads.tasks import Definition
 
 _LOADING = ev.StateChanged(state="running", phase="derive", message="Loading TVM.", elapsed_s=0)
 
@@ -86,8 +89,6 @@ class _Launch:
         self.measurer: LocalMeasurer | None = None
 
     def define(self) -> None:
-        from ..backend.targets.target import resolve
-
         self.definitions = checked_definitions(self.workload, self.options)
         self.machine = resolve(self.options.target, self.options.threads)
         self.warm_start = _events_of(self.options.warm_start, self.definitions)
@@ -108,7 +109,6 @@ class _Launch:
 
     def search(self, emit: Emit, budget: Budget) -> Search:
         from ..search.search import Search
-        from ..search.task import Task
 
         assert self.measurer
         tasks = [Task(each.name, each.graph, each.weight) for each in self.definitions]
@@ -124,9 +124,6 @@ class _Launch:
 
 def _is_plain(workload: Any, options: Options) -> bool:
     """Whether it is an entry of the catalogue, for this CPU, on a new file and with no data."""
-    from ..workloads.catalogue import parse
-    from ..workloads.entry import Entry
-
     extras = options.constants, options.inputs, options.baseline, options.warm_start
     return (
         isinstance(parse(workload) if isinstance(workload, str) else workload, Entry)
@@ -137,8 +134,6 @@ def _is_plain(workload: Any, options: Options) -> bool:
 
 
 def checked_definitions(workload: Any, options: Options) -> list[Definition]:
-    from ..workloads.tasks import define
-
     definitions = define(workload, options.constants, options.inputs, options.baseline)
     for definition in definitions:
         check_graph(definition.graph)

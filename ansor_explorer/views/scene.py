@@ -1,20 +1,18 @@
 """What a view is given: a run's state, and whatever its front end can do with the run."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from ..errors import Error
 from ..ir.hardware import Hardware
 from ..journal.events import TreeNode, TrialMeasured
 from ..journal.state import RunState, Track
-
-if TYPE_CHECKING:
-    from ..space.space import Space
+from ..search.history import restore_sketches
+from ..search.policy import restored
+from ..space.space import Space
 
 T = TypeVar("T")
 
@@ -88,9 +86,7 @@ class Scene:
         return (trial.sketch or "–") + "′" * later
 
     def space(self, track: Track, tree: tuple[TreeNode, ...]) -> Space:
-        from ..search.history import restore_sketches
         from ..search.parts import space_of
-        from ..search.policy import restored
 
         search = self.state.search_on(track.target)
         if search is None:

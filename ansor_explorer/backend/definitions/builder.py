@@ -1,7 +1,5 @@
 """A graph in the making: what the readers of TE tensors and of PrimFuncs have in common."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Expressions, from TVM's classes to ours and back."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from functools import cache

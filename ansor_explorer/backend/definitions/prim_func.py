@@ -1,7 +1,5 @@
 """Reading a PrimFunc whose every buffer is filled by one store, or by one reduction."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import reduce

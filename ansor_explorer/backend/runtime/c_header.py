@@ -1,7 +1,5 @@
 """A C header for an exported kernel: plain pointers in, with TVM's calling convention hidden."""
 
-from __future__ import annotations
-
 import warnings
 from pathlib import Path
 from string import Template

@@ -1,7 +1,5 @@
 """A CUDA device, through TVM's own runtime, which launches on the default stream."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ...errors import Error

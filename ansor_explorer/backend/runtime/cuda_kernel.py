@@ -1,7 +1,5 @@
 """A kernel that also takes tensors which lie on the CUDA device, from PyTorch, CuPy or JAX."""
 
-from __future__ import annotations
-
 from math import prod
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Where kernels run. All that differs between a CPU and an accelerator is behind `Device`."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """A program as a shared library, which needs TVM's runtime and nothing of ours."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import tempfile

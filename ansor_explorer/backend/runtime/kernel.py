@@ -1,7 +1,5 @@
 """A tuned program as a Python function on NumPy arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

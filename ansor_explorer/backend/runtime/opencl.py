@@ -1,7 +1,5 @@
 """An OpenCL device, through pyopencl."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cache
 from math import prod

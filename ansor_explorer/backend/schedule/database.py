@@ -1,7 +1,5 @@
 """Our programs as a MetaSchedule database, which TVM applies without this package."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

@@ -5,8 +5,6 @@ The steps are not replayed one by one. Ansor tiles a stage and then attaches it,
 first (`stages`), and then each is given the loops of the final nest, consumers first.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from msgspec.structs import replace

@@ -1,7 +1,5 @@
 """A TVM schedule that writes down what is done to it, as Python that a person can paste."""
 
-from __future__ import annotations
-
 import keyword
 import re
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ TVM's own wrappers throw that report away, and turn on fast maths, which flushes
 zero and makes division approximate.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

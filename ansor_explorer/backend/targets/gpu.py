@@ -1,7 +1,5 @@
 """A GPU target's limits: those of its device or, where there is none, common ones."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from typing import Any

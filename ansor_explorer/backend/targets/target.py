@@ -1,7 +1,5 @@
 """From what the user calls a target to what TVM builds for and what the search reasons about."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Steps that rearrange loops or move a stage. None of them changes what a stage computes."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from ..nest import ANNOTATIONS, THREADS, Loop, Nest, Site, Tiling

@@ -1,7 +1,5 @@
 """Steps that add a stage, or change how a stage stores its result."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from math import prod
 from typing import Literal

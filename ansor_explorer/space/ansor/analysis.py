@@ -1,7 +1,5 @@
 """What the derivation rules want to know about a stage (the paper's table 1 and its predicates)."""
 
-from __future__ import annotations
-
 from ...ir.expr import BRANCHES, Call, Op, Read, Var, variables
 from ...ir.hardware import Hardware
 from ...ir.indices import affine

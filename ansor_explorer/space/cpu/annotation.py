@@ -3,8 +3,6 @@
 Each choice can also be constructed, which is how the first candidates come to be good ones.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import replace
 from math import prod

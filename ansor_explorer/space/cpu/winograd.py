@@ -3,8 +3,6 @@
 It only rewrites the stage. The other rules then schedule the matrix products that come of it.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from ...ir.nest import Stage
