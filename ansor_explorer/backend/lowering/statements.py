@@ -92,8 +92,15 @@ def is_straight(body: Body) -> bool:
 
 def size(body: Body) -> int:
     """How many stores are left of it once it is unrolled and vectorised."""
-    return sum(
-        size(s.body) * (s.extent if s.kind == "unroll" else 1) if isinstance(s, For) else 1
-        for s in body
-        if not isinstance(s, Allocate | Fetch)
-    )
+    return sum(map(_size, body))
+
+
+def _size(statement: Statement) -> int:
+    match statement:
+        case For(kind="unroll", start=Const(int(start)), stop=Const(int(stop))):
+            return size(statement.body) * (stop - start)
+        case For(_, kind, extent, body):
+            return size(body) * (extent if kind == "unroll" else 1)
+        case Cases(_, cases):
+            return max(size(body) for *_, body in cases)
+    return not isinstance(statement, Allocate | Fetch)

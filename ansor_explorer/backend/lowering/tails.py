@@ -61,13 +61,19 @@ def _cut(loop: For, ranges: Ranges, room: int) -> Body:
         low, high = ranges.interval(terms)
         edges = [low, *sorted(point for point in points if low < point <= high), high + 1]
         tested = [at for at, each in enumerate(body) if any(_tests((each,), loop))]
-        affordable = loop.kind in STRAIGHT or copies * (len(edges) - 1) * size(loop.body) <= room
-        if tested and len(edges) > 2 and affordable:
+        if tested and len(edges) > 2 and _fits(loop, ranges, room // (copies * (len(edges) - 1))):
             first, end = tested[0], tested[-1] + 1
             cases = Cases(terms, tuple((a, b - 1, body[first:end]) for a, b in pairwise(edges)))
             body = (*body[:first], *simplified((cases,), ranges), *body[end:])
             copies *= len(cases.cases)
     return _partitioned(replace(loop, body=peeled(body, ranges, room)), ranges)
+
+
+def _fits(loop: For, ranges: Ranges, room: int) -> bool:
+    """Whether there is room for a copy of its body, less the terms that unrolling will drop."""
+    if loop.kind in STRAIGHT or size(loop.body) <= room:
+        return True
+    return size(peeled(loop.body, ranges, room=0)) <= room
 
 
 def _cuts(loop: For, ranges: Ranges) -> dict[Terms, set[int]]:
