@@ -33,6 +33,7 @@ class Bounds:
         self.ragged: Any = False
         """Whether some attached stage has no one size: its region changes from tile to tile."""
         self._starts: dict[Key, Size] = {}
+        self._overhangs: dict[Key, list[tuple[str, Size]]] = {}  # by axis: a split part, how far
         for stage in reversed(nest.computed):
             self._infer(stage)
 
@@ -99,6 +100,9 @@ class Bounds:
                     travel = stride * (self.extents[key] - 1)
                     backwards = least(travel, 0)
                     low, high = low + backwards, high + travel - backwards
+            for part, overhang in self._overhangs.get((stage, axis), ()):
+                if part not in own.axes_of(p for s, p in strides if s == stage and (s, p) in fixed):
+                    high = high - overhang
             spans[axis] = Span(shifts, low, high, ragged)
         if any(len(tiling.source) > 1 for tiling in own.tilings):
             self._unfuse(own, spans, fixed)
@@ -159,11 +163,20 @@ class Bounds:
             moved = [part for part in tiling.source if part in owner]
             for part in moved:
                 stride = strides[owner[part]].pop((name, part))
+            if moved and len(tiling.source) == 1:
+                self._note_overhang(stage, owner[part], part, prod(extents), stride)
             if moved:
                 for piece, extent in zip(reversed(tiling.pieces), reversed(extents)):
                     owner[piece] = owner[moved[-1]]
                     strides[owner[piece]][name, piece] = stride
                     stride = stride * extent
+
+    def _note_overhang(self, stage: Stage, axis: str, part: str, room: Size, stride: Size) -> None:
+        """Small tiles that overhang a large one are skipped, so producers need not cover them."""
+        if (stage.site or part != axis) and axis not in self.padded_axes(stage):
+            overhang = (room - self.extents[stage.name, part]) * stride
+            if type(overhang) is not int or overhang:
+                self._overhangs.setdefault((stage.name, axis), []).append((part, overhang))
 
     def _shared_out(self, stage: Stage, tiling: Tiling) -> list[Size]:
         """The extents of a split's pieces.
@@ -191,11 +204,27 @@ class Bounds:
                     f"but {consumer} reads it outside that loop."
                 )
         region = self.region(stage.name, consumers, self.fixed_at(site, stage.scope == "shared"))
+        if stage.beside:
+            return self._beside(stage, site, region)
         padded = self.padded_axes(stage)
         return [
             span if axis.name in padded else span.clipped(axis.extent)
             for span, axis in zip(region, stage.node.axes)
         ]
+
+    def _beside(self, stage: Stage, site: Site, read: list[Span]) -> list[Span]:
+        """An output's share of its host's tile. No two tiles may write the same element."""
+        host, fixed = self.nest[site.stage], self.fixed_at(site)
+        cut = host.axes_of(part for _, part in fixed) & self.strides[host.name].keys()
+        fused = any(len(tiling.source) > 1 and cut & {*tiling.source} for tiling in host.tilings)
+        if host.site or fused or not cut <= {*stage.beside}:
+            raise StepError(f"{stage.name} does not follow every loop of {host.name} around it.")
+        tile, axes = self.spans(host.name, fixed), zip(stage.beside, stage.node.shape)
+        own = [tile[name].clipped(n) if name else Span({}, 0, n - 1) for name, n in axes]
+        for span, wanted, n in zip(own, read, stage.node.shape):
+            both = span.union(wanted, n).clipped(n)
+            self.ragged = self.ragged | ((both.width > span.width) | (span.moves & both.ragged))
+        return own
 
     def _unfuse(self, stage: Stage, spans: dict[str, Span], fixed: Container[Key]) -> None:
         """A split of fused axes wraps around: carry what overflows one axis into the next."""

@@ -14,6 +14,7 @@ from typing import Literal
 from ..errors import StepError
 from .expr import Expr, Read, reads, rewrite, substitute
 from .graph import Graph, Node
+from .masks import needed
 from .sizes import Length
 from .vector_math import with_vector_math
 
@@ -75,6 +76,10 @@ class Stage:
     vector_math: bool = False
     prefetches: tuple[tuple[str, int], ...] = ()  # each a tensor, and how many elements ahead
     chunks: int = 0  # into which its parallel loop is cut, if not one part for each thread
+    beside: tuple[str, ...] = ()  # of an output with a site: the host's axes that its own follow
+    skips: tuple[str, Length] | None = None  # the axis and the size of its mask's blocks
+    transposes: bool = False
+    streams: bool = False
 
     @classmethod
     def naive(cls, node: Node, role: Role = "", scope: str = "global") -> Stage:
@@ -217,6 +222,13 @@ class Nest:
         """The tensors whose values are known before a call, other than their packed copies."""
         computed = (name for name in self.precomputed if self[name].role != "pack")
         return frozenset((*self.graph.constants, *computed))
+
+    @cached_property
+    def needed(self) -> dict[str, list[Expr]]:
+        """For each stage, tests of its axes outside which a mask has made it pointless."""
+        skips = ((stage.name, *stage.skips) for stage in self.stages if stage.skips)
+        grains = {name: (axis, grain) for name, axis, grain in skips if isinstance(grain, int)}
+        return needed([s.node for s in self.stages], self.graph.outputs, grains) if grains else {}
 
     @cached_property
     def has_padding(self) -> bool:

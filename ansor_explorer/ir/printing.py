@@ -38,7 +38,7 @@ def listing(nest: Nest, decisions: Decisions | None = None) -> list[Line]:
         if steps:
             text = f"# {stage.name}: unroll up to {steps} statements"
             yield Line("pragma", depth, stage.name, text, decisions=asked)
-        for note in _notes(stage):
+        for note in _notes(nest, stage):
             yield Line("pragma", depth, stage.name, f"# {stage.name}: {note}")
         for loop in stage.loops:
             open_parts = [blanks[part] for part in loop.parts if part in blanks]
@@ -89,7 +89,13 @@ def footprint(bounds: Bounds, stage: str, loop: Loop) -> dict[str, int]:
     return touched
 
 
-def _notes(stage: Stage) -> Iterator[str]:
+def _notes(nest: Nest, stage: Stage) -> Iterator[str]:
+    if tests := nest.needed.get(stage.name):
+        yield f"only where {' and '.join(map(show, tests))}"
+    if stage.transposes:
+        yield "vectors transposed in registers"
+    if stage.streams:
+        yield "streaming stores"
     if stage.chunks:
         yield f"threads take the parallel loop in {stage.chunks} chunks"
     if stage.peeled:

@@ -47,6 +47,7 @@ class Placed(NamedTuple):
     guards: list[Expr]  # where one fails, an iteration overhangs
     origin: dict[str, Expr]
     dimensions: list[Dimension]
+    masks: list[Expr]  # where one fails, nothing needs the statement
 
     @property
     def size(self) -> int:
@@ -129,8 +130,11 @@ class Addressing:
             if (guard := ranges.value(test)) != TRUE:
                 guards.append(guard)
                 ranges = ranges.assuming(guard)
+        if stage.beside:  # an output is stored whole
+            held, origin = stored_shape(bounds, stage), dict.fromkeys(held, number(0))
+        masks = [ranges.value(substitute(test, axes)) for test in self.nest.needed.get(name, ())]
         dimensions = layout(bounds, stage, held)
-        self.placed[name] = Placed(counters, ranges, axes, guards, origin, dimensions)
+        self.placed[name] = Placed(counters, ranges, axes, guards, origin, dimensions, masks)
 
     def _counters(self, stage: Stage, loop: Loop) -> tuple[Counter, ...]:
         """LLVM handles an overlong vector badly, so a long vector loop becomes a row of them."""
@@ -150,6 +154,9 @@ class Addressing:
         """The first index that the consumers read in one iteration of the loops around a stage."""
         axis = stage.node.axes[dimension]
         width, padded = self.bounds.extents[stage.name, axis.name], self.bounds.padded_axes(stage)
+        if stage.beside and stage.site:
+            host, followed = self.placed[stage.site.stage], stage.beside[dimension]
+            return linear(*_span(host.axes[followed], host.ranges, fixed)[:2]) if followed else Const(0)
         spans = [
             _span(
                 self._in_loops(consumer, read.args[dimension]), self.placed[consumer].ranges, fixed

@@ -1,4 +1,4 @@
-"""Two things that TIR cannot say on a CPU, as small LLVM functions that are inlined."""
+"""What TIR cannot say on a CPU, as small LLVM functions that are inlined."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -6,10 +6,12 @@ from typing import Any
 import tvm
 from tvm import tirx
 
+from ...ir.expr import dtype_bytes
 from ...ir.sizes import ceil_div
-from .statements import For
+from .statements import For, Transposition
 
 _STARTS_A_CORE = 4  # more than one, so that an exported kernel can use a larger machine
+NEAR = 4  # the largest pitch at which it pays to load everything between a vector's lanes
 
 # LLVM fears that a plain prefetch reads the tile, and would store all of it in every iteration.
 PREFETCH = """
@@ -51,6 +53,35 @@ no:
 declare void @llvm.memset.p0.i32(ptr, i8, i32, i1)
 """
 
+# Streaming stores are not ordered with others, so a thread ends its part with a fence.
+FENCE = """
+define linkonce_odr i32 @ax_fence() {
+  fence seq_cst
+  ret i32 0
+}
+"""
+
+
+def streaming(size: int) -> tuple[str, str]:
+    """A function that copies a vector past the caches, if its target is aligned enough for that."""
+    name, vector = f"ax_stream_{size}", f"<{size // 4} x i32>"
+    text = f"""
+define linkonce_odr i32 @{name}(ptr %target, ptr %source) alwaysinline {{
+  %value = load {vector}, ptr %source, align 1
+  %address = ptrtoint ptr %target to i64
+  %low = and i64 %address, {size - 1}
+  %aligned = icmp eq i64 %low, 0
+  br i1 %aligned, label %past, label %through
+past:
+  store {vector} %value, ptr %target, align {size}, !nontemporal !{{i32 1}}
+  ret i32 0
+through:
+  store {vector} %value, ptr %target, align 1
+  ret i32 0
+}}
+"""
+    return name, text
+
 
 def imported(code: Any, sources: Iterable[str]) -> Any:
     """The sources go on one line, since TVMScript prints no longer text."""
@@ -87,3 +118,56 @@ def chunked(loop: For, body_at: Callable[[Any], Any], cores: int, dtype: str) ->
     cleared = tirx.Evaluate(tirx.call_extern("int32", "ax_clear", flags, count))
     threads = tirx.For(start, 0, starts, tirx.ForKind.PARALLEL, body)
     return tirx.SeqStmt([tirx.Bind(flags, memory), cleared, threads])
+
+
+def transposition(block: Transposition) -> tuple[str, str]:
+    """The name and text of a function of a target and a source. It moves bits, of any type."""
+    rows, columns, element = block.rows, block.columns, f"i{8 * dtype_bytes(block.source.dtype)}"
+    name = f"ax_turn_{element}_{rows}x{columns}_{block.source_pitch}_{block.target_pitch}"
+    lines: list[str] = []
+
+    def emit(instruction: str) -> str:
+        lines.append(f"%v{len(lines)} = {instruction}")
+        return f"%v{len(lines) - 1}"
+
+    def at(pointer: str, offset: int) -> str:
+        return emit(f"getelementptr {element}, ptr %{pointer}, i64 {offset}")
+
+    def load(offset: int, n: int) -> str:
+        return emit(f"load <{n} x {element}>, ptr {at('source', offset)}, align 1")
+
+    def store(offset: int, n: int, value: str) -> None:
+        lines.append(f"store <{n} x {element}> {value}, ptr {at('target', offset)}, align 1")
+
+    def shuffle(n: int, a: str, b: str, picks: list[int]) -> str:
+        mask = ", ".join(f"i32 {pick}" for pick in picks)
+        vectors = f"<{n} x {element}> {a}, <{n} x {element}> {b}"
+        return emit(f"shufflevector {vectors}, <{len(picks)} x i32> <{mask}>")
+
+    if block.target_pitch == rows <= NEAR and block.source_pitch == columns:  # interleave
+        picks = [r * columns + c for c in range(columns) for r in range(rows)]
+        store(0, len(picks), shuffle(len(picks), load(0, len(picks)), "poison", picks))
+    elif block.source_pitch <= NEAR:
+        whole = load(0, span := (rows - 1) * block.source_pitch + columns)
+        for c in range(columns):
+            picks = [r * block.source_pitch + c for r in range(rows)]
+            store(c * block.target_pitch, rows, shuffle(span, whole, "poison", picks))
+    else:  # swap the off-diagonal blocks of a square, then those of each half, and so on
+        n = 1 << (max(rows, columns) - 1).bit_length()
+        widened = [min(c, columns) for c in range(n)]
+        square = [
+            shuffle(columns, load(r * block.source_pitch, columns), "poison", widened)
+            if r < rows
+            else "poison"
+            for r in range(n)
+        ]
+        for half in (n >> shift for shift in range(1, n.bit_length())):
+            for r in (r for r in range(n) if not r & half):
+                pair = square[r], square[r + half]
+                low = [c + (n - half) * bool(c & half) for c in range(n)]
+                square[r] = shuffle(n, *pair, low)
+                square[r + half] = shuffle(n, *pair, [c + half for c in low])
+        for c in range(columns):
+            store(c * block.target_pitch, rows, shuffle(n, square[c], "poison", [*range(rows)]))
+    head = f"define linkonce_odr i32 @{name}(ptr %target, ptr %source) alwaysinline {{"
+    return name, "\n".join([head, *lines, "ret i32 0", "}"])

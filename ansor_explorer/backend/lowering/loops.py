@@ -8,13 +8,14 @@ from itertools import chain
 from math import prod
 
 from ...errors import StepError
+from ...ir.borders import with_open_borders, with_selects
 from ...ir.expr import Const, Expr, Op, Read, Var, dtype_bytes, substitute, variables
 from ...ir.indices import element
 from ...ir.nest import BLOCKS, THREADS, Loop, Stage
 from ...ir.simplify import below
 from .addressing import Addressing
 from .folds import folded
-from .statements import Allocate, AllReduce, Body, Fetch, For, Store, is_straight, size, within
+from .statements import Allocate, AllReduce, Body, Fence, Fetch, For, Store, is_straight, size, within
 
 _INDICES = (*BLOCKS, *THREADS)
 
@@ -29,10 +30,13 @@ class Loops(Addressing):
                     raise StepError(f"the loops that {stage.name} binds to {var} differ in length.")
         self._shared: list[Allocate] = []
         body = self._stage(stage, 0)
-        body = (*self._shared, *body)
+        body = (*self._shared, *body, *self._fences(stage))
         for var in sorted(self._indices, reverse=True):
             body = (For(var, var, self._indices[var], body),)
         return body
+
+    def _fences(self, stage: Stage) -> Body:
+        return (Fence(),) * any(each.streams for each in self.nest.inside(stage))
 
     def allocation(self, stage: Stage) -> Allocate:
         private = "local" if stage.site and stage.scope == "global" else stage.scope
@@ -71,7 +75,8 @@ class Loops(Addressing):
         """Loops that set the accumulators. LLVM takes seconds over a deep nest of short ones."""
         body = self._nested(stage, space, (start,), limit, bare=True)
         whole = all(self.bounds.extent(stage.name, loop) == 1 for loop in stage.loops[:first])
-        if not (whole and stage.site and self.hardware.kind == "cpu") or is_straight(body):
+        private = stage.site and not stage.beside and self.hardware.kind == "cpu"
+        if not (whole and private) or is_straight(body):
             return body
         var = f"{stage.name} start"
         flat = Store(Read(stage.name, (Var(var),), stage.node.dtype), start.value)
@@ -80,6 +85,10 @@ class Loops(Addressing):
     def _body(self, stage: Stage) -> Expr:
         """Where padding runs past a tensor that has no room for it, the value is zero."""
         body, padded = self.nest.body(stage.name), self.bounds.padded_axes(stage)
+        body = with_open_borders(body, stage.node) if stage.peeled else body
+        lanes = [part for x in stage.loops if x.annotation == "vectorize" for part in x.parts]
+        if lanes and self.hardware.kind == "cpu" and not padded:
+            body = with_selects(body, stage.node, self.nest, stage.axes_of(lanes))
         found = self.nest.reads(stage.name)
         short = [r for r in found if not (stage.padded and self.nest[r.tensor].role == "pack")]
         for axis in stage.node.axes:
@@ -97,7 +106,10 @@ class Loops(Addressing):
             bound = {loop.annotation for _, loop in self.nest.loops_of(stage.name)} - skipped
             guards += [below(Var(var), 1) for var in self._indices if var not in bound]
         peeled = frozenset().union(*(variables(placed.axes[axis]) for axis in stage.peeled))
-        return Store(target, self.value(stage, value), None, tuple(guards), peeled)
+        peeled = peeled.union(*map(variables, placed.masks))
+        guards += [mask for mask in placed.masks if skipped.isdisjoint(variables(mask))]
+        marks = stage.transposes, stage.streams
+        return Store(target, self.value(stage, value), None, tuple(guards), peeled, *marks)
 
     def _nested(
         self, stage: Stage, loops: Sequence[Loop], body: Body, limit: int, bare: bool = False
@@ -105,7 +117,7 @@ class Loops(Addressing):
         """The loops around a body, with the producers that sit in them unless they are `bare`."""
         for loop in reversed(loops):
             producers = () if bare else self.nest.attached_at(stage.name, loop)
-            buffers = [self.allocation(producer) for producer in producers]
+            buffers = [self.allocation(producer) for producer in producers if not producer.beside]
             self._shared += [buffer for buffer in buffers if buffer.scope == "shared"]
             computed = [each for producer in producers for each in self._stage(producer, limit)]
             body = (*(buffer for buffer in buffers if buffer.scope != "shared"), *computed, *body)
@@ -116,6 +128,7 @@ class Loops(Addressing):
                     fetches = () if bare else tuple(self._fetches(stage, body))
                     kind = kind or ("unroll" if extent * size(body) <= limit else "")
                     body = body if kind == "unroll" else (*fetches, *body)
+                body += self._fences(stage) if kind == "parallel" else ()
                 chunks = stage.chunks if kind == "parallel" and not bare else 0
                 made = For(var, kind, extent, body, chunks=chunks)
                 folds = loop.reduce and self._reads_partial_results(stage)

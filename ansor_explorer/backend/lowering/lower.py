@@ -12,6 +12,7 @@ from ...ir.nest import Stage
 from ...ir.simplify import Ranges
 from ...ir.steps import Steps, replay
 from .loops import Loops
+from .shuffles import transposed
 from .statements import Allocate, For, Statement, within
 from .tails import peeled, simplified
 from .tir import Signature, prim_func
@@ -58,7 +59,7 @@ def _function(loops: Loops, signature: Signature, stages: list[Stage]) -> Any:
             live = frozenset().union(*map(loops.nest.touched, stages[at:]))
             on_cpu, wanted = loops.hardware.kind == "cpu", loops.allocation(stage)
             body.append(_reusing(wanted, owners, live) if on_cpu else wanted)
-        body += peeled(simplified(loops.root(stage), Ranges({})), Ranges({}))
+        body += transposed(peeled(simplified(loops.root(stage), Ranges({})), Ranges({})))
     sizes = [prod(shape) for shape, _ in signature.values()]
     sizes += [
         s.size if isinstance(s, Allocate) else s.extent

@@ -23,6 +23,14 @@ class For:
     stop: Expr | None = None  # if it does not run to its extent
     chunks: int = 0
 
+    @property
+    def span(self) -> tuple[int, int] | None:
+        """Its first iteration and their number, unless the loops around it decide them."""
+        match self.start, self.stop or Const(self.extent):
+            case Const(int(start)), Const(int(stop)):
+                return start, stop - start
+        return None
+
 
 @dataclass(frozen=True)
 class Store:
@@ -33,6 +41,20 @@ class Store:
     reducer: Reducer | None = None
     guards: tuple[Expr, ...] = ()
     peeled: frozenset[str] = frozenset()  # the loops along which its tests may be peeled off
+    transposes: bool = False
+    streams: bool = False
+
+
+@dataclass(frozen=True)
+class Transposition:
+    """Copies `rows × columns` elements, turned over. A pitch is the step from row to row."""
+
+    target: Read
+    target_pitch: int
+    source: Read
+    source_pitch: int
+    rows: int
+    columns: int
 
 
 @dataclass(frozen=True)
@@ -64,6 +86,11 @@ class Fetch:
 
 
 @dataclass(frozen=True)
+class Fence:
+    """The thread waits until its streaming stores have reached memory."""
+
+
+@dataclass(frozen=True)
 class AllReduce:
     """The GPU's threads combine their `part`s, and each gets the `total`."""
 
@@ -73,7 +100,7 @@ class AllReduce:
     threads: tuple[Expr, ...]
 
 
-Statement = For | Store | Cases | Allocate | Fetch | AllReduce
+Statement = For | Store | Cases | Allocate | Fetch | Fence | AllReduce | Transposition
 Body = tuple[Statement, ...]
 
 
@@ -97,10 +124,8 @@ def size(body: Body) -> int:
 
 def _size(statement: Statement) -> int:
     match statement:
-        case For(kind="unroll", start=Const(int(start)), stop=Const(int(stop))):
-            return size(statement.body) * (stop - start)
         case For(_, kind, extent, body):
-            return size(body) * (extent if kind == "unroll" else 1)
+            return size(body) * ((statement.span or (0, extent))[1] if kind == "unroll" else 1)
         case Cases(_, cases):
             return max(size(body) for *_, body in cases)
-    return not isinstance(statement, Allocate | Fetch)
+    return not isinstance(statement, Allocate | Fetch | Fence)

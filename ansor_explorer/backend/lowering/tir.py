@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from math import prod
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from ...ir.expr import Const, Expr, dtype_bytes, substitute
+from ...ir.expr import Const, Expr, Read, Var, dtype_bytes, substitute
 from ...ir.graph import ACCUMULATOR, VALUE
 from ...ir.hardware import Hardware
 from ...ir.indices import affine, index_op, linear, number
@@ -21,11 +21,11 @@ from ...ir.simplify import below
 from ..definitions.expressions import cast, to_tvm
 from ..definitions.te import to_reducer
 from . import intrinsics
-from .statements import Allocate, AllReduce, Body, Cases, Fetch, For, Statement, Store
+from .statements import Allocate, AllReduce, Body, Cases, Fence, Fetch, For, Statement, Store, Transposition
 from .vector_math import FORMULAS
 
 _KINDS = {"": 0, "parallel": 1, "vectorize": 2, "unroll": 3}  # as TVM numbers them
-_STACK_BUFFER, _STACK_TOTAL = 32 << 10, 256 << 10
+_STACK_BUFFER, _STACK_TOTAL, _REGISTERS = 32 << 10, 256 << 10, 2 << 10
 """TVM would take any buffer of a KiB from its allocator, even a tile that belongs in registers."""
 
 Signature = Mapping[str, tuple[tuple[int, ...], str]]
@@ -68,8 +68,12 @@ class _Emitter:
 
     def statement(self, statement: Statement) -> Any:
         match statement:
+            case For(kind="vectorize", body=(Store(streams=True, guards=()) as store,)):
+                return self._streamed(statement, store)
             case For():
                 return self._loop(statement)
+            case Transposition(target, _, source):
+                return self._moved(intrinsics.transposition(statement), target, source)
             case Store(target, value, reducer, guards):
                 if reducer:
                     value = substitute(reducer.combine, {ACCUMULATOR: target, VALUE: value})
@@ -90,7 +94,7 @@ class _Emitter:
             case Allocate(name, size, dtype, scope):
                 needed, notes = size * dtype_bytes(dtype), {}
                 room = min(_STACK_BUFFER, _STACK_TOTAL - self.stack_bytes)
-                if self.hardware.kind == "cpu" and needed <= room:
+                if self.hardware.kind == "cpu" and needed <= max(room, _REGISTERS):
                     self.stack_bytes += needed
                     notes["disable_lower_builtin"] = tirx.const(True)
                     size = max(size, 2)  # TVMScript would print a scalar, and forget the note
@@ -99,11 +103,33 @@ class _Emitter:
             case Fetch(element, ahead, written):
                 self.llvm[intrinsics.PREFETCH] = None
                 return intrinsics.prefetch(self.expr(element), ahead, written)
+            case Fence():
+                self.llvm[intrinsics.FENCE] = None
+                return tirx.Evaluate(tirx.call_extern("int32", "ax_fence"))
             case AllReduce(total, part, reducer, threads):
                 one, always = tirx.const(1, "uint32"), tirx.const(True)
                 values, among = (self.expr(part), always, self.expr(total)), map(self.expr, threads)
                 call = tirx.Evaluate(tirx.tvm_thread_allreduce(one, *values, *among))
                 return tirx.AttrStmt(to_reducer(reducer, part.dtype), "reduce_scope", 0, call)
+
+    def _moved(self, function: tuple[str, str], target: Read, source: Read) -> Any:
+        name, self.llvm[function[1]] = function[0], None
+        places = (tirx.address_of(self.expr(element)) for element in (target, source))
+        return tirx.Evaluate(tirx.call_extern("int32", name, *places))
+
+    def _streamed(self, loop: For, store: Store) -> Any:
+        """A whole vector goes to a register, and from there past the caches."""
+        (first, lanes), dtype = loop.span or (0, 0), store.target.dtype
+        corner = substitute(store.target, {loop.var: number(first)})
+        assert isinstance(corner, Read)
+        lane = index_op("-", Var(loop.var), first)
+        in_a_row = affine(index_op("-", store.target.args[0], corner.args[0])) == affine(lane)
+        if not in_a_row or lanes != self.hardware.lanes(dtype) or dtype == "bool":
+            return self._loop(loop)
+        held = replace(store, target=Read("streamed", (lane,), dtype), streams=False)
+        filling = self.body((Allocate("streamed", lanes, dtype, "global"), replace(loop, body=(held,))))
+        function = intrinsics.streaming(self.hardware.vector_bytes)
+        return _sequence([filling, self._moved(function, corner, Read("streamed", (Const(0),), dtype))])
 
     def _loop(self, loop: For) -> Any:
         stop = loop.stop or number(loop.extent)

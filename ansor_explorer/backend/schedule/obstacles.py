@@ -13,6 +13,8 @@ from ...ir.spans import Key
 def obstacles(bounds: Bounds) -> Iterator[str]:
     nest = bounds.nest
     for stage in nest.computed:
+        if stage.beside:
+            yield f"the output {stage.name} is computed beside the tiles of another"
         if stage.site and stage.node.reduce_axes and not _tiles_plainly(bounds, stage):
             yield f"the tiles of the reduction {stage.name} overlap or leave gaps"
         if stage.overhangs and (nest.holds_any(stage) or not _stays_in_its_row(bounds, stage)):

@@ -8,16 +8,17 @@ from collections.abc import Iterable
 from ...errors import StepError
 from ..graph import Graph
 from ..nest import Nest
-from .finishing import Chunk, Peel, Prefetch, VectorMath
+from .finishing import Chunk, Peel, Prefetch, Stream, Transpose, VectorMath
+from .fusion import ComputeBeside, Expand, SkipMasked
 from .loops import Annotate, ComputeAt, ComputeRoot, Fuse, Inline, Reorder, Split, UnrollLimit
 from .stages import CacheRead, CacheWrite, Pack, Pad, Relayout, Rfactor
 from .step import Foreign, Step, Steps, from_builtins  # noqa: F401
 from .winograd import Winograd
 
 __all__ = [  # what `ax.steps` offers
-    "Annotate", "CacheRead", "CacheWrite", "Chunk", "ComputeAt", "ComputeRoot", "Fuse", "Inline",
-    "Pack", "Pad", "Peel", "Prefetch", "Relayout", "Reorder", "Rfactor", "Split", "Step",
-    "UnrollLimit", "VectorMath", "Winograd",
+    "Annotate", "CacheRead", "CacheWrite", "Chunk", "ComputeAt", "ComputeBeside", "ComputeRoot",
+    "Expand", "Fuse", "Inline", "Pack", "Pad", "Peel", "Prefetch", "Relayout", "Reorder", "Rfactor",
+    "SkipMasked", "Split", "Step", "Stream", "Transpose", "UnrollLimit", "VectorMath", "Winograd",
 ]  # fmt: skip
 
 

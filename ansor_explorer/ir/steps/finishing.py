@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ..borders import with_open_borders
 from ..bounds import Bounds
 from ..expr import BRANCHES, Op, reads, variables, walk
 from ..hardware import Hardware
@@ -38,7 +39,7 @@ class Peel(Step, frozen=True, tag="peel"):
         """Only the axes that have a tail, or a border."""
         stage = bounds.nest[self.stage]
         tested = bounds.overhanging(stage)
-        for part in walk(bounds.nest.body(stage.name)):
+        for part in walk(with_open_borders(bounds.nest.body(stage.name), stage.node)):
             if isinstance(part, Op) and part.op in BRANCHES:
                 orders = (p for p in walk(part.args[0]) if getattr(p, "op", " ")[0] in "<>")
                 tested.update(*(variables(order) for order in orders if not reads(order)))
@@ -115,4 +116,30 @@ class Chunk(Step, frozen=True, tag="chunk"):
         return Chunk(self.stage, next(even))
 
 
-Finishing = Peel | VectorMath | Prefetch | Chunk
+class Transpose(Step, frozen=True, tag="transpose"):
+    """Where the stage's vectors are strided, move whole rows and turn them over in registers.
+
+    It takes the vector loop together with an unrolled loop around it, which runs along memory.
+    """
+
+    def __str__(self) -> str:
+        return f"transpose the vectors of {self.stage} in registers"
+
+    def apply(self, nest: Nest) -> Nest:
+        return nest.with_stage(replace(self.scheduled(nest), transposes=True))
+
+
+class Stream(Step, frozen=True, tag="stream"):
+    """Write the stage's aligned vectors past the caches, which then need not read them first."""
+
+    def __str__(self) -> str:
+        return f"write {self.stage} with streaming stores"
+
+    def apply(self, nest: Nest) -> Nest:
+        stage = self.scheduled(nest)
+        if stage.node.reduce_axes:
+            raise self.refusal("a reduction reads its own results")
+        return nest.with_stage(replace(stage, streams=True))
+
+
+Finishing = Peel | VectorMath | Prefetch | Chunk | Stream

@@ -153,7 +153,7 @@ class ComputeRoot(Step, frozen=True, tag="compute_root"):
         return f"compute {self.stage} at the root"
 
     def apply(self, nest: Nest) -> Nest:
-        return nest.with_stage(replace(nest[self.stage], site=None, inlined=False))
+        return nest.with_stage(replace(nest[self.stage], site=None, inlined=False, beside=()))
 
 
 class Inline(Step, frozen=True, tag="inline"):

@@ -161,6 +161,7 @@ class Rfactor(Step, frozen=True, tag="rfactor"):
         blank, overhangs = stage.blank_axes + undecided, total % factor > 0
         nest = nest.with_stage(replace(Stage.naive(final, stage.role), blank_axes=blank))
         added = replace(Stage.naive(partial, "rfactor"), blank_axes=blank, overhangs=overhangs)
+        added = replace(added, skips=stage.skips)
         if overhangs and node.axes:
             added = replace(added, site=Site(node.name, node.axes[-1].name))
         return nest.inserting(nest.index(node.name), added)
