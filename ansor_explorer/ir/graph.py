@@ -1,12 +1,15 @@
 """The compute graph: what a workload computes, with no word on how."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from math import prod
+from typing import cast
 
 import msgspec
 import numpy as np
 
-from .expr import BRANCHES, LOGIC, Const, Expr, Op, Read, Var, is_float, reads, walk
+from .expr import BRANCHES, LOGIC, Const, Expr, Op, Operator, Read, Var, is_float, reads, walk
 
 ACCUMULATOR, VALUE = "acc", "value"
 """The names of the two variables in a reducer's `combine`."""
@@ -24,6 +27,14 @@ class Reducer(msgspec.Struct, frozen=True):
 
     combine: Expr
     identity: Expr
+
+    @classmethod
+    def plain(cls, operator: str, dtype: str) -> Reducer:
+        """The sum, product, minimum or maximum, from its neutral element."""
+        limits = np.finfo(dtype) if is_float(dtype) else np.iinfo(dtype)
+        start = {"+": 0, "*": 1, "min": limits.max, "max": limits.min}[operator]
+        combine = Op(cast(Operator, operator), (Var(ACCUMULATOR, dtype), Var(VALUE, dtype)), dtype)
+        return cls(combine, Const(float(start) if is_float(dtype) else int(start), dtype))
 
     @property
     def operator(self) -> str | None:
@@ -44,16 +55,17 @@ class Reducer(msgspec.Struct, frozen=True):
         start, operator = self.identity, self.operator
         if operator is None or not isinstance(start, Const) or start.dtype in ("bool", "bfloat16"):
             return False
-        limits = np.finfo(start.dtype) if is_float(start.dtype) else np.iinfo(start.dtype)
-        return start.number == {"+": 0, "*": 1, "min": limits.max, "max": limits.min}[operator]
+        infinite = {"min": "inf", "max": "-inf"}.get(operator)
+        return start.value == infinite or start == self.plain(operator, start.dtype).identity
 
 
 class Hints(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Ansor's stage attributes. Each lists axis names."""
+    """Ansor's stage attributes, each of which lists axis names, and one of ours."""
 
     const_tensor: tuple[str, ...] = ()  # auto_scheduler_simplify_const_tensor_indices
     no_split: tuple[str, ...] = ()  # auto_scheduler_no_split_at_inner
     always_unroll: tuple[str, ...] = ()  # auto_scheduler_always_unroll_inner
+    stored: bool = False  # never inlined: all its readers must see the very same values
 
 
 class Node(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
