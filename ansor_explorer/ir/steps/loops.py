@@ -168,6 +168,8 @@ class Inline(Step, frozen=True, tag="inline"):
             raise self.refusal("an output has to be stored")
         if stage.node.reduce_axes:
             raise self.refusal("it has a reduction")
+        if stage.node.hints.stored:
+            raise self.refusal("all its readers must see the very same values")
         if nest.holds_any(stage):
             raise self.refusal("another stage is computed inside it")
         return nest.with_stage(replace(stage, site=None, inlined=True))

@@ -37,7 +37,7 @@ def compute_location(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | S
         step = ComputeAt(stage.name, owner, loop.name)
         if not annotation.is_unit(nest[owner], loop) and annotation.holds_all_consumers(nest, step):
             places[annotation.place(step)] = step
-    inlinable = not (stage.node.reduce_axes or nest.holds_any(stage))
+    inlinable = not (stage.node.reduce_axes or stage.node.hints.stored or nest.holds_any(stage))
 
     def construct(context: Context) -> str:
         if inlinable and _is_cheap_inline(nest, stage):
