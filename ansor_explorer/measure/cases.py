@@ -11,6 +11,7 @@ from math import isqrt
 
 import numpy as np
 
+from ..ir.argmax import located_best
 from ..ir.expr import Call, is_float, reads
 from ..ir.graph import Graph, Node
 from . import reference
@@ -120,7 +121,8 @@ def _index_sources(graph: Graph) -> dict[str, int]:
     """The inputs that indices come from, each with the shortest dimension that it reaches."""
     limits: dict[str, int] = {}
     for node in reversed(graph.nodes):
-        reached = [(node.reads, limits[node.name])] if node.name in limits else []
+        passes_on = node.name in limits and not located_best(node, graph)
+        reached = [(node.reads, limits[node.name])] if passes_on else []
         for read in node.reads:
             reached += zip(map(reads, read.args), graph[read.tensor].shape)
         for sources, extent in reached:

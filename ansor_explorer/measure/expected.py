@@ -24,6 +24,7 @@ class Expected:
     value: np.ndarray
     tolerance: np.ndarray | None  # None if the answer is exact; infinite where anything goes
     scale: float  # the largest finite magnitude
+    rivals: tuple[Value, ...] = ()  # after a near tie, each element must be that of one of these
 
     @classmethod
     def of(cls, node: Node, points: Points, reference: Value) -> Expected:
@@ -35,7 +36,7 @@ class Expected:
             return cls(node, positions, value.astype(node.dtype), None, scale)
         unknown = np.isnan(value) | np.isnan(reference.slack)
         tolerance = np.where(unknown, np.inf, _MARGIN * reference.slack)
-        return cls(node, positions, value, tolerance, scale)
+        return cls(node, positions, value, tolerance, scale, reference.rivals)
 
     @property
     def unchecked(self) -> float:
@@ -76,6 +77,8 @@ class Expected:
                 if not np.isfinite(worst) or not right.all():
                     right = right | (got == self.value) | np.isinf(self.tolerance)
                     worst = float(np.max(distance, where=np.isfinite(distance), initial=0))
+            if self.rivals:
+                right = right & np.any([_is_near(got, rival) for rival in self.rivals], 0)
         if not right.all():
             raise WrongAnswer(self._difference(got, right))
         if self.points is not None and output.dtype.kind == "f":
@@ -97,6 +100,9 @@ class Expected:
         at = np.unravel_index(np.argmin(right), np.shape(right))
         index = at if self.points is None else [axis[n] for axis, n in zip(self.points, at)]
         allowed = "exactly" if self.tolerance is None else f"± {self.tolerance[at]:.2g}"
+        if self.rivals:
+            others = {str(rival.value[at]) for rival in self.rivals} - {str(self.value[at])}
+            allowed = f"or, after a near tie, {' or '.join(sorted(others))}" if others else allowed
         unwritten = got[at] in self._rubbish() and got.dtype != bool
         found = "was not written" if unwritten else f"is {got[at]}"
         return (
@@ -104,3 +110,9 @@ class Expected:
             f"elements of {self.node.name} differ from the definition. {self.node.name}"
             f"[{', '.join(map(str, index))}] {found}, and should be {self.value[at]} {allowed}."
         )
+
+
+def _is_near(got: np.ndarray, rival: Value) -> np.ndarray:
+    distance = np.abs(np.subtract(got, rival.value, dtype=float))
+    unknown = np.isnan(rival.value) | ~np.isfinite(rival.slack)
+    return (got == rival.value) | (distance <= _MARGIN * rival.slack) | unknown

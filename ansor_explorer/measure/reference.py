@@ -11,9 +11,11 @@ from math import prod
 import numpy as np
 
 from ..errors import DefinitionError
+from ..ir.argmax import located_best
 from ..ir.expr import BRANCHES, Const, Expr, Op, Read, Var, reads, show, variables
 from ..ir.graph import ACCUMULATOR, VALUE, Graph, Node
 from ..ir.numeric import Array, evaluate, literal, mesh, thinned, wide
+from . import ties
 from .rounding import Value, apply, sum_of_products
 
 Points = dict[str, np.ndarray]
@@ -61,10 +63,28 @@ def outputs(
     results = {}
     with np.errstate(all="ignore"):
         for name, points in grids.items():
-            node = graph[name]
-            results[name] = _chunked(node, points, tensors)
-            tensors[name] = Value(*(_placed(part, node, points) for part in results[name]))
+            results[name] = _stage(graph, graph[name], points, tensors)
+            tensors[name] = _placed(results[name], graph[name], points)
     return {name: results[name] for name in graph.outputs}
+
+
+def _stage(graph: Graph, node: Node, points: Points, tensors: dict[str, Value]) -> Value:
+    """Its values and, if it is an argmax or takes its elements from one, their rivals."""
+    result, best = _chunked(node, points, tensors), located_best(node, graph)
+    if best and best.reducer and tensors[best.name].error is not None:
+        sure = {read.tensor: Value(tensors[read.tensor].value) for read in node.reads}
+        keys = Node(node.name, best.dtype, node.axes + node.reduce_axes, best.body)
+        value, error, _ = _chunked(keys, _with_reduction(node, points), tensors)
+        rows = (*result.value.shape, -1)
+        keyed = Value(value.reshape(rows), None if error is None else error.reshape(rows))
+        level = ties.contenders(keyed, best.reducer.operator == "max")
+        return ties.placed(_chunked(node, points, sure).value, level)
+    tied = {read for read in node.reads if tensors[read.tensor].rivals}
+    if len(tied) != 1 or node.reducer:
+        return result
+    source = tied.pop().tensor
+    rivals = (_chunked(node, points, tensors | {source: x}) for x in tensors[source].rivals)
+    return result._replace(rivals=tuple(rivals))
 
 
 def _needed(graph: Graph, nodes: list[Node], samples: int) -> dict[str, Points]:
@@ -109,12 +129,18 @@ def _operations(expr: Expr) -> int:
     return 2 if isinstance(expr, Read) else 2 + sum(map(_operations, expr.args))
 
 
-def _placed(part: Array | None, node: Node, points: Points) -> Array | None:
-    if part is None or part.shape == node.shape:
-        return part
-    whole = np.zeros(node.shape, part.dtype)
-    whole[np.ix_(*points.values())] = part
-    return whole
+def _placed(result: Value, node: Node, points: Points) -> Value:
+    """The values of a grid in their places in the whole tensor."""
+
+    def spread(part: Array | None) -> Array | None:
+        if part is None or part.shape == node.shape:
+            return part
+        whole = np.zeros(node.shape, part.dtype)
+        whole[np.ix_(*points.values())] = part
+        return whole
+
+    rivals = tuple(_placed(rival, node, points) for rival in result.rivals)
+    return Value(spread(result.value), spread(result.error), rivals)
 
 
 def _chunked(node: Node, points: Points, tensors: Mapping[str, Value]) -> Value:
@@ -140,7 +166,8 @@ def _chunked(node: Node, points: Points, tensors: Mapping[str, Value]) -> Value:
         )
     result = _Grid(node, points, tensors).stage()
     shape = tuple(map(len, points.values()))
-    return Value(*(None if part is None else np.broadcast_to(part, shape) for part in result))
+    error = None if result.error is None else np.broadcast_to(result.error, shape)
+    return Value(np.broadcast_to(result.value, shape), error)
 
 
 class _Grid:
@@ -166,7 +193,7 @@ class _Grid:
         grid = np.broadcast_shapes(*shapes)
         value, error = (
             None if part is None else np.broadcast_to(part, grid).reshape(*grid[:kept], -1)
-            for part in terms
+            for part in (terms.value, terms.error)
         )
         if reducer.operator in ("min", "max"):  # fold all at once, which leaves one term
             value = getattr(np, reducer.operator)(value, -1, keepdims=True)
@@ -198,8 +225,9 @@ class _Grid:
         return apply(expr, [self._value(arg, guards) for arg in expr.args])
 
     def _read(self, read: Read, guards: tuple[Array, ...]) -> Value:
-        value, error = self._tensors[read.tensor]
-        indices = [self._value(index, guards).value for index in read.args]
+        value, error, _ = self._tensors[read.tensor]
+        found = [self._value(index, guards) for index in read.args]
+        indices = [index.value for index in found]
         for index, at, extent in zip(read.args, indices, value.shape):
             if reads(index):
                 outside = reduce(np.logical_and, guards, (at < 0) | (at >= extent))
@@ -223,4 +251,8 @@ class _Grid:
             return np.transpose(array, order).reshape(shape)
 
         widened = np.asarray(taken(value)).astype(wide(read.dtype), copy=False)
-        return Value(widened, None if error is None else taken(error))
+        error = None if error is None else taken(error)
+        for each in found:  # where rounding may change an index, any element may be read
+            if each.error is not None:
+                error = np.where(each.error > 0, np.inf, 0.0 if error is None else error)
+        return Value(widened, error)

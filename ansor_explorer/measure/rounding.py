@@ -5,6 +5,8 @@ Here each value, computed in float64, carries a bound on how far a correct kerne
 from it. The bound is 0 while the arithmetic is exact, as it is on small whole numbers.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import partial, reduce
 from math import prod, sqrt
@@ -25,6 +27,7 @@ _FUNCTION_ROUNDINGS = 8  # 4 units in the last place; float16 is computed in flo
 class Value(NamedTuple):
     value: Array
     error: Array | None = None  # None if exact; for a condition, above 0 where it may flip
+    rivals: tuple[Value, ...] = ()  # after a near tie, a kernel's value must be one of these
 
     @property
     def slack(self) -> Array:

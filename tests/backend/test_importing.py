@@ -3,7 +3,7 @@ import pytest
 import tvm
 import tvm_ffi
 from numpy.testing import assert_allclose, assert_array_equal
-from tvm import te, tirx, topi
+from tvm import te, tirx
 from tvm.script import tirx as T
 
 from ansor_explorer import workloads
@@ -148,8 +148,6 @@ def running_sum(a: T.Buffer((8,), "float32"), b: T.Buffer((8,), "float32")):
         (lambda: unary(te.placeholder((4,), "bfloat16", "A")), "A is bfloat16"),
         (lambda: [X, te.compute((6, 10), lambda i, j: tirx.Select((i < 6) + (j < 2), 1.0, 0.0))],
          "compute does arithmetic on conditions"),
-        (lambda: [X, topi.argmax(X, 1)], "paired reduction"),
-        (lambda: te.create_prim_func([X, topi.argmax(X, 1)]), "paired reduction"),
         (sparse, "loop k in Y depends on data"),
         (extern, "S is an opaque stage"),
         (lambda: running_sum, "scan is opaque.*depends on others"),

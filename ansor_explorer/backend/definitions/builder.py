@@ -22,15 +22,24 @@ class GraphBuilder:
 
     def __init__(self, params: Sequence[Any]) -> None:
         self._names: dict[Any, str] = {}
+        self._taken = {"root"}  # TVM's name for the outermost block
         self.nodes: dict[str, Node] = {}
         self.index_dtype = "int32"
         self.params = tuple(map(self.name, params))
 
     def name(self, tensor: Any) -> str:
         key = (tensor.op, tensor.value_index) if isinstance(tensor, te.Tensor) else tensor
-        if key not in self._names:  # "root" is TVM's name for the outermost block
-            self._names[key] = identifier(str(tensor.name), {"root", *self._names.values()})
+        if key not in self._names:
+            self._names[key] = self.fresh(str(tensor.name))
         return self._names[key]
+
+    def fresh(self, name: str) -> str:
+        """A name like this that no other node has or will get."""
+        self._taken.add(name := identifier(name, self._taken))
+        return name
+
+    def add(self, *nodes: Node) -> None:
+        self.nodes.update((node.name, node) for node in nodes)
 
     def declare(self, tensor: Any) -> Node:
         """The tensor as an input; a computed one starts as this too."""
@@ -121,28 +130,19 @@ class NodeBuilder:
         at_zero = isinstance(first, Const) and first.number == 0
         self.scope[var] = axis if at_zero else Op("+", (axis, first), axis.dtype)
 
-    def finish(self, body: Expr, reducer: Reducer | None, attrs: Mapping[str, Any]) -> None:
-        if reducer and (reads(reducer.combine) or reads(reducer.identity)):
-            raise DefinitionError(
-                f"The reducer of {self.name} reads a tensor. Start the reduction from a constant, "
-                "and bring the tensor in with a stage of its own."
-            )
-        for condition in self.conditions if reducer else ():
-            assert reducer is not None
-            body = Op("if_then_else", (condition, body, reducer.identity), self.dtype)
-        hints = {
+    def outline(self, attrs: Mapping[str, Any]) -> Node:
+        """The node with its axes, but no body yet."""
+        hints: dict[str, Any] = {
             field: tuple(self._renamed[str(n)] for n in attrs[key] if str(n) in self._renamed)
             for field, key in HINT_ATTRIBUTES.items()
             if key in attrs
         }
-        self._builder.nodes[self.name] = replace(
-            self._declared,
-            axes=tuple(self._axes),
-            body=body,
-            reduce_axes=tuple(self._reduce_axes),
-            reducer=reducer,
-            hints=Hints(**hints),
-        )
+        axes, reduce_axes = tuple(self._axes), tuple(self._reduce_axes)
+        return replace(self._declared, axes=axes, reduce_axes=reduce_axes, hints=Hints(**hints))
+
+    def finish(self, body: Expr, reducer: Reducer | None, attrs: Mapping[str, Any]) -> None:
+        body = guarded(body, self.conditions, reducer.identity) if reducer else body
+        self._builder.add(replace(self.outline(attrs), body=body, reducer=reducer))
 
     def _fresh(self, name: str) -> str:
         taken = {ACCUMULATOR, VALUE, *(axis.name for axis in self._axes + self._reduce_axes)}
@@ -155,9 +155,7 @@ def is_true(condition: Any) -> bool:
     return isinstance(condition, tirx.IntImm) and bool(condition.value)
 
 
-def refuse_paired(name: str) -> DefinitionError:
-    return DefinitionError(
-        f"{name} is a paired reduction (several values folded together, as in argmax), which "
-        "cannot be tuned. Write one reduction for each value: the maximum, then the lowest "
-        "index that reaches it."
-    )
+def guarded(value: Expr, conditions: Sequence[Expr], otherwise: Expr) -> Expr:
+    for condition in conditions:
+        value = Op("if_then_else", (condition, value, otherwise), otherwise.dtype)
+    return value

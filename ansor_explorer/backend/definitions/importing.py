@@ -7,11 +7,13 @@ import tvm
 from tvm import te, tirx
 
 from ...errors import DefinitionError
-from ...ir.expr import Var
+from ...ir.expr import Var, reads
 from ...ir.graph import ACCUMULATOR, VALUE, Graph, Reducer
 from ...ir.ranges import check_reads
-from .builder import GraphBuilder, NodeBuilder, is_true, refuse_paired
+from .builder import GraphBuilder, NodeBuilder, is_true
+from .folds import Fold, Result, so_far
 from .prim_func import read_prim_func
+from .reductions import add_fold
 
 
 def to_graph(workload: Any) -> Graph:
@@ -76,28 +78,34 @@ def _read_tensors(tensors: list[Any]) -> Graph:
 
 
 def _read_compute(builder: GraphBuilder, tensor: te.Tensor) -> None:
-    stage, op = NodeBuilder(builder, tensor), tensor.op
-    for axis in op.axis:
-        stage.add_axis(axis.var)
+    stage, op = _stage_of(builder, tensor), tensor.op
     body = op.body[tensor.value_index]
     if not isinstance(body, tirx.Reduce):
         return stage.finish(stage.convert(body), None, op.attrs)
 
-    if len(body.source) > 1:
-        raise refuse_paired(str(op.name))
-    if len(body.init):
-        raise DefinitionError(
-            f"The reduction {stage.name} has an `init`, which TVM ignores. "
-            "Bring the starting value in with a stage of its own."
-        )
-    for axis in body.axis:
-        stage.add_reduce_axis(axis.var, axis.dom.min, axis.dom.extent)
-    if not is_true(body.condition):
-        stage.conditions.append(stage.convert(body.condition))
-    value, combiner = stage.convert(body.source[0]), body.combiner
-    stage.scope = {
-        combiner.lhs[0]: Var(ACCUMULATOR, stage.dtype),
-        combiner.rhs[0]: Var(VALUE, stage.dtype),
-    }
-    reducer = Reducer(*map(stage.convert, (combiner.result[0], combiner.identity_element[0])))
-    return stage.finish(value, reducer if len(body.axis) else None, op.attrs)
+    terms, combiner = [stage.convert(term) for term in body.source], body.combiner
+    if len(terms) == 1 and not len(body.init):
+        pair = Var(ACCUMULATOR, stage.dtype), Var(VALUE, stage.dtype)
+        stage.scope |= zip((*combiner.lhs, *combiner.rhs), pair)
+        combine, identity = map(stage.convert, (*combiner.result, *combiner.identity_element))
+        if not (reads(combine) or reads(identity)):
+            reducer = Reducer(combine, identity) if len(body.axis) else None
+            return stage.finish(terms[0], reducer, op.attrs)
+
+    nodes = [_stage_of(builder, op.output(n)).outline(op.attrs) for n in range(len(terms))]
+    stage.scope |= zip((*combiner.lhs, *combiner.rhs), (*map(so_far, nodes), *terms))
+    starts = map(stage.convert, body.init if len(body.init) else combiner.identity_element)
+    results = map(Result, nodes, starts, map(stage.convert, combiner.result))
+    return add_fold(builder, Fold(tuple(results), tuple(stage.conditions)))
+
+
+def _stage_of(builder: GraphBuilder, tensor: te.Tensor) -> NodeBuilder:
+    stage, body = NodeBuilder(builder, tensor), tensor.op.body[tensor.value_index]
+    for axis in tensor.op.axis:
+        stage.add_axis(axis.var)
+    if isinstance(body, tirx.Reduce):
+        for axis in body.axis:
+            stage.add_reduce_axis(axis.var, axis.dom.min, axis.dom.extent)
+        if not is_true(body.condition):
+            stage.conditions.append(stage.convert(body.condition))
+    return stage

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from itertools import groupby
 from typing import Any
 
-import msgspec
+import tvm
+import tvm_ffi
 from tvm import s_tir, tirx
 
 from ...errors import DefinitionError
-from ...ir.expr import Const, Expr, Op, Read, Var, reads, variables, walk
-from ...ir.graph import ACCUMULATOR, VALUE, Graph, Reducer
-from .builder import GraphBuilder, NodeBuilder, is_true, refuse_paired
+from ...ir.expr import Const, Expr, Read, reads, rewrite, substitute, variables
+from ...ir.graph import Graph, Node, Reducer
+from .builder import GraphBuilder, NodeBuilder, is_true
 from .expressions import dtype_of
+from .folds import Fold, Result, so_far, split_update
+from .reductions import add_fold
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class _Place:
     block: str = "main"
     ranges: dict[Any, tuple[Any, Any]] = field(default_factory=dict)  # start and length
     bound: dict[Any, Any] = field(default_factory=dict)  # variables that stand for expressions
+    after: dict[Any, list[Any]] = field(default_factory=dict)  # the statements before each of those
     attrs: Any = field(default_factory=dict)
     init: Any = None
 
@@ -36,8 +40,8 @@ def read_prim_func(function: tirx.PrimFunc) -> Graph:
     builder = GraphBuilder(list(function.params))
     for param in function.params:
         builder.nodes[builder.name(param)] = builder.declare(param)
-    for store, place in _stores(function.body, _Place()):
-        _read_store(builder, store, place)
+    for _, found in groupby(_stores(function.body, _Place()), _reduction_of):
+        _read_stores(builder, list(found))
     return builder.graph()
 
 
@@ -57,9 +61,10 @@ def _stores(statement: Any, place: _Place) -> Iterator[tuple[Any, _Place]]:
         ranges = {**place.ranges, statement.loop_var: (statement.min, statement.extent)}
         yield from _stores(statement.body, replace(place, ranges=ranges))
     elif isinstance(statement, tirx.SeqStmt):
-        for part in statement.seq:
+        for at, part in enumerate(statement.seq):
             if isinstance(part, tirx.Bind):
-                place = replace(place, bound={**place.bound, part.var: part.value})
+                after = {**place.after, part.var: list(statement.seq)[:at]}
+                place = replace(place, bound={**place.bound, part.var: part.value}, after=after)
             else:
                 yield from _stores(part, place)
     elif isinstance(statement, s_tir.SBlockRealize):
@@ -71,8 +76,6 @@ def _stores(statement: Any, place: _Place) -> Iterator[tuple[Any, _Place]]:
 def _inside(realize: Any, place: _Place) -> _Place:
     block = realize.block
     place = replace(place, block=str(block.name_hint), attrs=block.annotations, init=block.init)
-    if isinstance(block.init, tirx.SeqStmt):
-        raise refuse_paired(place.block)
     if len(block.match_buffers):
         raise _opaque(place, "it works on views of its buffers")
     pairs = list(zip(block.iter_vars, realize.iter_values))
@@ -85,7 +88,42 @@ def _inside(realize: Any, place: _Place) -> _Place:
     return replace(place, ranges=ranges, bound={})
 
 
-def _read_store(builder: GraphBuilder, store: Any, place: _Place) -> None:
+def _reduction_of(found: tuple[Any, _Place]) -> Any:
+    """The stores of a block that has an `init` make one reduction. Any other stands alone."""
+    return object() if found[1].init is None else hash(found[1].init)
+
+
+def _read_stores(builder: GraphBuilder, found: list[tuple[Any, _Place]]) -> None:
+    stages = [_stage_of(builder, store, place) for store, place in found]
+    stage, place = stages[0], found[0][1]
+    values = [each.convert(store.value) for each, (store, _) in zip(stages, found)]
+    owns = [
+        Read(each.name, tuple(map(each.convert, store.indices)), each.dtype)
+        for each, (store, _) in zip(stages, found)
+    ]
+    nodes = [each.outline(place.attrs) for each in stages]
+    for at, (node, value) in enumerate(zip(nodes, values)):
+        _check_order(builder, node, value, owns, place)
+        if not all(_precedes(found[at], store) for store, _ in found[:at]):
+            raise _opaque(place, f"{node.name} reads a result that the block has just updated")
+    if not nodes[0].reduce_axes:
+        return stage.finish(values[0], None, place.attrs)
+
+    starts = [_start(builder, each, store, place) for each, (store, _) in zip(stages, found)]
+    if any(read.tensor in (own.tensor for own in owns) for s in starts for read in reads(s)):
+        raise _opaque(place, f"it updates {stage.name} in place")
+    if len({(node.axes, node.reduce_axes) for node in nodes}) > 1 or len(set(owns)) < len(owns):
+        raise _opaque(place, "its results do not each have one element for the same iterations")
+    plain = len(found) == 1 and not (variables(starts[0]) or reads(starts[0]))
+    if plain and (split := split_update(values[0], owns[0])):
+        return stage.finish(split[1], Reducer(split[0], starts[0]), place.attrs)
+    tokens: dict[Expr, Expr] = dict(zip(owns, map(so_far, nodes)))
+    updates = (rewrite(value, lambda part: tokens.get(part, part)) for value in values)
+    results = tuple(map(Result, nodes, starts, updates))
+    return add_fold(builder, Fold(results, tuple(stage.conditions)))
+
+
+def _stage_of(builder: GraphBuilder, store: Any, place: _Place) -> NodeBuilder:
     stage = NodeBuilder(builder, store.buffer)
     others = dict(place.ranges)
     for index, extent in zip(store.indices, stage.shape):
@@ -99,8 +137,9 @@ def _read_store(builder: GraphBuilder, store: Any, place: _Place) -> None:
             raise _opaque(place, f"it does not write each element of {stage.name} once")
 
     earlier = builder.nodes.get(stage.name)
-    start = earlier.body if earlier and not earlier.reduce_axes else None
-    reduces = place.init is not None or start is not None
+    reduces = place.init is not None or bool(earlier and not earlier.is_input)
+    if reduces and (not others or (earlier and earlier.reduce_axes)):
+        raise _opaque(place, f"it updates {stage.name} in place")
     pending = dict(place.bound)
     for var, (first, length) in others.items():
         _bind(stage, pending)
@@ -109,27 +148,51 @@ def _read_store(builder: GraphBuilder, store: Any, place: _Place) -> None:
         elif _numbers((first, length)) == [0, 1]:
             stage.scope[var] = Const(0, dtype_of(var))
     _bind(stage, pending)
-    value = stage.convert(store.value)
-    own = Read(stage.name, tuple(map(stage.convert, store.indices)), stage.dtype)
+    return stage
 
-    accumulates = own in reads(value)
-    if any(read.tensor == stage.name and read != own for read in reads(value)):
-        raise _opaque(place, f"an element of {stage.name} depends on others of {stage.name}")
-    if accumulates != reduces or (earlier and earlier.reduce_axes) or (reduces and not others):
-        raise _opaque(place, f"it updates {stage.name} in place")
-    if any(read.tensor == stage.name for n in builder.nodes.values() for read in n.reads):
-        raise _opaque(place, f"it writes {stage.name}, which an earlier stage has read")
+
+def _check_order(
+    builder: GraphBuilder, node: Node, value: Expr, owns: list[Read], place: _Place
+) -> None:
+    """Refuse a store that depends on when it happens. `owns` are the elements being written."""
+    written = [own.tensor for own in owns]
+    if any(read.tensor in written and read not in owns for read in reads(value)):
+        raise _opaque(place, f"an element of {node.name} depends on others of {node.name}")
+    if any(own in reads(value) for own in owns) != bool(node.reduce_axes):
+        raise _opaque(place, f"it updates {node.name} in place")
+    if any(read.tensor == node.name for n in builder.nodes.values() for read in n.reads):
+        raise _opaque(place, f"it writes {node.name}, which an earlier stage has read")
     for read in reads(value):
-        if read.tensor not in (stage.name, *builder.nodes):
+        if read.tensor not in (*written, *builder.nodes):
             raise _opaque(place, f"it reads {read.tensor} before anything has written it")
-    if not reduces:
-        return stage.finish(value, None, place.attrs)
 
-    identity = stage.convert(place.init.value) if place.init is not None else start
-    if identity is None or variables(identity):
-        raise _opaque(place, "its reduction does not start from a constant")
-    combine, term = _split_update(value, own, place)
-    return stage.finish(term, Reducer(combine, identity), place.attrs)
+
+def _precedes(later: tuple[Any, _Place], earlier: Any) -> bool:
+    """Whether all that the later store reads of the earlier one's buffer was read before it."""
+    store, place = later
+    loads: list[Any] = []
+    since = [value for var, value in place.bound.items() if earlier in place.after.get(var, ())]
+    for value in (store.value, *since):
+        tvm_ffi.structural_walk(value, (tvm.ir.TensorLoad, loads.append))
+    return not any(load.source.same_as(earlier.buffer) for load in loads)
+
+
+def _start(builder: GraphBuilder, stage: NodeBuilder, store: Any, place: _Place) -> Expr:
+    """What the block's `init` or, without one, an earlier store has put in the element."""
+    if place.init is None:
+        earlier = builder.nodes[stage.name]
+        assert earlier.body is not None
+        own = map(stage.convert, store.indices)
+        return substitute(earlier.body, {axis.name: at for axis, at in zip(earlier.axes, own)})
+    for first in getattr(place.init, "seq", [place.init]):
+        if isinstance(first, tirx.BufferStore) and first.buffer.same_as(store.buffer):
+            start = stage.convert(first.value)
+            over = {axis.name for axis in stage.outline({}).reduce_axes}
+            if variables(start).isdisjoint(over) and all(
+                read.tensor in builder.nodes for read in reads(start)
+            ):
+                return start
+    raise _opaque(place, f"its `init` gives {stage.name} no start")
 
 
 def _numbers(values: tuple[Any, Any]) -> list[int | None]:
@@ -144,32 +207,3 @@ def _bind(stage: NodeBuilder, pending: dict[Any, Any]) -> None:
         except DefinitionError:
             continue
         del pending[var]
-
-
-def _split_update(update: Expr, own: Read, place: _Place) -> tuple[Expr, Expr]:
-    """`C[i] + A[i, k]` as the reducer `acc + value` and the term `A[i, k]`."""
-    terms: list[Expr] = []
-
-    def abstract(expr: Expr) -> Expr:
-        if expr == own:
-            return Var(ACCUMULATOR, own.dtype)
-        if isinstance(expr, Const):
-            return expr
-        if isinstance(expr, Var) or own not in walk(expr):
-            terms.append(expr)
-            return Var(VALUE, expr.dtype)
-        return msgspec.structs.replace(expr, args=tuple(map(abstract, expr.args)))
-
-    def summands(expr: Expr) -> list[Expr]:
-        if isinstance(expr, Op) and expr.op == "+" and own in walk(expr):
-            return [part for arg in expr.args for part in summands(arg)]
-        return [expr]
-
-    rest = [part for part in summands(update) if part != own]
-    if len(rest) == len(summands(update)) - 1 and not any(own in walk(part) for part in rest):
-        total = Op("+", (Var(ACCUMULATOR, own.dtype), Var(VALUE, own.dtype)), own.dtype)
-        return total, reduce(lambda a, b: Op("+", (a, b), own.dtype), rest)
-    combine = abstract(update)
-    if len(set(terms)) != 1 or terms[0].dtype != own.dtype:
-        raise _opaque(place, f"its update of {own.tensor} does not fold in one term at a time")
-    return combine, terms[0]

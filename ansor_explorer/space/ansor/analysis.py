@@ -27,6 +27,8 @@ def simple_axes(stage: Stage, read: Read) -> list[int] | None:
 
 def inlining_obstacle(stage: Stage) -> str | None:
     """Why a stage is not "strictly inlinable": a cheap function of one element of each input."""
+    if stage.node.hints.stored:
+        return "all its readers must see the very same values"
     if not stage.node.reads:
         return None
     for part in stage.node.walk():

@@ -41,7 +41,8 @@ class AlwaysInline(Rule):
             return Skip(f"{stage.name} has a reduction.")
         if stage.site or stage.tilings:
             return Skip(f"{stage.name} has been given its loops already.")
-        if draft.hardware.kind == "cpu" and (obstacle := analysis.inlining_obstacle(stage)):
+        strict = draft.hardware.kind == "cpu" or stage.node.hints.stored
+        if strict and (obstacle := analysis.inlining_obstacle(stage)):
             return Skip(f"{stage.name} keeps its own loops: {obstacle}.")
         return ApplyAndStop(f"{stage.name} is cheaper to compute where it is read than to store.")
 

@@ -1,0 +1,47 @@
+"""Argmax and argmin as two plain reductions: the best key, and then the first place that has it.
+
+Neither depends on the order of its terms, so a tie has the same winner in every schedule.
+"""
+
+from .expr import Cast, Const, Expr, Op, Read, Var
+from .graph import Graph, Node, Reducer
+from .indices import INDEX_DTYPES, element, flattened
+
+
+def position(node: Node) -> Expr:
+    """How many terms of the node's reduction come before the one at its reduce axes."""
+    axes = node.reduce_axes
+    return flattened([Var(axis.name) for axis in axes], [axis.extent for axis in axes])
+
+
+def locating(name: str, best: Node, last: bool) -> Node:
+    """The node that finds where a maximum or minimum lies. `winner` reads the answer from it.
+
+    As in NumPy, a NaN beats every number: it gets its position a whole row ahead of the others.
+    """
+    key, count = best.body, best.reduce_size
+    assert key is not None
+    dtype = INDEX_DTYPES[2 * count >= 1 << 31]
+    here, nowhere = Cast((position(best),), dtype), Const(-1 if last else count, dtype)
+    ahead = Op("+" if last else "-", (here, Const(count, dtype)), dtype)
+    found = Op("select", (Op("==", (key, element(best)), "bool"), here, nowhere), dtype)
+    body = Op("select", (Op("==", (key, key), "bool"), found, ahead), dtype)
+    reducer = Reducer.plain("max" if last else "min", dtype)
+    return Node(name, dtype, best.axes, body, best.reduce_axes, reducer)
+
+
+def winner(located: Node) -> Expr:
+    """Always a valid position. In a row of infinities, which no key equals, it is a tie of all."""
+    count = Const(located.reduce_size, located.dtype)
+    return Op("floormod", (element(located), count), located.dtype)
+
+
+def located_best(node: Node, graph: Graph) -> Node | None:
+    """The maximum or minimum whose place the node finds, if `locating` made it."""
+    match node.body:
+        case Op("select", (_, Op("select", (Op("==", (_, Read(name))), _, _)), _)):
+            best = graph[name]
+            if best.body and best.reducer and best.reducer.operator in ("min", "max"):
+                made = (locating(node.name, best, last) for last in (False, True))
+                return best if node in made else None
+    return None
