@@ -12,6 +12,7 @@ from ..backend.definitions.importing import to_graph
 from ..backend.definitions.names import identifier
 from ..errors import Error
 from ..ir import expr as ex
+from ..ir.argmax import located_best
 from ..ir.expr import Call, Cast, Const, Expr, Op, Read, Var
 from ..ir.graph import Graph, Node
 from ..journal.checks import check_graph
@@ -69,6 +70,8 @@ class Reader:
                 check_graph(graph := to_graph(self._module[function]))
                 given = graph.params[: len(value.args[1].fields)]
                 fits = graph.inputs == given and all(node.size < 2**31 for node in graph.nodes)
+                # Fusing must not compute the key of an argmax twice, so that is left to TVM.
+                fits &= not any(located_best(node, graph) for node in graph.nodes)
                 self._graphs[function] = graph if fits else None
             except Error:
                 self._graphs[function] = None
