@@ -1,77 +1,85 @@
 """What the step `VectorMath` makes of a stage's body: `exp` becomes `simd_exp`, and so on.
 
-A softmax, which is found in the graph by its form, gets two short cuts. Its terms `exp(x - max(x))`
-are at most 1, and beside the largest one a term near the smallest float can be 0, which makes
-`exp` cheaper. And a sum of such terms has a reciprocal that is neither too large nor too small, so
-a row is multiplied by that.
+Some combinations have a cheaper form than their parts. So has a softmax: beside its largest term,
+one near the smallest float can be 0, and the reciprocal of its sum can neither overflow nor vanish.
 """
 
 from functools import lru_cache
 
-from .expr import Call, Const, Expr, Op, Read, Var, rewrite, substitute
-from .graph import Graph, Node
+from .expr import Call, Const, Expr, Op, Read, is_float, reads, rewrite, walk
+from .graph import Graph
+from .softmax import Softmaxes, softmaxes
 
-SERIES = ("exp", "tanh", "erf", "sigmoid")
+SERIES = (
+    "exp", "exp2", "exp10", "log", "log2", "log10", "log1p", "sigmoid", "erf", "pow",
+    "sin", "cos", "tan", "asin", "acos", "atan", "atan2",
+    "sinh", "cosh", "tanh", "asinh", "acosh", "atanh",
+)  # fmt: skip
+"""The functions that take a polynomial."""
+
+_REPLACED = (*SERIES, "rsqrt", "hypot", "fmod")
+
+SMALL_POWERS = (-3, -2.5, -2, -1.5, -1, -0.5, 0.5, 1, 1.5, 2, 2.5, 3, 4)
+"""As products and roots, these take at most four roundings."""
 
 
 @lru_cache(maxsize=512)
 def with_vector_math(body: Expr, graph: Graph) -> Expr:
-    maxima, totals = _softmax_parts(graph)
-
-    def replaced(expr: Expr) -> Expr:
-        match expr:
-            case Call("exp", (Op("-", (_, Read(peak))),), dtype) if peak in maxima:
-                return Call("simd_exp_nonpositive", expr.args, dtype)
-            case Call("rsqrt", args, "float32" | "float16" as dtype):  # only the root vectorises
-                return Op("/", (Const(1.0, dtype), Call("sqrt", args, dtype)), dtype)
-            case Call(function, args, "float32" | "float16" as dtype) if function in SERIES:
-                return Call(f"simd_{function}", args, dtype)
-            case Op("/", (term, Read(name) as total), dtype) if name in totals:
-                return Op("*", (term, Op("/", (Const(1.0, dtype), total), dtype)), dtype)
-        return expr
-
-    return rewrite(body, replaced)
+    found = softmaxes(graph)
+    return rewrite(body, lambda expr: _replaced(expr, found) if is_float(expr.dtype) else expr)
 
 
-@lru_cache(maxsize=64)
-def _softmax_parts(graph: Graph) -> tuple[set[str], set[str]]:
-    """The maxima that are only ever read in `exp(x - max(x))`, and the sums of such terms."""
-    reductions = (node for node in graph.nodes if len(node.reduce_axes) == 1)
-    maxima = {
-        node.name
-        for node in reductions
-        if node.reducer and node.reducer.operator == "max" and node.dtype == "float32"
-    }
-    for node in graph.nodes:
-        shifts = filter(None, map(_shift, node.walk()))
-        proven = [m for x, m in shifts if m.tensor in maxima and _bounds(graph, node, x, m)]
-        maxima -= {r.tensor for r in node.reads if node.reads.count(r) > proven.count(r)}
-
-    def is_term(expr: Expr | None) -> bool:
-        if isinstance(expr, Read) and not graph[expr.tensor].reducer:
-            return is_term(graph[expr.tensor].body)
-        shift = _shift(expr)
-        return shift is not None and shift[1].tensor in maxima
-
-    return maxima, {
-        n.name for n in graph.nodes if n.reducer and n.reducer.is_sum and is_term(n.body)
-    }
-
-
-def _shift(expr: Expr | None) -> tuple[Expr, Read] | None:
+def _replaced(expr: Expr, found: Softmaxes) -> Expr:
+    """Its arguments have been replaced already."""
+    dtype = expr.dtype
     match expr:
-        case Call("exp", (Op("-", (x, Read() as m)),)):
-            return x, m
+        case Call("exp", args) if found.is_term(expr):
+            return Call("simd_exp_nonpositive", args, dtype)
+        case Op("/", (term, Read(name) as total)) if name in found.totals:
+            return Op("*", (term, Op("/", (Const(1.0, dtype), total), dtype)), dtype)
+        case Call("tanh", (inner,)) if x := _softplus_of(inner):
+            return Call("simd_tanh_softplus", (x,), dtype)
+        case Call("pow", (_, Const(power)) as args) if power in SMALL_POWERS:
+            return Call("simd_small_pow", args, dtype)
+        case Call(function, args) if function in _REPLACED:
+            return Call(f"simd_{function}", args, dtype)
+        case Op("/", (term, divisor)) if inverse := _inverse_root(divisor):
+            return Op("*", (term, inverse), dtype)
+        case Op("if_then_else", args) if _may_take_both(expr):
+            return Op("select", args, dtype)
+    return expr
+
+
+def _softplus_of(expr: Expr) -> Expr | None:
+    """The x of `log(1 + exp(x))`."""
+    match expr:
+        case Call("simd_log1p", (Call("simd_exp", (x,)),)):
+            return x
+        case Call("simd_log", (Op("+", (Const(1), power) | (power, Const(1))),)):
+            return _softplus_of(Call("simd_log1p", (power,), expr.dtype))
     return None
 
 
-def _bounds(graph: Graph, reader: Node, x: Expr, read: Read) -> bool:
-    """Whether x is one of the values that the maximum was taken over."""
-    peak = graph[read.tensor]
-    assert peak.body is not None
-    row, (over,) = dict(zip((a.name for a in peak.axes), read.args)), peak.reduce_axes
-    return any(
-        axis.extent <= over.extent
-        and substitute(peak.body, {**row, over.name: Var(axis.name, graph.index_dtype)}) == x
-        for axis in reader.axes + reader.reduce_axes
+def _inverse_root(divisor: Expr) -> Expr | None:
+    """1 over `sqrt(x)` or `x * sqrt(x)`. A processor may do that faster than either step alone."""
+    match divisor:
+        case Call("sqrt", args):
+            return Call("simd_rsqrt", args, divisor.dtype)
+        case Op("*", (x, Call("sqrt", (y,))) | (Call("sqrt", (y,)), x)) if x == y:
+            return Call("simd_small_pow", (x, Const(-1.5, x.dtype)), x.dtype)
+    return None
+
+
+def _may_take_both(branch: Op) -> bool:
+    """TVM runs a branch on data lane by lane. That is needless if it guards no read or division."""
+    parts = list(walk(branch))
+    return (
+        set(reads(branch)) == set(reads(branch.args[0])) != set()
+        and any(isinstance(part, Call) and part.function.startswith("simd_") for part in parts)
+        and not any(
+            isinstance(part, Op)
+            and part.op in ("/", "%", "//", "floormod")
+            and not (is_float(part.dtype) or isinstance(part.args[1], Const))
+            for part in parts
+        )
     )
