@@ -127,6 +127,8 @@ class _Layer:
         self._function = builder.add_func(_opaque(main), name)
         if self._packed:
             packer = packing_machine(machine)
+            if packer is not machine:  # vector maths may use instructions that only one of them has
+                prepare = lower(graph, steps, packer.hardware).prepare
             self._device = open_device(packer)
             self._prepare = self._device.load(compiled({PREPARE: prepare}, packer), PREPARE)
 

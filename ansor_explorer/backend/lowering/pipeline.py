@@ -5,6 +5,13 @@ from typing import Any
 import tvm
 from tvm import s_tir, tirx
 
+SIMD = "tirx.simd"  # a call of an imported LLVM function, which has a form for each vector type
+
+
+def _imported(call: Any) -> Any:
+    name = f"ax_{call.attrs['function']}_{call.ty.dtype}"
+    return tirx.call_pure_extern(call.ty, name, *call.args)
+
 
 def passes(on_gpu: bool) -> tuple[Any, Any, Any]:
     """The loops are final, so none of TVM's passes that analyse or simplify them is needed."""
@@ -19,5 +26,9 @@ def passes(on_gpu: bool) -> tuple[Any, Any, Any]:
     )
 
 
+if SIMD not in tvm.ir.Op.list_op_names():
+    tvm.ir.register_op_attr(SIMD, "TVectorizable", True)
+    tvm.ir.register_op_attr(SIMD, "TCallEffectKind", 1)  # pure
+    tvm.ir.register_op_attr(SIMD, "default.FLowerIntrinsic", _imported)
 tirx.register_tir_pipeline("loops on a cpu", lambda: passes(False))
 tirx.register_tir_pipeline("loops on a gpu", lambda: passes(True))

@@ -22,7 +22,7 @@ from ..definitions.expressions import cast, to_tvm
 from ..definitions.te import to_reducer
 from . import intrinsics
 from .statements import Allocate, AllReduce, Body, Cases, Fence, Fetch, For, Statement, Store, Transposition
-from .vector_math import FORMULAS
+from .vector_math.calls import Formulas, formulas
 
 _KINDS = {"": 0, "parallel": 1, "vectorize": 2, "unroll": 3}  # as TVM numbers them
 _STACK_BUFFER, _STACK_TOTAL, _REGISTERS = 32 << 10, 256 << 10, 2 << 10
@@ -53,6 +53,10 @@ class _Emitter:
     loads: dict[str, Callable[..., Any]] = field(default_factory=dict)
     llvm: dict[str, None] = field(default_factory=dict)  # the source that the code calls
     stack_bytes: int = 0
+    formulas: Formulas = field(init=False)  # for the lanes of the vector loop that we are in
+
+    def __post_init__(self) -> None:
+        self.formulas = formulas(self.hardware, 1, self.llvm)
 
     def buffer(self, name: str, shape: Sequence[int], dtype: str, **options: Any) -> Any:
         extents = [tirx.const(extent, self.index_dtype) for extent in shape]
@@ -61,7 +65,7 @@ class _Emitter:
         return buffer
 
     def expr(self, expr: Expr) -> Any:
-        return to_tvm(expr, self.variables, self.loads, FORMULAS)
+        return to_tvm(expr, self.variables, self.loads, self.formulas)
 
     def body(self, body: Body) -> Any:
         return _sequence([self.statement(statement) for statement in body])
@@ -154,7 +158,11 @@ class _Emitter:
             return intrinsics.chunked(loop, body_at, self.hardware.cores, self.index_dtype)
         start, extent = (cast(self.expr(end), self.index_dtype) for end in (loop.start, count))
         var = tirx.Var(_identifier(loop.var.rpartition(" ")[2]), self.index_dtype)
+        outside = self.formulas
+        if loop.kind == "vectorize" and isinstance(count, Const):
+            self.formulas = formulas(self.hardware, int(count.number), self.llvm)
         body = body_at(var if loop.start == Const(0) else tirx.Add(var, start))
+        self.formulas = outside
         return tirx.For(var, tirx.const(0, self.index_dtype), extent, _KINDS[loop.kind], body)
 
 

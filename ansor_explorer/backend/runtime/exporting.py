@@ -44,7 +44,9 @@ def export_library(
         return write_library(built.module, machine, path, compiler)
     with tempfile.TemporaryDirectory() as folder:
         packer = packing_machine(machine)
-        packing = built if packer is machine else build(graph, lowered, packer)
+        packing = built
+        if packer is not machine:  # vector maths may use instructions that only one of them has
+            packing = build(graph, lower(graph, steps, packer.hardware), packer)
         packed = map(np.from_dlpack, packing.pack(open_device(packer), values))
         wrapper = _write_wrapper([*map(values.get, graph.params), *packed], Path(folder))
         headers = tvm_ffi.libinfo.find_include_path(), tvm_ffi.libinfo.find_dlpack_include_path()

@@ -53,7 +53,7 @@ class Peel(Step, frozen=True, tag="peel"):
 
 
 class VectorMath(Step, frozen=True, tag="vector_math"):
-    """Compute `exp`, `tanh`, `erf`, `sigmoid` and `rsqrt` by arithmetic that runs in SIMD lanes."""
+    """Compute `exp`, `log`, `sin`, `pow` and their like by arithmetic that runs in SIMD lanes."""
 
     def __str__(self) -> str:
         return f"use vector maths in {self.stage}"
