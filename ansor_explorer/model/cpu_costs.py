@@ -59,7 +59,7 @@ def _body(table: Table, full: np.ndarray) -> _Body:
     plain = (table.stride <= 1).all(axis=0) & (table.stride[0] == 1) & (table.extent >= 4)
     plain &= (levels <= depth) & table.own & ~marked.any(axis=0)
     vector = marked | plain
-    vector &= ~(vector & table.guarded).any(axis=0)
+    vector &= ~(vector & table.guarded).any(axis=0) | marked
     level, width = vector.argmax(axis=0), table.product(vector)
     lanes = width / (width // full + np.bitwise_count((width % full).astype(np.int32)))
     across_passes = np.where(level == depth, lanes, 1)  # the loop around the body is the vector
@@ -69,9 +69,8 @@ def _body(table: Table, full: np.ndarray) -> _Body:
     visited = table.product((table.stride > 0) & (levels < depth)) * np.maximum(table.reads, 1)
     distinct = np.minimum(distinct, visited)  # a stride leaves gaps in what is touched
     stride = at(table.stride, level) * (lanes > 1)
-    per_element = np.select(
-        [stride == 0, stride <= 1], [1, across_passes / lanes], 2 * across_passes
-    )
+    strided = across_passes * np.where(table.finishing[4], (1 + np.log2(full)) / lanes, 2)
+    per_element = np.select([stride == 0, stride <= 1], [1, across_passes / lanes], strided)
     moves = distinct * per_element * (table.element_bytes > 0)
     slack = np.where((vector & plain).any(axis=0), _UNASKED, 1)
     return _Body(depth, at(table.inside, depth) * across_passes, lanes, moves, slack)

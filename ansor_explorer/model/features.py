@@ -78,6 +78,9 @@ FEATURES = (
     Feature("vector_math", "vectorisation"),  # a flag
     Feature("prefetches", "prefetching"),  # the tensors that it asks for ahead
     Feature("chunks", "parallelism"),  # of the parallel loop around it; 0 for equal parts
+    Feature("transposes", "vectorisation"),
+    Feature("streams", "memory"),
+    Feature("skips_masked", "tails"),
 )  # fmt: skip
 
 

@@ -35,7 +35,7 @@ class Table:
     allocated: np.ndarray  # elements of the written buffer that exist at one time
     allocations: np.ndarray  # how often: the product of the loops around the stage
     unroll_limit: np.ndarray
-    finishing: np.ndarray  # (4,): its tails, vector maths, prefetches and chunks
+    finishing: np.ndarray  # (7,): tails, vector maths, prefetches, chunks, transposes, streams, masks
 
     element_bytes: np.ndarray  # (buffer,)
     reads: np.ndarray  # (buffer,): elements read in one iteration
@@ -138,7 +138,7 @@ def _empty(buffers: int, levels: int, rows: int) -> Table:
 
     return Table(
         owner=zeros(dtype=np.intp), operations=zeros(len(OPERATIONS)), allocated=zeros(),
-        allocations=zeros(), unroll_limit=zeros(), finishing=zeros(4),
+        allocations=zeros(), unroll_limit=zeros(), finishing=zeros(7),
         element_bytes=zeros(buffers), reads=zeros(buffers), scope=zeros(buffers, dtype=np.int8),
         met_at=zeros(buffers, dtype=np.intp), met=zeros(buffers),
         extent=zeros(levels) + 1, mark=zeros(levels, dtype=np.int16),
@@ -169,7 +169,8 @@ def _fill(table: Table, rows: slice, statement: Statement, bounds: Bounds) -> No
     tensors = [bounds.nest[name] for name in accesses.tensors]
     for buffer, tensor in enumerate(tensors):
         for dimension, each in enumerate(tensor.node.axes, -len(tensor.node.axes)):
-            shape[buffer, dimension] = bounds.extents.get((tensor.name, each.name), each.extent)
+            held = bounds.extents.get((tensor.name, each.name), each.extent)
+            shape[buffer, dimension] = each.extent if tensor.beside else held
     widths = np.einsum("bda,alr->bdlr", accesses.slopes, travel) + accesses.spread[..., None, None]
     widths = np.minimum(np.floor(widths), shape[:, :, None])
     touched = widths.prod(axis=1)
@@ -202,7 +203,9 @@ def _fill(table: Table, rows: slice, statement: Statement, bounds: Bounds) -> No
     lengths = [[axis.extent] for axis in stage.node.axes + stage.node.reduce_axes]
     chunks = max(bounds.nest[owner].chunks for owner, _ in (*statement.levels, (stage.name, "")))
     table.finishing[0, rows] = (travel[:, -1] >= np.reshape(lengths, (-1, 1))).sum(axis=0)
-    table.finishing[1:, rows] = [[stage.vector_math], [len(stage.prefetches)], [chunks]]
+    table.finishing[1:4, rows] = [[stage.vector_math], [len(stage.prefetches)], [chunks]]
+    masked = any(each.skips for each in bounds.nest.stages)
+    table.finishing[4:, rows] = [[stage.transposes], [stage.streams], [masked]]
     table.allocations[rows] = extent[own:].prod(axis=0)
     owners = dict.fromkeys(owner for owner, _ in statement.levels)
     limited = [s for s in map(bounds.nest.__getitem__, owners) if s.unroll_limit is not None]

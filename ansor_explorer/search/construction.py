@@ -20,9 +20,10 @@ class Construction(Proposer):
     def propose(self, plan: Plan) -> list[Candidate]:
         if plan.task.constructed.intersection(plan.sketches):
             return []
-        most = max(sketch.promise for sketch in plan.sketches)
+        most = {s.family: s.promise for s in sorted(plan.sketches, key=lambda s: s.promise)}
+        promising = [sketch for sketch in plan.sketches if sketch.promise == most[sketch.family]]
         variants: dict[Candidate, int] = {}
-        for sketch in [sketch for sketch in plan.sketches if sketch.promise == most][:SKETCHES]:
+        for sketch in sorted(promising, key=lambda sketch: not sketch.family)[:SKETCHES]:
             plan.task.constructed.add(sketch)
             drawn = (sketch.draw(plan.rng, plan.rejected, variant) for variant in range(VARIANTS))
             for variant, candidate in enumerate({c.key: c for c in drawn if c}.values()):

@@ -10,12 +10,15 @@ from math import inf
 
 from ..ir.graph import Graph
 from ..ir.hardware import Hardware
-from ..model import microkernels
+from ..model import fused_tiles, microkernels
 from ..space.ansor import annotation, gpu_annotation, gpu_checks, gpu_rules, mutation, rules
 from ..space.ansor.mutation import Mutation
 from ..space.cpu import annotation as cpu
 from ..space.cpu import finishing
+from ..space.cpu.fusion import FuseInTiles, InTile
+from ..space.cpu.inlining import Dissolve
 from ..space.cpu.register_tile import RegisterTile
+from ..space.cpu.transposing import transposing
 from ..space.cpu.vector_reduction import VectorReduction
 from ..space.cpu.winograd import FewerProducts
 from ..space.gpu import annotation as gpu
@@ -39,6 +42,9 @@ from .transfer import Borrowing, WarmStart
 
 USER_MUTATION_WEIGHT = 0.25
 """Beside the policy's own mutations, which together weigh 1."""
+
+FEW_SKETCHES = 32
+"""A graph of many stages has fused sketches, and hundreds of others would each get one trial."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +101,9 @@ def space_of(graph: Graph, hardware: Hardware, policy: Policy, rules: Sequence[R
 
 def _cpu_recipe(policy: Policy) -> Recipe:
     free, marks = not policy.limited_space, cpu if policy.vector_loops else annotation
+    fuses = policy.fusion and free
     derivation = [
+        *[Dissolve(), InTile(microkernels), FuseInTiles(fused_tiles.best_tiles)] * fuses,
         *rules.SIMPLIFYING,
         *[FewerProducts()] * (policy.winograd and free),
         *[RegisterTile(ranking=microkernels)] * policy.register_tile,
@@ -107,11 +115,14 @@ def _cpu_recipe(policy: Policy) -> Recipe:
     annotations: list[Annotation] = [
         annotation.rewrite_layout,
         *[marks.compute_location] * free,
+        *[transposing] * fuses,
         *(reversed(loops) if policy.vector_loops else loops),
         *[cpu.unroll if policy.register_tile else marks.unroll, marks.unroll_limit] * free,
         *finishing.ANNOTATIONS,
+        *[finishing.stream] * fuses,
     ]
-    return Recipe(derivation, annotations, _mutations(policy, mutation.ON_CPU))
+    recipe = Recipe(derivation, annotations, _mutations(policy, mutation.ON_CPU))
+    return replace(recipe, most_sketches=FEW_SKETCHES) if fuses else recipe
 
 
 def _gpu_recipe(policy: Policy) -> Recipe:
@@ -141,5 +152,6 @@ def _gpu_recipe(policy: Policy) -> Recipe:
 
 def _mutations(policy: Policy, papers: dict[Mutation, float]) -> dict[Mutation, float]:
     """Our rules and annotations have decisions that the paper's mutations would never touch."""
-    own = {any_decision: 1.0} if policy.register_tile or policy.vector_loops else papers
+    ours = policy.register_tile or policy.vector_loops or policy.fusion
+    own = {any_decision: 1.0} if ours else papers
     return {**own, **{UserMutation(each): USER_MUTATION_WEIGHT for each in policy.mutations}}

@@ -28,6 +28,8 @@ class Policy:
     """The rule that accumulates a tile in registers, from packed and padded operands."""
     vector_loops: bool = True
     """Vector reductions, row-wise fusion, and annotations fitted to the hardware."""
+    fusion: bool = True
+    """Groups of stages in one loop over tiles, transposes in registers, and streaming stores."""
     winograd: bool = True
     """The rule that gives a 3×3 convolution with constant weights fewer multiplications."""
     constructed: bool = True
@@ -93,6 +95,7 @@ def restored(record: Mapping[str, Any]) -> Policy:
 _ANSOR = Policy(
     register_tile=False,
     vector_loops=False,
+    fusion=False,
     winograd=False,
     constructed=False,
     guided_start=False,

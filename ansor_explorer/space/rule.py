@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal
 
 import msgspec
@@ -41,6 +41,16 @@ class ApplyAndStop(Verdict):
 
 
 @dataclass(frozen=True)
+class Membership:
+    """What a rule that fuses a group has settled for a stage whose turn is still to come."""
+
+    root: str
+    first: Steps
+    placing: Step  # into the root's tiles, once the stage has its own loops
+    extents: tuple[int, ...]  # of its part in a typical tile
+
+
+@dataclass(frozen=True)
 class Draft:
     """A sketch in the making: the paper's derivation state. Every method returns a new draft."""
 
@@ -51,6 +61,9 @@ class Draft:
     label: str = ""
     revisit: str | None = None  # the stage to look at next, if not the one before
     promise: int = 0  # how many stages were fitted to the hardware; such sketches are tried first
+    family: str = ""  # promises are compared only within one
+    members: dict[str, Membership] = field(default_factory=dict)
+    annotations: tuple[tuple[Callable[..., Choice | Steps], str], ...] = ()  # each for one stage
 
     def __str__(self) -> str:
         return printing.text(self.nest)

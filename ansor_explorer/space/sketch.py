@@ -157,6 +157,7 @@ class Sketch:
     ) -> None:
         self.name, self.checks = name, checks
         self.nest, self.steps, self.hardware = draft.nest, draft.steps, draft.hardware
+        self.family = draft.family
         # Free tile sizes cannot be constructed.
         self.promise = draft.promise - 0.5 * bool(_undeclared_splits(draft))
         self.has_dependent_choices = any(callable(choice.values) for choice in draft.choices)
@@ -164,7 +165,8 @@ class Sketch:
 
     @cached_property
     def _root(self) -> Template:
-        todo: Todo = (*_undeclared_tiles(self._draft), *self._draft.choices, *self._annotations)
+        draft = self._draft
+        todo = (*_undeclared_tiles(draft), *draft.choices, *draft.annotations, *self._annotations)
         return Template(self.nest, self.steps, todo, self.hardware)
 
     def decide(

@@ -11,7 +11,7 @@ from . import checks
 from .ansor.mutation import Mutation
 from .rule import Rule
 from .sketch import Annotation, Check, Sketch
-from .tree import Derivation, derive
+from .tree import MAX_SKETCHES, Derivation, derive
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Recipe:
     mutations: dict[Mutation, float]  # with their weights
     checks: Sequence[Check] = checks.COMMON
     keep: Callable[[list[Derivation]], list[Derivation]] = list  # which leaves become sketches
+    most_sketches: int = MAX_SKETCHES
 
 
 class Space:
@@ -30,7 +31,8 @@ class Space:
         self, graph: Graph, hardware: Hardware, recipe: Recipe, rules: Sequence[Rule] = ()
     ) -> None:
         self.graph, self.hardware, self.recipe = graph, hardware, recipe
-        self.leaves = recipe.keep(derive(graph, hardware, [*rules, *recipe.rules]))
+        leaves = derive(graph, hardware, [*rules, *recipe.rules], recipe.most_sketches)
+        self.leaves = recipe.keep(leaves)
         self.checks = [*recipe.checks, *map(checks.of_rule, rules)]
         self.sketches = [
             Sketch(f"S{number}", leaf.draft, recipe.annotations, self.checks)

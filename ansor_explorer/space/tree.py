@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -35,14 +36,19 @@ class Derivation:
         return [*self.parent.path(), self] if self.parent else [self]
 
 
-def derive(graph: Graph, hardware: Hardware, rules: Sequence[Rule]) -> list[Derivation]:
-    """The leaves of the sketch tree, breadth first, in the order in which they are finished."""
+def derive(
+    graph: Graph, hardware: Hardware, rules: Sequence[Rule], most: int = MAX_SKETCHES
+) -> list[Derivation]:
+    """The leaves of the sketch tree, breadth first, and at most so many of each family."""
     frontier = [Derivation(Draft(Nest.naive(graph), hardware), len(graph.nodes) - 1)]
     leaves: list[Derivation] = []
     for _ in range(8 * len(graph.nodes)):
         children = [child for node in frontier for child in _children(node, rules)]
-        best = sorted(children, key=lambda child: -child.draft.promise)
-        kept = set(best[: MAX_SKETCHES - len(leaves)])
+        kept, taken = set(), Counter(leaf.draft.family for leaf in leaves)
+        for child in sorted(children, key=lambda child: -child.draft.promise):
+            taken[child.draft.family] += 1
+            if taken[child.draft.family] <= (most // 4 if child.draft.family else most):
+                kept.add(child)
         leaves += [child for child in children if child in kept and child.cursor < 0]
         frontier = [child for child in children if child in kept and child.cursor >= 0]
         if not frontier:

@@ -141,6 +141,19 @@ def _is_dear_copy(nest: Nest, stage: Stage) -> bool:
     return few and all(variables(test).isdisjoint(lanes) for test in tests)
 
 
+def recomputation(nest: Nest, name: str, context: Context) -> tuple[int, int] | None:
+    """A stage's iterations in all, and those within it at one time; None if it is not valid."""
+    try:
+        bounds = Bounds(nest, defaultdict(lambda: 1, context.decided))
+    except StepError:
+        return None
+    node = nest[name].node
+    inside = max(s.node.reduce_size * prod(bounds.extents[s.name, a.name] for a in s.node.axes) for s in nest.inside(nest[name]))
+    own = prod(bounds.extents[name, axis.name] for axis in node.axes)
+    around = prod(bounds.extent(*loop) for loop in nest.loops_around(name))
+    return None if bounds.ragged else (around * own, inside)
+
+
 def _pays(nest: Nest, step: ComputeAt, hardware: Hardware, context: Context) -> bool:
     """Whether a stage, moved here, recomputes little and leaves the consumer its parallel loops."""
     moved = step.apply(nest)

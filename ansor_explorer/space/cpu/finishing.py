@@ -13,7 +13,7 @@ from ...ir.expr import Call, Op, dtype_bytes, variables, walk
 from ...ir.graph import Graph
 from ...ir.hardware import Hardware
 from ...ir.nest import Nest, Stage
-from ...ir.steps import Chunk, Peel, Prefetch, Steps, VectorMath, replay
+from ...ir.steps import Chunk, Peel, Prefetch, Steps, Stream, VectorMath, replay
 from ...ir.steps.finishing import FEWEST_CHUNKS_A_CORE
 from ...ir.vector_math import SERIES, with_vector_math
 from ..choices import Choice
@@ -52,6 +52,18 @@ def chunk(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
     count = min(work // CHUNK_WORK, MOST_CHUNKS_A_CORE * hardware.cores)
     pays = hardware.cores > 1 and count >= FEWEST_CHUNKS_A_CORE * hardware.cores
     return _optional(f"{stage.name}.chunks", stage, (Chunk(stage.name, count),) * pays)
+
+
+def stream(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
+    """For an output that nothing reads again here, and that would only push inputs out."""
+    node, size = stage.node, stage.node.size * dtype_bytes(stage.node.dtype)
+    plain = not (node.reduce_axes or stage.streams or nest.consumers(stage.name))
+    vectors = any(loop.annotation == "vectorize" for loop in stage.loops)
+    if not (plain and vectors and size > hardware.l2_bytes * hardware.cores):
+        return ()
+    moved = sum(nest[p].node.size * dtype_bytes(nest[p].node.dtype) for p in nest.graph.params)
+    steps, first = (Stream(stage.name),), moved > hardware.l3_bytes // 2
+    return Choice(f"{stage.name}.stream", stage.name, "option", (0, 1), lambda on: steps * on, construct=lambda c: int(first != c.variant % 2))
 
 
 ALWAYS = (vector_math, peel)

@@ -1,6 +1,7 @@
 """The loops around a microkernel, which BLIS calls the macrokernel, as steps with blanks."""
 
 from dataclasses import dataclass
+from math import prod
 
 from ...ir.graph import Axis
 from ...ir.nest import Stage
@@ -15,11 +16,16 @@ BLOCKS, TILES, ELEMENTS = range(3)
 class Macrokernel:
     kernel: Microkernel
     consumer: Stage  # it takes over the outer loops, and its statement is the epilogue
+    # In a fused group the consumer is the stage itself, and the group's tile its only block.
     blocked: Axis | None  # the reduction axis that is done in several passes, if one is
 
     @property
     def stage(self) -> str:
         return self.kernel.node.name
+
+    @property
+    def is_fused(self) -> bool:
+        return self.consumer.name == self.stage
 
     def decision(self, what: str) -> str:
         return f"{self.stage}.{what}"
@@ -40,7 +46,10 @@ class Macrokernel:
 
     def tile_loops(self) -> list[str]:
         """The stage's own loops over a block's tiles."""
-        order = [*self.kernel.batch, *self.kernel.free, self.kernel.vector]
+        kernel = self.kernel
+        order = [*kernel.batch, *kernel.free, kernel.vector]
+        if self.is_fused and kernel.vector.extent > prod(axis.extent for axis in kernel.free):
+            order = [*kernel.batch, kernel.vector, *kernel.free]  # the smaller operand is reread
         return [f"{axis.name}.0" if axis in self.kernel.tiled else axis.name for axis in order]
 
     def steps(self) -> Steps:
@@ -55,14 +64,14 @@ class Macrokernel:
         contiguous = kernel.vector == [axis for axis in kernel.node.axes if axis.extent > 1][-1]
         if contiguous:
             steps += (Annotate(consumer, loops[-1], "vectorize"),)
-        steps += self._inner_loops()
+        steps += self.inner_loops()
         if kernel.padded:
             steps += (Pad(self.stage, (kernel.vector.name,)),)
         if self.blocked or not contiguous:
             steps += (Relayout(self.stage, self.stage),)
         return steps
 
-    def _inner_loops(self) -> Steps:
+    def inner_loops(self) -> Steps:
         kernel, stage = self.kernel, self.stage
         steps: Steps = tuple(Split(stage, a.name, (self.tile_size(a),)) for a in kernel.tiled)
         passes, reduction = [], [axis.name for axis in kernel.node.reduce_axes]

@@ -7,11 +7,13 @@ value serves several multiply-adds.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import product
 from math import prod
 from typing import Protocol
+
+from msgspec.structs import replace as changed
 
 from ...ir.expr import Const, Op, Read, Var, variables
 from ...ir.graph import Axis, Node
@@ -49,6 +51,7 @@ class Operand:
     constant: bool
     reused: bool  # a copy of it would be read more than once
     pitches: tuple[int, ...]  # the bytes from one element to the next along each row axis
+    along: str  # the last axis that runs along its memory, if one does
 
 
 @dataclass(frozen=True)
@@ -148,7 +151,8 @@ def microkernels(nest: Nest, stage: Stage, hardware: Hardware) -> list[Microkern
 
 
 def _along(nest: Nest, stage: Stage, axis: Axis, hardware: Hardware) -> Microkernel | None:
-    node, reused = stage.node, analysis.reused_inputs(stage)
+    node = changed(stage.node, body=nest.body(stage.name))  # with its inlined producers
+    reused, steps = analysis.reused_inputs(replace(stage, node=node)), node.reduce_axes
     by_lane = {r: _changes_by_lane(r, axis.name, hardware.lanes(node.dtype)) for r in node.reads}
     others = [other for other in node.axes if other != axis and other.extent > 1]
     sharing = [a for a in others if any(by_lane[r] and a.name not in variables(r) for r in by_lane)]
@@ -158,19 +162,23 @@ def _along(nest: Nest, stage: Stage, axis: Axis, hardware: Hardware) -> Microker
             read,
             variables(read),
             vector,
-            direct=not vector or is_contiguous(nest[read.tensor].node, read, axis.name),
+            direct=not vector
+            or is_contiguous(tensor, read, axis.name)
+            or variables(read).isdisjoint(step.name for step in steps),  # it is gathered once
             slides=any(variables(index) > {axis.name} for index in read.args),
-            packable=not Pack.obstacle(node, read.tensor),
+            packable=read in stage.node.reads and not Pack.obstacle(stage.node, read.tensor),
             constant=read.tensor in nest.fixed,
             reused=read.tensor in reused,
-            pitches=tuple(pitch(nest[read.tensor].node, read, row.name) for row in rows),
+            pitches=tuple(pitch(tensor, read, row.name) for row in rows),
+            along=[""  , *(a.name for a in node.axes + steps if is_contiguous(tensor, read, a.name))][-1],
         )
         for read, vector in by_lane.items()
+        for tensor in [nest[read.tensor].node]
     )
     if not all(o.direct or (o.packable and (o.reused or o.constant)) for o in operands):
         return None
     copied = all(o.vector and (o.reused or o.constant) for o in operands if axis.name in o.axes)
-    padded, phases = copied and not Pad.obstacle(node), _phases(node)
+    padded, phases = copied and node == stage.node and not Pad.obstacle(node), _phases(node)
     if not all(a in rows and a.extent % phases[a.name] == 0 for a in node.axes if a.name in phases):
         phases = {}
     return Microkernel(node, hardware, axis, rows, operands, padded, tuple(phases.items()))

@@ -4,11 +4,13 @@ from functools import partial
 from typing import Any
 
 from ...ir.expr import variables
+from ...ir.graph import Node
 from ...ir.steps import Annotate, ComputeAt, Pack, Relayout, Reorder, Split, Steps
 from ..choices import Choice, Context
 from ..rule import Draft
 from .macrokernel import BLOCKS, TILES, Macrokernel
 from .microkernel import Operand
+from .transposing import block
 
 IN_PLACE, WHOLE, PER_BLOCK, PER_TILE = "no copy", "whole", "for each block", "for each tile"
 
@@ -16,9 +18,7 @@ IN_PLACE, WHOLE, PER_BLOCK, PER_TILE = "no copy", "whole", "for each block", "fo
 def packing(macro: Macrokernel, operand: Operand, draft: Draft) -> Choice:
     """Whether to copy an operand, and where."""
     kernel = macro.kernel
-    pack = draft.nest.unused_name(f"{operand.read.tensor}.pack")
-    while any(choice.name == pack for choice in draft.choices):  # another reader's
-        pack += "'"
+    pack = pack_name(draft, operand)
     axes = {axis.name for axis in Pack.axes(kernel.node, operand.read)}
     im2col = any(len(axes & variables(index)) > 1 for index in operand.read.args)
 
@@ -39,23 +39,38 @@ def packing(macro: Macrokernel, operand: Operand, draft: Draft) -> Choice:
     return Choice(pack, macro.stage, "option", options, steps=steps, construct=construct)
 
 
-def _pack(macro: Macrokernel, operand: Operand, pack: str, where: str) -> Steps:
-    if where == IN_PLACE:
-        return ()
+def pack_name(draft: Draft, operand: Operand) -> str:
+    pack = draft.nest.unused_name(f"{operand.read.tensor}.pack")
+    while any(choice.name == pack for choice in draft.choices):  # another reader's
+        pack += "'"
+    return pack
+
+
+def pack_steps(macro: Macrokernel, operand: Operand, pack: str, node: Node) -> Steps:
+    """The copy of one of the node's operands, at the root."""
     kernel, vector = macro.kernel, macro.kernel.vector.name
     steps: Steps = (Pack(macro.stage, operand.read.tensor, pack),)
     if operand.vector or operand.constant:
         steps += (Relayout(pack, macro.stage),)
-    if operand.vector:
-        axes = [axis.name for axis in Pack.axes(kernel.node, operand.read)]
-        steps += (Split(pack, vector, (macro.tile_size(kernel.vector),)),)
-        if after := axes[axes.index(vector) + 1 :]:
-            steps += (Reorder(pack, (*after, f"{vector}.1")),)
-        steps += (Annotate(pack, f"{vector}.1", "vectorize"),)
+    if not operand.vector:
+        return steps
+    axes, lanes = [axis.name for axis in Pack.axes(node, operand.read)], f"{vector}.1"
+    steps += (Split(pack, vector, (macro.tile_size(kernel.vector),)),)
+    if after := axes[axes.index(vector) + 1 :]:
+        steps += (Reorder(pack, (*after, lanes)),)
+    if operand.along in after and not operand.constant:
+        return steps + block(pack, [*after, lanes], operand.along, lanes, kernel.lanes)
+    return (*steps, Annotate(pack, lanes, "vectorize"))
+
+
+def _pack(macro: Macrokernel, operand: Operand, pack: str, where: str) -> Steps:
+    if where == IN_PLACE:
+        return ()
+    steps = pack_steps(macro, operand, pack, macro.kernel.node)
     if where == WHOLE:
         return steps
     if macro.blocked:
-        stage, block, tiles = macro.stage, f"{macro.blocked.name}.0", macro.tile_loops()
+        stage, whole, tiles = macro.stage, f"{macro.blocked.name}.0", macro.tile_loops()
     else:
-        stage, block, tiles = macro.consumer.name, macro.outer(BLOCKS)[-1], macro.outer(TILES)
-    return (*steps, ComputeAt(pack, stage, block if where == PER_BLOCK else tiles[-2:][0]))
+        stage, whole, tiles = macro.consumer.name, macro.outer(BLOCKS)[-1], macro.outer(TILES)
+    return (*steps, ComputeAt(pack, stage, whole if where == PER_BLOCK else tiles[-2:][0]))

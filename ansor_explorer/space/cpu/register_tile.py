@@ -16,7 +16,7 @@ from functools import partial
 from typing import Any
 
 from ...ir.expr import dtype_bytes
-from ...ir.graph import Axis
+from ...ir.graph import Axis, Node
 from ...ir.nest import Stage
 from ...ir.sizes import ceil_div
 from ...ir.steps import CacheWrite, Relayout, Reorder, Rfactor
@@ -65,9 +65,8 @@ class RegisterTile(Rule):
             at = draft.nest.index(stage.name)
             draft = draft.then(CacheWrite(stage.name))
             stage = draft.nest.stages[at]
-        consumer, reduction = analysis.fusible_consumer(draft.nest, stage), stage.node.reduce_axes
-        assert consumer is not None and stage.node.reducer is not None
-        deep = max(reduction[: None if stage.node.reducer.operator else 1], key=lambda a: a.extent)
+        consumer, deep = analysis.fusible_consumer(draft.nest, stage), deepest(stage.node)
+        assert consumer is not None
         return draft, [
             Macrokernel(kernel, consumer, axis)
             for kernel in self.ranking.worth_trying(microkernels(draft.nest, stage, draft.hardware))
@@ -93,7 +92,7 @@ class RegisterTile(Rule):
         return [draft.labelled(f"{draft.label}, in threads")]
 
     def _tiled(self, draft: Draft, macro: Macrokernel) -> Draft:
-        draft = draft.choosing(*_sizes(macro, self.ranking)).then(*macro.steps())
+        draft = draft.choosing(*sizes(macro, self.ranking)).then(*macro.steps())
         for operand in macro.kernel.operands:
             if operand.packable:
                 draft = draft.choosing(packing(macro, operand, draft))
@@ -101,7 +100,13 @@ class RegisterTile(Rule):
         return draft.labelled(f"{macro.kernel.vector.name} in lanes{passes}")
 
 
-def _sizes(macro: Macrokernel, ranking: Ranking) -> Iterator[Choice]:
+def deepest(node: Node) -> Axis:
+    """The longest reduction axis that may be done in passes."""
+    assert node.reducer is not None
+    return max(node.reduce_axes[: None if node.reducer.operator else 1], key=lambda a: a.extent)
+
+
+def sizes(macro: Macrokernel, ranking: Ranking) -> Iterator[Choice]:
     """The decisions that fill a macrokernel's blanks: its tile, depth, blocks and unrolling."""
     kernel, blocked, stage = macro.kernel, macro.blocked, macro.stage
     registers, depth, unroll = map(macro.decision, ("registers", "depth", "unroll"))
@@ -134,7 +139,7 @@ def _sizes(macro: Macrokernel, ranking: Ranking) -> Iterator[Choice]:
     )
     if blocked:
         yield size(depth, values=_depths(blocked), construct=partial(best_depth, blocked))
-    for axis in (axis for axis in kernel.node.axes if axis.extent > 1):
+    for axis in (axis for axis in kernel.node.axes if axis.extent > 1 and not macro.is_fused):
         name = macro.decision(f"{axis.name}.tiles")
         yield size(name, values=partial(blocks, axis), construct=partial(best_block, axis))
     yield Choice(

@@ -27,15 +27,9 @@ class VectorReduction(Rule):
     name = "vector reduction"
 
     def condition(self, draft: Draft, stage: Stage) -> Verdict:
-        if obstacle := splitting_obstacle(stage):
+        if obstacle := lanes_obstacle(draft, stage, analysis.has_data_reuse(stage)):
             return obstacle
         axis, lanes = stage.node.reduce_axes[-1], draft.hardware.lanes(stage.node.dtype)
-        for read in stage.node.reads:
-            moves = axis.name in variables(read)
-            if moves and not is_contiguous(draft.nest[read.tensor].node, read, axis.name):
-                return Skip(f"{axis.name} does not run along the memory of {read.tensor}.")
-        if not _widths(axis.extent, lanes, not analysis.has_data_reuse(stage)):
-            return Skip(f"the {axis.extent} steps of {axis.name} make no whole vectors.")
         return Apply(
             f"{axis.name} runs along memory, so {stage.name} can keep a partial result in each of "
             f"{lanes} SIMD lanes and fold them at the end."
@@ -43,7 +37,21 @@ class VectorReduction(Rule):
 
     def apply(self, draft: Draft, stage: Stage) -> list[Draft]:
         draft = replace(draft, promise=draft.promise + 1)
-        return [_in_lanes(draft, stage, None).labelled("in lanes"), *_in_threads(draft, stage)]
+        return [in_lanes(draft, stage, None).labelled("in lanes"), *_in_threads(draft, stage)]
+
+
+def lanes_obstacle(draft: Draft, stage: Stage, rows: bool) -> Skip | None:
+    """With `rows`, several results are to be computed at once, and there can be no tail."""
+    if obstacle := splitting_obstacle(stage):
+        return obstacle
+    axis, lanes = stage.node.reduce_axes[-1], draft.hardware.lanes(stage.node.dtype)
+    for read in draft.nest.reads(stage.name):
+        moves = axis.name in variables(read)
+        if moves and not is_contiguous(draft.nest[read.tensor].node, read, axis.name):
+            return Skip(f"{axis.name} does not run along the memory of {read.tensor}.")
+    if not _widths(axis.extent, lanes, not rows):
+        return Skip(f"the {axis.extent} steps of {axis.name} make no whole vectors.")
+    return None
 
 
 def _in_threads(draft: Draft, stage: Stage) -> list[Draft]:
@@ -64,15 +72,16 @@ def _in_threads(draft: Draft, stage: Stage) -> list[Draft]:
     even = min(stretches, key=lambda n: (axis.extent // n % cores > 0, n % lanes > 0, -n))
     choice = Choice(name, stage.name, "tile", stretches, construct=lambda _: even, reshapes=True)
     draft = draft.choosing(choice).then(Rfactor(stage.name, (axis.name,), Blank.of(name), "outer"))
-    draft = _in_lanes(draft, draft.nest.stages[at], name if is_last else None)
+    draft = in_lanes(draft, draft.nest.stages[at], name if is_last else None)
     return [draft.labelled("in threads and lanes")]
 
 
-def _in_lanes(draft: Draft, stage: Stage, length: str | None) -> Draft:
+def in_lanes(draft: Draft, stage: Stage, length: str | None, tiles_rows: bool = True) -> Draft:
     """`length` names the decision that sets the extent of the last axis, if one does."""
     node, at = stage.node, draft.nest.index(stage.name)
     axis, lanes, name = node.reduce_axes[-1], draft.hardware.lanes(node.dtype), f"{node.name}.lanes"
-    rows = [a for a in node.axes if a.extent > 1][-2:] if analysis.has_data_reuse(stage) else []
+    shares = tiles_rows and analysis.has_data_reuse(stage)
+    rows = [axis for axis in node.axes if axis.extent > 1 and shares][-2:]
 
     def widths(decided: dict[str, Any]) -> list[int]:
         return _widths(decided[length] if length else axis.extent, lanes, not rows)
