@@ -19,7 +19,7 @@ from own_kernels.case import CASES
 from racing import race, speedup
 
 GROUPS = {
-    "tuned": "transformers images stencils distances movement gradients einsums".split(),
+    "tuned": ["transformers", "images", "stencils", "distances", "movement", "gradients", "einsums"],
     "held_out": ["held_out"],
 }
 
@@ -62,6 +62,7 @@ def results(call) -> list[np.ndarray]:
 def check(ours: list[np.ndarray], theirs: list[np.ndarray]) -> None:
     """A near tie may give another index."""
     for a, b in zip(ours, theirs, strict=True):
+        assert a.dtype.kind != "f" or a.dtype == b.dtype
         wrong = np.mean(~(abs(a - b) <= 2e-4 * abs(b).max() * (b.dtype.kind == "f")))
         assert wrong <= 1e-3 * (b.dtype.kind != "f"), f"{wrong:.2%} of the results differ"
 

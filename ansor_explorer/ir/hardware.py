@@ -9,6 +9,9 @@ from .expr import dtype_bytes
 PAGE = 4096
 """Addresses this far apart compete for one set of a CPU's L1 cache."""
 
+UNROLLED_VECTORS = 16
+"""A vector loop of more than so many of the hardware's vectors stays a loop."""
+
 
 class Hardware(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """Plain numbers, so that a run file can carry them and rules can reason about them."""

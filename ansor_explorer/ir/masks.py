@@ -114,7 +114,9 @@ def _widened(test: Expr, axis: str, grain: int) -> Expr:
     terms[index_op("//", Var(axis), grain)] = step * grain
     # The edge then falls between two blocks of the other axis too.
     backwards = next(iter(terms.values())) < 0
-    return _normal(below(linear(terms.items()), -((backwards - limit) // grain) * grain + backwards), {})
+    return _normal(
+        below(linear(terms.items()), -((backwards - limit) // grain) * grain + backwards), {}
+    )
 
 
 def _normal(test: Expr, axes: Mapping[str, Expr]) -> Expr:

@@ -227,7 +227,7 @@ class Nest:
     def needed(self) -> dict[str, list[Expr]]:
         """For each stage, tests of its axes outside which a mask has made it pointless."""
         skips = ((stage.name, *stage.skips) for stage in self.stages if stage.skips)
-        grains = {name: (axis, grain) for name, axis, grain in skips if isinstance(grain, int)}
+        grains = {name: (axis, n if isinstance(n, int) else 1) for name, axis, n in skips}
         return needed([s.node for s in self.stages], self.graph.outputs, grains) if grains else {}
 
     @cached_property

@@ -90,8 +90,8 @@ def footprint(bounds: Bounds, stage: str, loop: Loop) -> dict[str, int]:
 
 
 def _notes(nest: Nest, stage: Stage) -> Iterator[str]:
-    if tests := nest.needed.get(stage.name):
-        yield f"only where {' and '.join(map(show, tests))}"
+    if nest.needed.get(stage.name):
+        yield "masked blocks skipped"
     if stage.transposes:
         yield "vectors transposed in registers"
     if stage.streams:

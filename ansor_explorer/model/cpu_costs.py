@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ir.hardware import Hardware
+from ..ir.hardware import UNROLLED_VECTORS, Hardware
 from . import cpu
 from .table import Table, at
 
@@ -34,7 +34,9 @@ def cpu_seconds(table: Table, hardware: Hardware) -> dict[str, np.ndarray]:
     task = len(parallel) - 2 - parallel[::-1].argmax(axis=0)  # inside the outermost parallel loop
     gaps = (at(table.touched[0] / np.maximum(table.run[0], 1), task) - 1) * (task >= 0)
     cycles["rows that cores share"] = gaps * (tasks > 1) * (hardware.cores - 1) * cpu.SHARED_ROW
-    cycles = {name: each / hardware.cores for name, each in cycles.items()}
+    cycles = {
+        name: each * (1 - table.finishing[6]) / hardware.cores for name, each in cycles.items()
+    }
 
     launches = table.iterations / at(table.through, parallel.argmax(axis=0)) // tasks
     starts_threads = (parallel & table.own).any(axis=0) & (hardware.cores > 1)
@@ -108,7 +110,9 @@ def _instructions(table: Table, hardware: Hardware) -> dict[str, np.ndarray]:
     indexing = tests * np.where(table.guarded[0], 1, _HOISTED) + 3 * table.count("int_div_mod")
     vectors_between = np.where(table.guarded[0], 1, table.extent[0] / body.lanes)
     cycles["branches and indices"] = branching * steps / vectors_between * indexing / cpu.ISSUE
-    cycles["long unrolled code"] = total * np.clip((steps + loads) / _LONG_BODY - 0.25, 0, 1)
+    vectors = table.product(table.marked("vectorize")) / full
+    code = (steps + loads) / np.where(vectors > UNROLLED_VECTORS, vectors, 1)
+    cycles["long unrolled code"] = total * np.clip(code / _LONG_BODY - 0.25, 0, 1)
     cycles["loop overhead"] = reduction * stores + cpu.LOOP + 4 / at(table.extent, body.depth)
     cycles = {name: each * (table.iterations / body.elements) for name, each in cycles.items()}
     return cycles | {"loop overhead": cycles["loop overhead"] + table.allocations * _ENTER}

@@ -79,8 +79,8 @@ FEATURES = (
     Feature("prefetches", "prefetching"),  # the tensors that it asks for ahead
     Feature("chunks", "parallelism"),  # of the parallel loop around it; 0 for equal parts
     Feature("transposes", "vectorisation"),
-    Feature("streams", "memory"),
-    Feature("skips_masked", "tails"),
+    Feature("streams", "streaming stores"),
+    Feature("masked", "masks"),  # the share of its iterations that it skips
 )  # fmt: skip
 
 

@@ -60,7 +60,10 @@ def _costs(group: Group, hardware: Hardware, tiles: np.ndarray) -> tuple[np.ndar
         widths = [np.minimum(span.width, n) * ones for span, n in zip(spans, node.shape)] or [ones]
         size = prod(widths) * dtype_bytes(node.dtype)
         if tensor in stages:
-            lanes, real = hardware.lanes(node.dtype), [w for w, n in zip(widths, node.shape) if n > 1]
+            lanes, real = (
+                hardware.lanes(node.dtype),
+                [w for w, n in zip(widths, node.shape) if n > 1],
+            )
             width = real[-1] if real and not node.reduce_axes else prod(widths)
             vectors = np.ceil(width / lanes) if not node.reduce_axes else width / lanes
             each = operations(nest.body(tensor)) * node.reduce_size / cpu.ISSUE

@@ -28,10 +28,17 @@ def worth_trying(kernels: list[Microkernel]) -> list[Microkernel]:
 
     def merit(kernel: Microkernel) -> float:
         unaligned = any(panel.slides for panel in kernel.panels) and not kernel.streams
-        return max(_efficiencies(kernel).values()) * 0.85**unaligned
+        return max(_efficiencies(kernel).values()) * 0.85**unaligned / (1 + _copying(kernel))
 
     better = [kernel for kernel in kernels[1:] if merit(kernel) > 1.05 * merit(kernels[0])]
     return [kernels[0], *sorted(better, key=merit)[-1:]]
+
+
+def _copying(kernel: Microkernel) -> float:
+    """The cost of the packs that it cannot do without, as a share of its arithmetic."""
+    node, packed = kernel.node, (o for o in kernel.operands if not (o.direct or o.constant))
+    axes = node.axes + node.reduce_axes
+    return sum(_PACK / prod(a.extent for a in axes if a.name not in o.axes) for o in packed)
 
 
 def best_tiles(kernel: Microkernel) -> list[Tile]:

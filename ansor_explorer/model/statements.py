@@ -6,14 +6,16 @@ a few `Geometry` groups, each studied once, and a nest adds only its marks.
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
 
 from ..ir.expr import LOGIC, Call, Expr, Op, Read, Var, dtype_bytes, is_float, variables, walk
+from ..ir.graph import Node
 from ..ir.indices import affine, element
 from ..ir.indices import slopes as index_slopes
 from ..ir.nest import ANNOTATIONS, BINDINGS, THREADS, Nest, Stage
+from ..ir.numeric import evaluate, mesh
 from ..ir.sizes import Blank
 from ..ir.spans import Key
 
@@ -54,6 +56,7 @@ class Statement:
     merged: tuple[int, ...]  # a consumer's threads, which are this stage's threads too
     earlier: np.ndarray  # (2, buffer): the first level that holds earlier statements which touch
     # the buffer, and how many of them it holds
+    share: float  # of its iterations that no mask rules out
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +138,23 @@ def _statement(nest: Nest, stage: Stage, before: list[Statement]) -> Statement:
                 meetings[min(common)] += 1 + initialises
         earlier[:, buffer] = min(meetings.items(), default=(0, 0))
     reduces = np.array([loop.reduce for *_, loop in parts], bool)
-    return Statement(stage, accesses, levels, reduces, tuple(merged), earlier)
+    return Statement(
+        stage,
+        accesses,
+        levels,
+        reduces,
+        tuple(merged),
+        earlier,
+        _share(node, tuple(nest.needed.get(node.name, ()))),
+    )
+
+
+@lru_cache(maxsize=256)
+def _share(node: Node, tests: tuple[Expr, ...]) -> float:
+    names = frozenset().union(*map(variables, tests))
+    axes = (axis for axis in node.axes + node.reduce_axes if axis.name in names)
+    grid = mesh({a.name: np.linspace(0, a.extent - 1, 16).astype(int) for a in axes})
+    return float(np.mean(reduce(np.logical_and, (evaluate(test, grid) for test in tests), True)))
 
 
 @lru_cache(maxsize=1024)

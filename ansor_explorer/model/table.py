@@ -35,7 +35,9 @@ class Table:
     allocated: np.ndarray  # elements of the written buffer that exist at one time
     allocations: np.ndarray  # how often: the product of the loops around the stage
     unroll_limit: np.ndarray
-    finishing: np.ndarray  # (7,): tails, vector maths, prefetches, chunks, transposes, streams, masks
+    finishing: (
+        np.ndarray
+    )  # (7,): tails, vector maths, prefetches, chunks, transposes, streams, share masked
 
     element_bytes: np.ndarray  # (buffer,)
     reads: np.ndarray  # (buffer,): elements read in one iteration
@@ -204,8 +206,7 @@ def _fill(table: Table, rows: slice, statement: Statement, bounds: Bounds) -> No
     chunks = max(bounds.nest[owner].chunks for owner, _ in (*statement.levels, (stage.name, "")))
     table.finishing[0, rows] = (travel[:, -1] >= np.reshape(lengths, (-1, 1))).sum(axis=0)
     table.finishing[1:4, rows] = [[stage.vector_math], [len(stage.prefetches)], [chunks]]
-    masked = any(each.skips for each in bounds.nest.stages)
-    table.finishing[4:, rows] = [[stage.transposes], [stage.streams], [masked]]
+    table.finishing[4:, rows] = [[stage.transposes], [stage.streams], [1 - statement.share]]
     table.allocations[rows] = extent[own:].prod(axis=0)
     owners = dict.fromkeys(owner for owner, _ in statement.levels)
     limited = [s for s in map(bounds.nest.__getitem__, owners) if s.unroll_limit is not None]

@@ -15,7 +15,11 @@ def causal_attention(heads=8, tokens=1024, width=64, causal=True):
 
     def masked(b, h, i, j):
         score = S[b, h, i, j] * width**-0.5
-        return te.if_then_else(j <= i, score, tirx.const(float("-inf"))) if causal else score
+        return (
+            te.if_then_else(j <= i, score, tirx.const(float("-inf"), "float32"))
+            if causal
+            else score
+        )
 
     M = te.compute(square, masked, "M")
     peak = te.compute(rows, lambda b, h, i: te.max(M[b, h, i, k1], k1), "peak")

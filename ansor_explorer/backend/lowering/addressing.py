@@ -9,9 +9,20 @@ from typing import NamedTuple
 
 from ...errors import StepError
 from ...ir.bounds import Bounds
-from ...ir.expr import Cast, Const, Expr, Read, Var, reads, rewrite, substitute, variables
+from ...ir.expr import (
+    Cast,
+    Const,
+    Expr,
+    Read,
+    Var,
+    dtype_bytes,
+    reads,
+    rewrite,
+    substitute,
+    variables,
+)
 from ...ir.graph import Axis
-from ...ir.hardware import Hardware
+from ...ir.hardware import PAGE, UNROLLED_VECTORS, Hardware
 from ...ir.indices import (
     Terms,
     division,
@@ -26,8 +37,6 @@ from ...ir.layout import Dimension, layout, stored_shape
 from ...ir.nest import BLOCKS, THREADS, Loop, Nest, Stage
 from ...ir.simplify import TRUE, Ranges, below
 from ...ir.sizes import ceil_div
-
-MAX_UNROLLED_VECTORS = 16
 
 
 class Counter(NamedTuple):
@@ -134,7 +143,19 @@ class Addressing:
             held, origin = stored_shape(bounds, stage), dict.fromkeys(held, number(0))
         masks = [ranges.value(substitute(test, axes)) for test in self.nest.needed.get(name, ())]
         dimensions = layout(bounds, stage, held)
+        if stage.site and not (stage.beside or stage.laid_out_for) and self.hardware.kind == "cpu":
+            dimensions = self._with_aligned_rows(dimensions, node.dtype)
         self.placed[name] = Placed(counters, ranges, axes, guards, origin, dimensions, masks)
+
+    def _with_aligned_rows(self, dimensions: list[Dimension], dtype: str) -> list[Dimension]:
+        """Long rows start on a vector, and never a whole page apart, where they would conflict."""
+        lanes, real = self.hardware.lanes(dtype), [each for each in dimensions if each.extent > 1]
+        if len(real) < 2 or real[-1].extent < 4 * lanes:
+            return dimensions
+        pitch = ceil_div(real[-1].extent, lanes) * lanes
+        if pitch * dtype_bytes(dtype) % (PAGE // 2) == 0:
+            pitch += self.hardware.cache_line_bytes // dtype_bytes(dtype)
+        return [each._replace(extent=pitch) if each == real[-1] else each for each in dimensions]
 
     def _counters(self, stage: Stage, loop: Loop) -> tuple[Counter, ...]:
         """LLVM handles an overlong vector badly, so a long vector loop becomes a row of them."""
@@ -147,7 +168,7 @@ class Addressing:
         if kind != "vectorize" or extent <= lanes or self.hardware.kind == "gpu":
             return (Counter(var, kind, extent),)
         vectors = ceil_div(extent, lanes)
-        row = Counter(var, "unroll" if vectors <= MAX_UNROLLED_VECTORS else "", vectors)
+        row = Counter(var, "unroll" if vectors <= UNROLLED_VECTORS else "", vectors)
         return row, Counter(f"{var}.lane", kind, lanes)
 
     def _origin(self, stage: Stage, dimension: int, fixed: Container[str]) -> Expr:
@@ -156,7 +177,11 @@ class Addressing:
         width, padded = self.bounds.extents[stage.name, axis.name], self.bounds.padded_axes(stage)
         if stage.beside and stage.site:
             host, followed = self.placed[stage.site.stage], stage.beside[dimension]
-            return linear(*_span(host.axes[followed], host.ranges, fixed)[:2]) if followed else Const(0)
+            return (
+                linear(*_span(host.axes[followed], host.ranges, fixed)[:2])
+                if followed
+                else Const(0)
+            )
         spans = [
             _span(
                 self._in_loops(consumer, read.args[dimension]), self.placed[consumer].ranges, fixed

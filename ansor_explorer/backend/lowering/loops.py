@@ -15,7 +15,18 @@ from ...ir.nest import BLOCKS, THREADS, Loop, Stage
 from ...ir.simplify import below
 from .addressing import Addressing
 from .folds import folded
-from .statements import Allocate, AllReduce, Body, Fence, Fetch, For, Store, is_straight, size, within
+from .statements import (
+    Allocate,
+    AllReduce,
+    Body,
+    Fence,
+    Fetch,
+    For,
+    Store,
+    is_straight,
+    size,
+    within,
+)
 
 _INDICES = (*BLOCKS, *THREADS)
 

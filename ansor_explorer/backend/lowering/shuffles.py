@@ -47,7 +47,9 @@ def _block(store: Store, lanes: For, rows: For) -> Body:
         terms, offset = affine(read.args[0])
         pitch, step = dict(terms).get(lane, 0), dict(terms).get(row, 0)
         rest = tuple(item for item in terms if item[0] not in (lane, row))
-        regular = variables(linear(rest)).isdisjoint((lanes.var, rows.var)) and not reads(linear(rest))
+        regular = variables(linear(rest)).isdisjoint((lanes.var, rows.var)) and not reads(
+            linear(rest)
+        )
         if pitch < 2 or not regular or read.dtype == "bool" or step != (height > 1):
             return None
         return (read.tensor, rest, pitch), offset + first_lane * pitch + first_row * step

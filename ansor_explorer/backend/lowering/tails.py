@@ -98,6 +98,8 @@ def _cuts(loop: For, ranges: Ranges) -> dict[Terms, set[int]]:
         forwards = next(c for term, c in outer if loop.var in variables(term)) > 0
         step = gcd(*(c for _, c in outer)) * (1 if forwards else -1)
         first, end = sorted((limit - forwards - x) // step + 1 for x in ranges.interval(rest))
+        if loop.kind == "vectorize" and first < end:
+            continue  # the edge may fall in any lane, so the vector stays whole
         few = unrolled or (loop.kind not in STRAIGHT and end - first <= _MOST_STRADDLING)
         cuts[tuple((t, c // step) for t, c in outer)].update(
             range(first, end) if few else (), (first, end)

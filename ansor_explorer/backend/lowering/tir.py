@@ -21,7 +21,19 @@ from ...ir.simplify import below
 from ..definitions.expressions import cast, to_tvm
 from ..definitions.te import to_reducer
 from . import intrinsics
-from .statements import Allocate, AllReduce, Body, Cases, Fence, Fetch, For, Statement, Store, Transposition
+from .sharing import shared
+from .statements import (
+    Allocate,
+    AllReduce,
+    Body,
+    Cases,
+    Fence,
+    Fetch,
+    For,
+    Statement,
+    Store,
+    Transposition,
+)
 from .vector_math.calls import Formulas, formulas
 
 _KINDS = {"": 0, "parallel": 1, "vectorize": 2, "unroll": 3}  # as TVM numbers them
@@ -81,7 +93,7 @@ class _Emitter:
             case Store(target, value, reducer, guards):
                 if reducer:
                     value = substitute(reducer.combine, {ACCUMULATOR: target, VALUE: value})
-                value, index = cast(self.expr(value), target.dtype), self.expr(target.args[0])
+                value, index = cast(self._value(value), target.dtype), self.expr(target.args[0])
                 store = tirx.BufferStore(self.buffers[target.tensor], value, [index])
                 if guards:
                     return tirx.IfThenElse(reduce(tirx.And, map(self.expr, guards)), store, None)
@@ -116,6 +128,14 @@ class _Emitter:
                 call = tirx.Evaluate(tirx.tvm_thread_allreduce(one, *values, *among))
                 return tirx.AttrStmt(to_reducer(reducer, part.dtype), "reduce_scope", 0, call)
 
+    def _value(self, value: Expr) -> Any:
+        bound, rest = shared(value)
+        self.variables |= {var.name: tirx.Var("t", var.dtype) for var in bound}
+        code = self.expr(rest)
+        for var, each in reversed(bound.items()):
+            code = tirx.Let(self.variables[var.name], cast(self.expr(each), var.dtype), code)
+        return code
+
     def _moved(self, function: tuple[str, str], target: Read, source: Read) -> Any:
         name, self.llvm[function[1]] = function[0], None
         places = (tirx.address_of(self.expr(element)) for element in (target, source))
@@ -131,9 +151,13 @@ class _Emitter:
         if not in_a_row or lanes != self.hardware.lanes(dtype) or dtype == "bool":
             return self._loop(loop)
         held = replace(store, target=Read("streamed", (lane,), dtype), streams=False)
-        filling = self.body((Allocate("streamed", lanes, dtype, "global"), replace(loop, body=(held,))))
+        filling = self.body(
+            (Allocate("streamed", lanes, dtype, "global"), replace(loop, body=(held,)))
+        )
         function = intrinsics.streaming(self.hardware.vector_bytes)
-        return _sequence([filling, self._moved(function, corner, Read("streamed", (Const(0),), dtype))])
+        return _sequence(
+            [filling, self._moved(function, corner, Read("streamed", (Const(0),), dtype))]
+        )
 
     def _loop(self, loop: For) -> Any:
         stop = loop.stop or number(loop.extent)

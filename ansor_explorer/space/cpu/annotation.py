@@ -148,7 +148,10 @@ def recomputation(nest: Nest, name: str, context: Context) -> tuple[int, int] | 
     except StepError:
         return None
     node = nest[name].node
-    inside = max(s.node.reduce_size * prod(bounds.extents[s.name, a.name] for a in s.node.axes) for s in nest.inside(nest[name]))
+    inside = max(
+        s.node.reduce_size * prod(bounds.extents[s.name, a.name] for a in s.node.axes)
+        for s in nest.inside(nest[name])
+    )
     own = prod(bounds.extents[name, axis.name] for axis in node.axes)
     around = prod(bounds.extent(*loop) for loop in nest.loops_around(name))
     return None if bounds.ragged else (around * own, inside)

@@ -62,8 +62,15 @@ def stream(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
     if not (plain and vectors and size > hardware.l2_bytes * hardware.cores):
         return ()
     moved = sum(nest[p].node.size * dtype_bytes(nest[p].node.dtype) for p in nest.graph.params)
-    steps, first = (Stream(stage.name),), moved > hardware.l3_bytes // 2
-    return Choice(f"{stage.name}.stream", stage.name, "option", (0, 1), lambda on: steps * on, construct=lambda c: int(first != c.variant % 2))
+    steps, first = (Stream(stage.name),), moved >= hardware.l3_bytes
+    return Choice(
+        f"{stage.name}.stream",
+        stage.name,
+        "option",
+        (0, 1),
+        lambda on: steps * on,
+        construct=lambda c: int(first != c.variant % 2),
+    )
 
 
 ALWAYS = (vector_math, peel)

@@ -74,7 +74,9 @@ class FuseInTiles(Rule):
         before = draft.nest.stages[draft.nest.index(stage.name) - 1].name
         draft = draft.then(*group.tiling(), *_skipping(group, stage.name, typical))
         draft = replace(draft, members=draft.members | members, promise=draft.promise + 1)
-        return [replace(draft, revisit=before).labelled(f"along {', '.join(a.name for a in group.cut)}")]
+        return [
+            replace(draft, revisit=before).labelled(f"along {', '.join(a.name for a in group.cut)}")
+        ]
 
 
 @dataclass(frozen=True)
@@ -103,9 +105,9 @@ class InTile(Rule):
     def _form(self, draft: Draft, stage: Stage) -> tuple[str, Callable[[Draft], Draft]] | None:
         if not stage.node.reduce_axes:
             return None
-        kernel = inner_kernel(draft, stage, self.ranking)
+        kernel = inner_kernel(draft, stage)
         contracts = kernel and len(analysis.reused_inputs(stage)) > 1
-        if not (contracts or lanes_obstacle(draft, stage, rows=False)):
+        if not (contracts or lanes_obstacle(draft, replace(stage, role=""), rows=False)):
             folding = partial(in_lanes, stage=stage, length=None, tiles_rows=False)
             return "with a partial result in each SIMD lane", folding
         if kernel:
@@ -148,9 +150,15 @@ def _location(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
             return INLINE
         if ROW not in steps or context.variant % 4 == 3:
             return TILE
-        here, there = (recomputation(n, stage.name, context) for n in (nest, steps[ROW][0].apply(nest)))
+        here, there = (
+            recomputation(n, stage.name, context) for n in (nest, steps[ROW][0].apply(nest))
+        )
         long = there and there[1] >= 4 * hardware.lanes(stage.node.dtype)
         return ROW if here and there and long and there[0] <= 1.05 * here[0] else TILE
 
     name = f"{stage.name}.location"
-    return Choice(name, stage.name, "location", [*steps], steps.__getitem__, construct=construct) if len(steps) > 1 else ()
+    return (
+        Choice(name, stage.name, "location", [*steps], steps.__getitem__, construct=construct)
+        if len(steps) > 1
+        else ()
+    )

@@ -16,7 +16,7 @@ import numpy as np
 
 from ...errors import StepError
 from ...ir.bounds import Bounds
-from ...ir.expr import variables
+from ...ir.expr import dtype_bytes
 from ...ir.graph import Axis
 from ...ir.hardware import Hardware
 from ...ir.indices import affine, pitch
@@ -88,7 +88,7 @@ def group_of(nest: Nest, stage: Stage, hardware: Hardware) -> Group | str:
         contracts = len(analysis.reused_inputs(reductions[0])) > 1
         if contracts or len(group.members) == 1:
             return "takes the tiles of one reduction, which the other rules see to"
-    if not group.members and not _reads_across_rows(nest, nest[name], axes[-1]):
+    if not (group.members or _reads_across_rows(nest, nest[name], axes[-1])):
         return "reads each operand once and in order, which tiles cannot improve"
     return group
 
@@ -150,11 +150,11 @@ def _matched(own: tuple[Axis, ...], cut: tuple[Axis, ...]) -> tuple[str, ...]:
 
 
 def _reads_across_rows(nest: Nest, stage: Stage, last: Axis) -> bool:
-    """True of a transposition, and of a stencil, whose neighbouring rows read the same."""
+    """True of a transposition, a stencil or a broadcast: neighbouring rows read the same lines."""
     rows: dict[str, set] = {}
     for read in nest.reads(stage.name):
         tensor = nest[read.tensor].node
-        if last.name in variables(read) and pitch(tensor, read, last.name) > 64:
+        if pitch(tensor, read, last.name) > dtype_bytes(read.dtype):
             return True
         rows.setdefault(read.tensor, set()).add(tuple(map(affine, read.args[:-1])))
-    return any(len(each) > 1 for each in rows.values())
+    return analysis.has_data_reuse(stage) or any(len(each) > 1 for each in rows.values())

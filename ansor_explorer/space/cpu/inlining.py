@@ -17,7 +17,7 @@ from .groups import group_of
 FUSED = "fused"
 FEW = 4  # iterations that are always unrolled, and so share what they have in common
 LARGEST_BODY = 4000  # parts of an expression
-_FUNCTION, _STORE = 12, 1.5  # in operations
+_FUNCTION, _STORE = 12, 3  # in operations, and in loads
 
 
 class Dissolve(Rule):
@@ -65,7 +65,11 @@ def _dissolving(nest: Nest) -> Steps:
 
 def may_inline(nest: Nest, stage: Stage) -> bool:
     node = stage.node
-    if node.reduce_axes or node.hints.stored or stage.name in (*nest.graph.params, *nest.precomputed):
+    if (
+        node.reduce_axes
+        or node.hints.stored
+        or stage.name in (*nest.graph.params, *nest.precomputed)
+    ):
         return False
     own = _size(nest.body(stage.name))
     grown = (
@@ -82,13 +86,18 @@ def uses(nest: Nest, stage: Stage) -> float:
         for read in {read for read in nest.reads(consumer.name) if read.tensor == stage.name}:
             times = consumer.size * consumer.reduce_size
             for axis in consumer.axes if consumer.reduce_axes else ():
-                times //= axis.extent if axis.extent <= FEW and axis.name not in variables(read) else 1
+                times //= (
+                    axis.extent if axis.extent <= FEW and axis.name not in variables(read) else 1
+                )
             count += times
     return count / stage.node.size
 
 
 def is_cheaper_inline(nest: Nest, stage: Stage) -> bool:
-    times, cost = uses(nest, stage), operations(nest.body(stage.name))
+    """Loads cost more than arithmetic, and those of a tensor that has other readers are shared."""
+    body, times = nest.body(stage.name), uses(nest, stage)
+    loads = sum(1 / len(nest.readers(read.tensor)) for read in set(reads(body)))
+    cost = loads + (operations(body) - len(set(reads(body)))) / 3
     return times * cost <= cost + _STORE + times
 
 

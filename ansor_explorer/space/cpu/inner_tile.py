@@ -7,7 +7,7 @@ from msgspec.structs import replace as changed
 from ...ir.expr import dtype_bytes
 from ...ir.graph import Axis
 from ...ir.nest import Stage
-from ...ir.steps import ComputeAt, Steps
+from ...ir.steps import ComputeAt, Relayout, Steps
 from ..choices import Choice
 from ..rule import Draft
 from .macrokernel import Macrokernel
@@ -16,22 +16,24 @@ from .packing import IN_PLACE, PER_BLOCK, WHOLE, pack_name, pack_steps
 from .register_tile import deepest, sizes
 
 
-def inner_kernel(draft: Draft, stage: Stage, ranking: Ranking) -> Microkernel | None:
-    """The best for a typical tile. It pads nothing: the tile's buffer has no room for that."""
+def inner_kernel(draft: Draft, stage: Stage) -> Microkernel | None:
+    """For a typical tile, along its last axis that allows one. The buffer has no room to pad."""
     extents = draft.members[stage.name].extents
     axes = tuple(Axis(axis.name, extent) for axis, extent in zip(stage.node.axes, extents))
     part = replace(stage, node=changed(stage.node, axes=axes))
     kernels = [replace(k, padded=False) for k in microkernels(draft.nest, part, draft.hardware)]
-    kernels = [kernel for kernel in kernels if legal_tiles(kernel)]
-    return ranking.worth_trying(kernels)[-1] if kernels else None
+    return next((kernel for kernel in kernels if legal_tiles(kernel)), None)
 
 
 def with_microkernel(draft: Draft, kernel: Microkernel, ranking: Ranking) -> Draft:
     stage, axis = draft.nest[kernel.node.name], deepest(kernel.node)
     panel = ranking.best_tiles(kernel)[0][-1] * kernel.node.reduce_size
     spills = panel * dtype_bytes(kernel.node.dtype) > draft.hardware.l1_bytes
-    macro = Macrokernel(kernel, stage, axis if spills and axis.extent >= 64 else None)
+    macro = Macrokernel(kernel, stage, axis if spills else None)
     draft = draft.choosing(*sizes(macro, ranking)).then(*macro.inner_loops())
+    last = [axis.name for axis in stage.node.axes if axis.extent > 1][-1]
+    if kernel.vector.name != last and stage.name not in draft.nest.graph.params:
+        draft = draft.then(Relayout(stage.name, stage.name))
     for operand in kernel.operands:
         if operand.packable and operand.vector and (operand.reused or not operand.direct):
             draft = draft.choosing(_packing(draft, macro, operand))

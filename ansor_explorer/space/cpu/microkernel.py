@@ -15,7 +15,7 @@ from typing import Protocol
 
 from msgspec.structs import replace as changed
 
-from ...ir.expr import Const, Op, Read, Var, variables
+from ...ir.expr import Call, Const, Op, Read, Var, is_float, variables
 from ...ir.graph import Axis, Node
 from ...ir.hardware import Hardware
 from ...ir.indices import affine, is_contiguous, pitch
@@ -26,6 +26,7 @@ from ..ansor import analysis
 from ..choices import divisors
 
 USUAL_UNROLL = 3  # the most steps of a reduction that a constructed program unrolls
+MOST_OPERATIONS = 128  # in one step: a costly term keeps a core busy with few accumulators
 
 Tile = tuple[int, ...]  # its extent along each row axis, and then its width along the SIMD axis
 Blocks = dict[Axis, int]  # how many tiles a block holds along each space axis
@@ -103,6 +104,11 @@ class Microkernel:
         sliding = (o for o in self.operands if any(variables(i) >= both for i in o.read.args))
         return next(sliding, None)
 
+    @cached_property
+    def operations(self) -> int:
+        """The arithmetic of one term, besides adding it."""
+        return sum(isinstance(p, Op | Call) and is_float(p.dtype) for p in set(self.node.walk()))
+
     def size(self, tile: Tile, axis: Axis) -> int:
         return tile[self.tiled.index(axis)] if axis in self.tiled else 1
 
@@ -130,6 +136,7 @@ def legal_tiles(kernel: Microkernel) -> list[Tile]:
         for *height, width in product(*heights, widths)
         for rows, vectors in [(prod(height) // phases, ceil_div(width, lanes))]
         if rows * vectors + (vectors if rows > 1 else 1) + 1 <= registers
+        if vectors == 1 or rows * vectors * kernel.operations <= MOST_OPERATIONS
     ]
 
 
@@ -162,18 +169,19 @@ def _along(nest: Nest, stage: Stage, axis: Axis, hardware: Hardware) -> Microker
             read,
             variables(read),
             vector,
-            direct=not vector
-            or is_contiguous(tensor, read, axis.name)
-            or variables(read).isdisjoint(step.name for step in steps),  # it is gathered once
+            direct=not vector or invariant or is_contiguous(tensor, read, axis.name),
             slides=any(variables(index) > {axis.name} for index in read.args),
             packable=read in stage.node.reads and not Pack.obstacle(stage.node, read.tensor),
             constant=read.tensor in nest.fixed,
-            reused=read.tensor in reused,
+            reused=read.tensor in reused or invariant,
             pitches=tuple(pitch(tensor, read, row.name) for row in rows),
-            along=[""  , *(a.name for a in node.axes + steps if is_contiguous(tensor, read, a.name))][-1],
+            along=["", *(a.name for a in node.axes + steps if is_contiguous(tensor, read, a.name))][
+                -1
+            ],
         )
         for read, vector in by_lane.items()
         for tensor in [nest[read.tensor].node]
+        for invariant in [variables(read).isdisjoint(step.name for step in steps)]
     )
     if not all(o.direct or (o.packable and (o.reused or o.constant)) for o in operands):
         return None

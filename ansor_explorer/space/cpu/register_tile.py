@@ -32,6 +32,7 @@ from .packing import packing
 # Where the L3 cache is quick, a block does best to spill into it.
 _RANKS, _ROOMS = (0, 1, 0, 2, 3, 1, 4, 5), (0.45, 0.45, 2, 0.45, 0.45, 2, 0.45, 0.45)
 _USUAL_DEPTHS = 4, 8, 128, 256
+_LONG = 64
 _PARTIAL_RESULTS = 8  # a row of them costs about as much as so many rows of the matrix
 
 
@@ -70,7 +71,7 @@ class RegisterTile(Rule):
         return draft, [
             Macrokernel(kernel, consumer, axis)
             for kernel in self.ranking.worth_trying(microkernels(draft.nest, stage, draft.hardware))
-            for axis in ([None, deep] if deep.extent >= 64 else [None])
+            for axis in dict.fromkeys([None, deep])
         ]
 
     def _in_threads(self, draft: Draft, stage: Stage, kernel: Microkernel) -> list[Draft]:
@@ -100,10 +101,15 @@ class RegisterTile(Rule):
         return draft.labelled(f"{macro.kernel.vector.name} in lanes{passes}")
 
 
-def deepest(node: Node) -> Axis:
-    """The longest reduction axis that may be done in passes."""
+def deepest(node: Node) -> Axis | None:
+    """The reduction axis to do in passes: a long one, or the first of several that are long together."""
     assert node.reducer is not None
-    return max(node.reduce_axes[: None if node.reducer.operator else 1], key=lambda a: a.extent)
+    axes = [axis for axis in node.reduce_axes if axis.extent > 1][
+        : None if node.reducer.operator else 1
+    ]
+    if long := [axis for axis in axes if axis.extent >= _LONG]:
+        return max(long, key=lambda axis: axis.extent)
+    return axes[0] if node.reduce_size >= _LONG**2 // 2 else None
 
 
 def sizes(macro: Macrokernel, ranking: Ranking) -> Iterator[Choice]:
@@ -149,6 +155,8 @@ def sizes(macro: Macrokernel, ranking: Ranking) -> Iterator[Choice]:
 
 def _depths(axis: Axis) -> list[int]:
     """The divisors and, where none is near, depths that leave a tail."""
+    if axis.extent < _LONG:
+        return list(divisors(axis.extent)[:-1])
     even = [depth for depth in divisors(axis.extent) if 4 <= depth < axis.extent]
     far = [n for n in _USUAL_DEPTHS if not any(n / 2 <= depth <= 2 * n for depth in even)]
     return sorted([*even, *(depth for depth in far if 2 * depth <= axis.extent)])

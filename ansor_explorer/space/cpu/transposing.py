@@ -21,7 +21,9 @@ def transposing(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
         return ()
     steps = _steps(nest, stage, axes, hardware.lanes(stage.node.dtype))
     name = f"{stage.name}.transpose"
-    choice = Choice(name, stage.name, "option", (0, 1), lambda on: steps * on, construct=lambda _: 1)
+    choice = Choice(
+        name, stage.name, "option", (0, 1), lambda on: steps * on, construct=lambda _: 1
+    )
     return choice if steps else ()
 
 
@@ -61,7 +63,9 @@ def block(stage: str, loops: list[str], rows: str, vector: str, lanes: int) -> S
     return (*splits, *_turned(stage, loops, outer, f"{rows}.1", f"{vector}.1"))
 
 
-def _turned(stage: str, loops: list[str], outer: dict[str, list[str]], rows: str, lanes: str) -> Steps:
+def _turned(
+    stage: str, loops: list[str], outer: dict[str, list[str]], rows: str, lanes: str
+) -> Steps:
     order = (*(piece for loop in loops for piece in outer.get(loop, [loop])), rows, lanes)
     marks = Annotate(stage, rows, "unroll"), Annotate(stage, lanes, "vectorize")
     return (Reorder(stage, order), *marks, Transpose(stage))
