@@ -19,13 +19,13 @@ from own_kernels.case import CASES
 from racing import race, speedup
 
 GROUPS = {
-    "tuned": ["transformers", "images", "stencils", "distances", "movement", "gradients", "einsums"],
-    "held_out": ["held_out"],
+    "tuned": "transformers images stencils distances movement gradients einsums",
+    "held_out": "held_out",
 }
 
 
 def names_in(group: str) -> list[str]:
-    modules = [import_module(f"own_kernels.{name}").__name__ for name in GROUPS[group]]
+    modules = [import_module(f"own_kernels.{name}").__name__ for name in GROUPS[group].split()]
     return [name for name, function in CASES.items() if function.__module__ in modules]
 
 

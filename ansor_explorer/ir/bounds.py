@@ -164,14 +164,14 @@ class Bounds:
             for part in moved:
                 stride = strides[owner[part]].pop((name, part))
             if moved and len(tiling.source) == 1:
-                self._note_overhang(stage, owner[part], part, prod(extents), stride)
+                self.note_overhang(stage, owner[part], part, prod(extents), stride)
             if moved:
                 for piece, extent in zip(reversed(tiling.pieces), reversed(extents)):
                     owner[piece] = owner[moved[-1]]
                     strides[owner[piece]][name, piece] = stride
                     stride = stride * extent
 
-    def _note_overhang(self, stage: Stage, axis: str, part: str, room: Size, stride: Size) -> None:
+    def note_overhang(self, stage: Stage, axis: str, part: str, room: Size, stride: Size) -> None:
         """Small tiles that overhang a large one are skipped, so producers need not cover them."""
         if (stage.site or part != axis) and axis not in self.padded_axes(stage):
             overhang = (room - self.extents[stage.name, part]) * stride

@@ -56,9 +56,9 @@ def needed(
                 known[test] = value
 
     found: dict[str, list[Expr]] = {}
-    for at, node in reversed(list(enumerate(nodes))):
+    for node in reversed(nodes):
         found[node.name] = [test for test, v in facts[node.name].items() if _adds_nothing(node, v)]
-        uses = [(n.name, read) for n in nodes[at:] for read in n.reads if read.tensor == node.name]
+        uses = [(n.name, read) for n in nodes for read in n.reads if read.tensor == node.name]
         if node.name in outputs or node.is_input or not uses:
             continue
         names = [axis.name for axis in node.axes]
@@ -177,5 +177,5 @@ def _constant(expr: Expr, test: Expr, facts: Facts, nodes: Sequence[Node]) -> fl
 
 
 def _adds_nothing(node: Node, term: float) -> bool:
-    reducer = node.reducer
-    return bool(reducer) and (reducer.operator, term) in (("+", 0), ("max", -inf))  # type: ignore[union-attr]
+    operator = node.reducer.operator if node.reducer else None
+    return operator == ("max" if term else "+")

@@ -6,7 +6,7 @@ from pathlib import Path
 from ..backend.schedule.obstacles import obstacles
 from ..errors import Error
 from ..ir.bounds import Bounds
-from ..ir.steps import Winograd
+from ..ir.steps import Rewriting
 from ..journal.events import RunCreated, TrialMeasured
 from ..journal.file import HEADER, encode
 from ..journal.state import RunState, Track
@@ -56,8 +56,8 @@ def _best_schedule(state: RunState, track: Track) -> TrialMeasured:
     assert track.best
     timed = sorted((t for t in track.trials if t.latency_s), key=lambda t: state.latency_of(t) or 0)
     for trial in (state.trials[track.best.trial], *timed):
-        if any(isinstance(step, Winograd) for step in state.steps_of(trial)):
-            why = "it goes by Winograd's method. Search with policy=ax.Policy(winograd=False)"
+        if any(isinstance(step, Rewriting) for step in state.steps_of(trial)):
+            why = "it rewrites the definition. Search with ax.Policy(winograd=False, fusion=False)"
         elif not (why := next(obstacles(Bounds(state.nest_of(trial))), "")):
             return trial
     raise Error(f"A MetaSchedule database can hold no program of {track.task}: {why}.")

@@ -166,8 +166,8 @@ class Sketch:
     @cached_property
     def _root(self) -> Template:
         draft = self._draft
-        todo = (*_undeclared_tiles(draft), *draft.choices, *draft.annotations, *self._annotations)
-        return Template(self.nest, self.steps, todo, self.hardware)
+        own: Todo = (*_undeclared_tiles(draft), *draft.choices, *draft.annotations)
+        return Template(self.nest, self.steps, (*own, *self._annotations), self.hardware)
 
     def decide(
         self, given: Mapping[str, Any], rng: Random, variant: int | None = None

@@ -12,13 +12,12 @@ from msgspec.structs import replace
 from ...errors import StepError
 from ...ir.bounds import Bounds
 from ...ir.graph import Graph
-from ...ir.hardware import Hardware
+from ...ir.hardware import UNROLLED_VECTORS, Hardware
 from ...ir.layout import layout, stored_shape
 from ...ir.nest import BINDINGS, Loop, Stage
-from ...ir.steps import Steps, Winograd, replay
+from ...ir.steps import Rewriting, Steps, replay
 from ..definitions.te import to_prim_func
-from ..lowering.addressing import MAX_UNROLLED_VECTORS
-from .obstacles import moving_loops_around, obstacles
+from .obstacles import LooseBounds, moving_loops_around, obstacles
 from .script import Code, Script
 from .stages import SPARE, Block, add_stages
 
@@ -27,11 +26,11 @@ PRECOMPUTED = "meta_schedule.layout_rewrite_preproc"
 
 
 def scheduled(graph: Graph, steps: Steps, hardware: Hardware) -> Script:
-    """No primitive changes the arithmetic, so it starts from Winograd's rewrite, if any."""
-    bounds = Bounds(replay(graph, steps))
+    """No primitive changes the arithmetic, so it starts from the definition as rewritten."""
+    bounds = LooseBounds(replay(graph, steps))
     if obstacle := next(obstacles(bounds), None):
         raise StepError(f"A TVM schedule cannot say this program: {obstacle}.")
-    rewritten = replay(graph, [step for step in steps if isinstance(step, Winograd)])
+    rewritten = replay(graph, [step for step in steps if isinstance(step, Rewriting)])
     graph = replace(graph, nodes=tuple(stage.node for stage in rewritten.stages))
     script = Script(to_prim_func(graph))
     scheduler = _Scheduler(
@@ -173,7 +172,7 @@ class _Scheduler:
         if extent > lanes:
             outer, handle = self.call("split", handle, [None, lanes], to=["vectors", "lanes"])
             self.loops[stage.name, loop.name] = outer
-            if extent <= MAX_UNROLLED_VECTORS * lanes:
+            if extent <= UNROLLED_VECTORS * lanes:
                 self.call("unroll", outer)
         self.call("vectorize", handle)
 

@@ -10,8 +10,15 @@ from ...ir.nest import Loop, Stage
 from ...ir.spans import Key
 
 
+class LooseBounds(Bounds):
+    """As TVM infers them: a producer also covers the small tiles that overhang a large one."""
+
+    def note_overhang(self, stage: Stage, axis: str, part: str, room: int, stride: int) -> None:
+        pass
+
+
 def obstacles(bounds: Bounds) -> Iterator[str]:
-    nest = bounds.nest
+    nest, bounds = bounds.nest, LooseBounds(bounds.nest)
     for stage in nest.computed:
         if stage.beside:
             yield f"the output {stage.name} is computed beside the tiles of another"

@@ -21,6 +21,9 @@ __all__ = [  # what `ax.steps` offers
     "SkipMasked", "Split", "Step", "Stream", "Transpose", "UnrollLimit", "VectorMath", "Winograd",
 ]  # fmt: skip
 
+Rewriting = Expand | Winograd
+"""The steps that give the definition other arithmetic. They come before all others."""
+
 
 def apply(nest: Nest, steps: Iterable[Step]) -> Nest:
     for step in steps:

@@ -52,7 +52,7 @@ class FuseInTiles(Rule):
         )
 
     def _group(self, draft: Draft, stage: Stage) -> Group | str:
-        group = group_of(draft.nest, stage, draft.hardware)
+        group = group_of(draft.nest, stage, draft.hardware, frozenset(draft.members))
         if isinstance(group, str) or self.best_tiles(group, draft.hardware):
             return group
         return "has producers whose tiles would not all have one size"

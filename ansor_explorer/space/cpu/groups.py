@@ -54,7 +54,8 @@ class Group:
 
     @cached_property
     def _tiled(self) -> Nest:
-        return apply(self.nest, (*self.tiling(), *map(self.placing, self.members)))
+        upstream = replace(self.nest, stages=self.nest.stages[: self.nest.index(self.root) + 1])
+        return apply(upstream, (*self.tiling(), *map(self.placing, self.members)))
 
     def bounds(self, tiles: np.ndarray | tuple[int, ...]) -> Bounds:
         """For one size of tile, or for an array of them with a column for each."""
@@ -62,14 +63,15 @@ class Group:
 
 
 @lru_cache(maxsize=256)
-def group_of(nest: Nest, stage: Stage, hardware: Hardware) -> Group | str:
-    """The group around this root, or why it has none that is worth its tiles."""
+def group_of(nest: Nest, stage: Stage, hardware: Hardware, taken: frozenset[str] = frozenset()) -> Group | str:
+    """The group around this root, or why it has none. `taken` are the members of other groups."""
     name, first = stage.name, (CacheWrite(stage.name),) * bool(stage.node.reduce_axes)
     axes = tuple(axis for axis in stage.node.axes if axis.extent > 1)
     if not (axes and _is_free(nest, stage)):
         return "has no loops of its own left to tile"
     nest = apply(nest, first)
-    followers = {axis: _followers(Group(nest, first, name, (axis,), ())) for axis in axes}
+    free = {each.name for each in nest.computed} - taken
+    followers = {axis: _followers(_closed(Group(nest, first, name, (axis,), ()), free)) for axis in axes}
     groups = []
     for cut in {tuple(a for a in axes if s.name in followers[a]) for s in nest.computed} | {axes}:
         if prod(axis.extent for axis in cut) >= 2 * hardware.cores:
@@ -101,7 +103,6 @@ def _is_free(nest: Nest, stage: Stage) -> bool:
 
 def _followers(group: Group) -> set[str]:
     nest, (axis,) = group.nest, group.cut
-    group = _closed(group, {stage.name for stage in nest.computed})
     half = 1 << ceil_div(axis.extent, 2).bit_length() - 1
     bounds, found = group.bounds((half,)), set()
     for member in group.members:

@@ -11,7 +11,7 @@ from ...ir.nest import Nest, Stage
 from ...ir.steps import Expand, Inline, Steps
 from ...ir.steps.fusion import MOST_TERMS
 from ..ansor import analysis
-from ..rule import Apply, Draft, Rule, Skip, Verdict
+from ..rule import Apply, ApplyAndStop, Draft, Rule, Skip, Verdict
 from .groups import group_of
 
 FUSED = "fused"
@@ -24,6 +24,8 @@ class Dissolve(Rule):
     name = "dissolve"
 
     def condition(self, draft: Draft, stage: Stage) -> Verdict:
+        if draft.family and stage.inlined:
+            return ApplyAndStop(f"{stage.name} has been written out where it is read.")
         if draft.steps or draft.family or stage != draft.nest.stages[-1]:
             return Skip("It is asked once, for the whole graph.")
         steps, fused = _dissolving(draft.nest), self.apply(draft, stage)[0].nest
@@ -38,6 +40,8 @@ class Dissolve(Rule):
         return Skip("No stage would gain from being written out, or from a shared loop over tiles.")
 
     def apply(self, draft: Draft, stage: Stage) -> list[Draft]:
+        if draft.family:
+            return [draft]
         steps = _dissolving(draft.nest)
         promise = draft.promise + sum(isinstance(step, Expand) for step in steps)
         return [replace(draft.then(*steps), family=FUSED, promise=promise, revisit=stage.name)]

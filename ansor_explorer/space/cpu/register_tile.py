@@ -102,7 +102,7 @@ class RegisterTile(Rule):
 
 
 def deepest(node: Node) -> Axis | None:
-    """The reduction axis to do in passes: a long one, or the first of several that are long together."""
+    """The axis to do in passes: a long one, or the first of several that are long together."""
     assert node.reducer is not None
     axes = [axis for axis in node.reduce_axes if axis.extent > 1][
         : None if node.reducer.operator else 1
