@@ -37,8 +37,14 @@ def _replaced(expr: Expr, found: Softmaxes) -> Expr:
             return Call("simd_exp_nonpositive", args, dtype)
         case Op("/", (term, Read(name) as total)) if name in found.totals:
             return Op("*", (term, Op("/", (Const(1.0, dtype), total), dtype)), dtype)
-        case Call("tanh", (inner,)) if x := _softplus_of(inner):
-            return Call("simd_tanh_softplus", (x,), dtype)
+        case Call("log1p", (Call("simd_exp", args),)):
+            return Call("simd_softplus", args, dtype)
+        case Call("log", (Op("+", (Const(1), Call("simd_exp", args))),)):
+            return Call("simd_softplus", args, dtype)
+        case Call("log", (Op("+", (Call("simd_exp", args), Const(1))),)):
+            return Call("simd_softplus", args, dtype)
+        case Call("tanh", (Call("simd_softplus", args),)):
+            return Call("simd_tanh_softplus", args, dtype)
         case Call("pow", (_, Const(power)) as args) if power in SMALL_POWERS:
             return Call("simd_small_pow", args, dtype)
         case Call(function, args) if function in _REPLACED:
@@ -48,16 +54,6 @@ def _replaced(expr: Expr, found: Softmaxes) -> Expr:
         case Op("if_then_else", args) if _may_take_both(expr):
             return Op("select", args, dtype)
     return expr
-
-
-def _softplus_of(expr: Expr) -> Expr | None:
-    """The x of `log(1 + exp(x))`."""
-    match expr:
-        case Call("simd_log1p", (Call("simd_exp", (x,)),)):
-            return x
-        case Call("simd_log", (Op("+", (Const(1), power) | (power, Const(1))),)):
-            return _softplus_of(Call("simd_log1p", (power,), expr.dtype))
-    return None
 
 
 def _inverse_root(divisor: Expr) -> Expr | None:

@@ -4,7 +4,8 @@ import math
 from decimal import Decimal
 from fractions import Fraction
 
-from .values import Value, muladd, nearest_whole, odd_polynomial, polynomial, select
+from .coefficients import ERF_STEP
+from .values import Value, muladd, nearest_whole, odd_polynomial, piecewise, polynomial, select
 
 LN2 = Fraction(Decimal(2).ln())
 LOG10_2 = Fraction(Decimal(2).log10())
@@ -13,7 +14,7 @@ LOG10_2 = Fraction(Decimal(2).log10())
 def exponential(
     x: Value, name: str, step: Fraction, shift: int = 0, low: Value | None = None
 ) -> Value:
-    """2^((x + low) / step + shift), for an x that `below_overflow` or less has bounded above.
+    """2^((x + low) / step + shift), for an x that is `below_overflow`.
 
     That is 2ⁿ P(r), where n is the whole number nearest to x / step, and r what is left of x.
     """
@@ -101,6 +102,10 @@ def tanh(x: Value) -> Value:
 
 def erf(x: Value) -> Value:
     """The logarithm of 1 - erf(a) is nearly a parabola, so one polynomial covers every a."""
+    if x.function.avx512_singles:  # a table is faster still
+        a = abs(x).at_most(15.49 * ERF_STEP)
+        n, piece = nearest_whole(a, 1 / ERF_STEP)
+        return piecewise("erf_pieces", piece, muladd(n, -ERF_STEP, a)).with_sign_of(x)
     a = abs(x).at_most(4 if x.function.width == 32 else 6)
     return _exp_less_one(-muladd(polynomial("erf", a), a, a)).with_sign_of(x)
 

@@ -5,7 +5,7 @@ has 100 digits, and the functions come from their Taylor series.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from decimal import Decimal, getcontext
 from itertools import count
 from pathlib import Path
@@ -16,6 +16,7 @@ import numpy as np
 
 Real = Callable[[Decimal], Decimal]
 _POINTS, _ROUNDS = 160, 12
+_ERF_STEP = 33 / 128  # 16 pieces reach where erf rounds to 1 in float32
 
 
 class Fit(NamedTuple):
@@ -61,9 +62,23 @@ def _exponential(rate: Decimal, tolerance: float = 0.3) -> Fit:
     return Fit(lambda r: (r * rate).exp(), -end, end, lambda _: Decimal(1), 1, 1, tolerance)
 
 
+def _log1p(low: float, high: float, single: bool) -> Fit:
+    if single:
+        return Fit(lambda f: (1 + f).ln(), low, high, power=2, stride=1)
+    return Fit(_log_ratio, 0, high / (2 + high), lambda s: 2 * s)
+
+
+def _erf_piece(n: int) -> tuple[float, ...]:
+    """Six terms in the distance from n steps. The first of them is the value there."""
+    centre, end = n * Decimal(_ERF_STEP), 0.501 * _ERF_STEP
+    middle = np.float32(float(_erf(centre)))
+    fit = Fit(lambda r: _erf(centre + r), -end if n else 0, end, lambda _: Decimal(float(middle)))
+    rows, wanted = _system(fit._replace(power=1, stride=1), 5)
+    return float(str(middle)), *_minimax(rows, wanted, "float32")[0]
+
+
 def _fits(single: bool) -> dict[str, Fit]:
     erf = Fit(lambda a: -(1 - _erf(a)).ln(), 0, 4 if single else 6, power=1, stride=1)
-    log1p = Fit(lambda f: (1 + f).ln(), -0.25, 0.5, power=2, stride=1)
     log_long = Fit(lambda s: _log_ratio(s) * 3 / 2, 0, 0.2, lambda s: 3 * s + s**3, power=5)
     return {
         "exp": _exponential(Decimal(1)),
@@ -74,7 +89,8 @@ def _fits(single: bool) -> dict[str, Fit]:
         "expm1": Fit(lambda r: r.exp() - 1, -0.347, 0.347, power=2, stride=1),
         "erf": erf._replace(scale=lambda a: _erf(a) / (1 - _erf(a))),
         "sinh": Fit(lambda x: (x.exp() - (-x).exp()) / 2, 0, 1),
-        **({"log1p": log1p} if single else {"log_ratio": Fit(_log_ratio, 0, 0.2, lambda s: 2 * s)}),
+        "log1p": _log1p(-0.25, 0.5, single),
+        "log1p_unit": _log1p(0, 1, single),
         "log_long": log_long._replace(tolerance=0.003 if single else 0.0004),
         "sin": Fit(_sin, 0, 1.62 if single else 1.571),  # a large x has its n rounded loosely
         "tan": Fit(lambda x: _sin(x) / (1 - _sin(x) ** 2).sqrt(), 0, 0.82 if single else 0.786),
@@ -106,27 +122,39 @@ def _minimax(rows: np.ndarray, wanted: np.ndarray, dtype: str) -> tuple[list[flo
     return found, max(abs(wanted))
 
 
-def coefficients(fit: Fit, dtype: str) -> tuple[float, ...]:
-    spread = (1 - np.cos(np.pi * (np.arange(_POINTS) + 0.5) / _POINTS)) / 2  # Chebyshev's points
+def _system(fit: Fit, terms: int) -> tuple[np.ndarray, np.ndarray]:
+    """At Chebyshev's points, what each term adds and what they should add up to."""
+    spread = (1 - np.cos(np.pi * (np.arange(_POINTS) + 0.5) / _POINTS)) / 2
     xs = np.array([Decimal(fit.low + (fit.high - fit.low) * t) for t in spread])
     scales = np.array([(fit.scale or fit.exact)(x) for x in xs])
-    wanted = np.array([fit.exact(x) - fit.lead(x) for x in xs]) / scales
-    columns: list[np.ndarray] = []
-    while True:
-        columns.append(xs ** (fit.power + fit.stride * len(columns)) / scales)
-        found, error = _minimax(np.column_stack(columns), wanted, dtype)
-        if error < fit.tolerance * float(np.finfo(dtype).eps):
-            return tuple(found)
+    columns = [xs ** (fit.power + fit.stride * n) / scales for n in range(terms)]
+    return np.column_stack(columns), np.array([fit.exact(x) - fit.lead(x) for x in xs]) / scales
+
+
+def _shortest(fit: Fit, dtype: str) -> list[float]:
+    rows, wanted = _system(fit, 30)
+    tried = (_minimax(rows[:, :terms], wanted, dtype) for terms in range(1, 31))
+    allowed = fit.tolerance * float(np.finfo(dtype).eps)
+    return next(found for found, error in tried if error < allowed)
+
+
+def _text() -> Iterator[str]:
+    yield '"""Written by fitting.py, which says what each polynomial is. Lowest power first."""\n'
+    yield f"ERF_STEP = {_ERF_STEP}\n"
+    yield "COEFFICIENTS: dict[str, dict[str, tuple[float, ...]]] = {"
+    for dtype in "float32", "float64":
+        found = {name: _shortest(fit, dtype) for name, fit in _fits(dtype == "float32").items()}
+        if dtype == "float32":
+            found["erf_pieces"] = [term for n in range(16) for term in _erf_piece(n)]
+        yield f'    "{dtype}": {{'
+        for name, terms in found.items():
+            yield f'        "{name}": ('
+            yield indent(fill(" ".join(f"{term!r}," for term in terms), 88), " " * 12)
+            yield "        ),"
+        yield "    },"
+    yield "}  # fmt: skip\n"
 
 
 if __name__ == "__main__":
     getcontext().prec = 100
-    lines = ['"""Written by fitting.py, which says what each polynomial is. Lowest power first."""']
-    lines += ["", "COEFFICIENTS: dict[str, dict[str, tuple[float, ...]]] = {"]
-    for dtype in "float32", "float64":
-        lines.append(f'    "{dtype}": {{')
-        for name, fit in _fits(dtype == "float32").items():
-            terms = " ".join(f"{term!r}," for term in coefficients(fit, dtype))
-            lines += [f'        "{name}": (', indent(fill(terms, 88), " " * 12), "        ),"]
-        lines.append("    },")
-    Path(__file__).with_name("coefficients.py").write_text("\n".join([*lines, "}  # fmt: skip\n"]))
+    Path(__file__).with_name("coefficients.py").write_text("\n".join(_text()))

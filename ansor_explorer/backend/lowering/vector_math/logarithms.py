@@ -2,7 +2,7 @@
 
 import math
 
-from .exponentials import LOG10_2
+from .exponentials import LN2, LOG10_2, exponential
 from .values import Value, muladd, polynomial, select
 
 
@@ -25,13 +25,13 @@ def split(x: Value) -> tuple[Value, Value]:
     return m, select((x > 0) & (x < math.inf), e, special)
 
 
-def _near_one(f: Value) -> Value:
+def _near_one(f: Value, name: str = "log1p", chain: int = 6) -> Value:
     """log(1 + f). The series in f / (2 + f) is far shorter, which in float64 pays for dividing."""
     if f.function.width == 32:
-        return muladd(polynomial("log1p", f) * f, f, f)
+        return muladd(polynomial(name, f, chain) * f, f, f)
     s = f / (f + 2)
     square = s * s
-    return muladd(s, muladd(polynomial("log_ratio", square), square, -f), f)
+    return muladd(s, muladd(polynomial(name, square), square, -f), f)
 
 
 def log(x: Value) -> Value:
@@ -46,7 +46,7 @@ def log2(x: Value) -> Value:
 
 def log10(x: Value) -> Value:
     (m, e), (high, low) = split(x), x.function.high_and_low(LOG10_2)
-    return muladd(e, high, muladd(_near_one(m - 1), 1 / math.log(10), e * low))
+    return muladd(e, low, muladd(_near_one(m - 1), 1 / math.log(10), e * high))
 
 
 def _log1p(x: Value, doubled: Value | None = None) -> Value:
@@ -61,6 +61,13 @@ def _log1p(x: Value, doubled: Value | None = None) -> Value:
 
 def log1p(x: Value) -> Value:
     return _log1p(x).with_sign_of(x)
+
+
+def softplus(x: Value) -> Value:
+    """log(1 + exp(x)) is max(x, 0) + log(1 + exp(-|x|)), and overflows where exp(x) does."""
+    small = exponential(-abs(x.at_most(40)), "exp", LN2)
+    large = select(x > (x.function.bias + 1) * math.log(2), math.inf, select(x > 0, x, 0))
+    return large + _near_one(small, "log1p_unit", chain=16)  # its square would underflow: slow
 
 
 def asinh(x: Value) -> Value:

@@ -48,13 +48,22 @@ def _long_logarithm(a: Value) -> tuple[Value, Value]:
     return high, low - (high - total)
 
 
-def pow_base(x: Value) -> Value:
-    """Unlike a root, a fractional power drops the sign of -0 and of -infinity."""
-    return select(x.equals(-math.inf), math.inf, x + 0)
+def small_pow(exponent: float, x: Value) -> Value:
+    """A whole or half power. No step leaves the range of floats before the result does."""
 
+    def raised(k: float) -> Value:
+        if k in (-0.5, -1.5):
+            return rsqrt(x) if k == -0.5 else _rsqrt_cubed(x)
+        if k < 0:
+            return 1 / x if k == -1 else 1 / x / raised(-k - 1)
+        if k == 4:
+            return raised(2) * raised(2)
+        return x if k == 1 else x.call("sqrt") if k == 0.5 else raised(k - 1) * x
 
-def _has_estimate(x: Value) -> bool:
-    return x.function.avx512 and x.function.width == 32
+    # A power drops the sign of -0 and of -infinity. For ±0.5, NumPy and PyTorch take the root too.
+    if exponent % 1 and abs(exponent) != 0.5:
+        x = select(x.equals(-math.inf), math.inf, x + 0)
+    return raised(exponent)
 
 
 def _newton(estimate: Value, miss: Value, rate: float) -> Value:
@@ -63,14 +72,14 @@ def _newton(estimate: Value, miss: Value, rate: float) -> Value:
 
 
 def rsqrt(x: Value) -> Value:
-    if not _has_estimate(x):
+    if not x.function.avx512_singles:
         return 1 / x.call("sqrt")
     y = x.avx512("rsqrt14", rounds=False)
     return _newton(y, muladd(x * y, -y, 1), 0.5)
 
 
-def rsqrt_cubed(x: Value) -> Value:
-    if not _has_estimate(x):
+def _rsqrt_cubed(x: Value) -> Value:
+    if not x.function.avx512_singles:
         return 1 / x / x.call("sqrt")
     y = x.avx512("rsqrt14", rounds=False)
     square = y * y

@@ -73,8 +73,8 @@ def _small_arc(x: Value) -> tuple[Value, Value]:
     """Whether |x| < ½, and asin|x| if so. If not, it is half of acos|x|, whose sine is small."""
     a = abs(x)
     small = a < 0.5
-    square = select(small, a * a, muladd(a, -0.5, 0.5))
-    sine = select(small, a, square.call("sqrt"))
+    rest = muladd(a, -0.5, 0.5)
+    square, sine = select(small, a * a, rest), select(small, a, rest.call("sqrt"))
     return small, muladd(polynomial("asin", square) * square, sine, sine)
 
 

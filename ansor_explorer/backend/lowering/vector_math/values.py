@@ -7,6 +7,7 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import reduce
 
 import numpy as np
 
@@ -28,6 +29,10 @@ class Function:
         self.width, self.fraction_bits, self.bias = limits.bits, limits.nmant, limits.maxexp - 1
         self.float, self.int = "float" if self.width == 32 else "double", f"i{self.width}"
 
+    @property
+    def avx512_singles(self) -> bool:
+        return self.avx512 and self.width == 32
+
     def type(self, element: str) -> str:
         return element if self.lanes == 1 else f"<{self.lanes} x {element}>"
 
@@ -38,9 +43,11 @@ class Function:
     def rounded(self, number: float | Fraction) -> float:
         return float(np.array(float(number), self.dtype))
 
+    def literal(self, number: float) -> str:
+        return "0x" + struct.pack(">d", self.rounded(number)).hex()
+
     def constant(self, number: float, element: str) -> Value:
-        bits = struct.pack(">d", self.rounded(number)).hex()
-        text = f"0x{bits}" if element == self.float else str(number)
+        text = self.literal(number) if element == self.float else str(number)
         return Value(self, element, text if self.lanes == 1 else f"splat ({element} {text})")
 
     def high_and_low(self, number: Fraction) -> tuple[float, float]:
@@ -141,20 +148,30 @@ def fused(a: Value, b: Value | float, c: Value | float) -> Value:
     return a.call("fma", b, c)
 
 
-def polynomial(name: str, x: Value) -> Value:
-    """By Horner's rule. A long one is two, in x², so that a core has two chains to work on."""
+def polynomial(name: str, x: Value, chain: int = 6) -> Value:
+    """By Horner's rule, once it has at most `chain` terms: each step waits for the one before.
 
-    def horner(t: Value, coefficients: tuple[float, ...]) -> Value:
-        total = t.like(coefficients[-1])
-        for coefficient in reversed(coefficients[:-1]):
-            total = muladd(total, t, coefficient)
-        return total
+    Until then terms are joined in pairs, which are those of a polynomial in x² (Estrin's scheme).
+    """
+    terms = [x.like(term) for term in COEFFICIENTS[x.function.dtype][name]]
+    while len(terms) > chain:
+        pairs = [muladd(b, x, a) for a, b in zip(terms[::2], terms[1::2])]
+        terms, x = pairs + terms[2 * len(pairs) :], x * x
+    return _horner(terms, x)
 
-    terms = COEFFICIENTS[x.function.dtype][name]
-    if len(terms) < 12:
-        return horner(x, terms)
-    square = x * x
-    return muladd(muladd(horner(square, terms[2::2]), x, horner(square, terms[1::2])), x, terms[0])
+
+def piecewise(name: str, piece: Value, x: Value) -> Value:
+    """One of 16 polynomials in each lane. An AVX-512 register holds the same term of them all."""
+    f, table = x.function, COEFFICIENTS[x.function.dtype][name]
+    terms = []
+    for power in range(count := len(table) // 16):
+        row = ", ".join(f"{f.float} {f.literal(term)}" for term in table[power::count])
+        terms.append(Value(f, f.float, f"<{row}>").call("x86.avx512.permvar.sf.512", piece))
+    return _horner(terms, x)
+
+
+def _horner(terms: list[Value], x: Value) -> Value:
+    return reduce(lambda total, term: muladd(total, x, term), reversed(terms))
 
 
 def odd_polynomial(name: str, x: Value) -> Value:
