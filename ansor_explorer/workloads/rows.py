@@ -1,5 +1,6 @@
 """Workloads that reduce along rows and then use the result: norms, softmax and attention."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,27 @@ def layer_norm(rows: int, columns: int, dtype: Float = "float32") -> Tensors:
     return [x, gamma, beta, y]
 
 
-def _onnx_attention(head_size: int, **_: Any) -> Library:
+def _numpy_rms_norm(x: np.ndarray, residual: np.ndarray, gamma: np.ndarray, out: Any) -> np.ndarray:
+    out = np.add(x, residual, out=out)
+    out /= np.sqrt(np.vecdot(out, out) / len(gamma) + _EPSILON)[:, None]
+    return np.multiply(out, gamma, out=out)
+
+
+@operator(
+    small=(12, 64), typical=(512, 2048), weights=("gamma",), library=numpy_call(_numpy_rms_norm)
+)
+def residual_rms_norm(rows: int, columns: int) -> Tensors:
+    """Each row of X + R divided by its root mean square, then scaled by gamma."""
+    x, residual = (te.placeholder((rows, columns), name=name) for name in "XR")
+    gamma, k = te.placeholder((columns,), name="gamma"), te.reduce_axis((0, columns), "k")
+    h = te.compute(x.shape, lambda i, j: x[i, j] + residual[i, j], "add")
+    squares = te.compute((rows,), lambda i: te.sum(h[i, k] * h[i, k], k), "squares")
+    scale = te.compute((rows,), lambda i: te.rsqrt(squares[i] / columns + _EPSILON), "scale")
+    y = te.compute(x.shape, lambda i, j: h[i, j] * scale[i] * gamma[j], "norm")
+    return [x, residual, gamma, y]
+
+
+def _onnx_attention(sequence: int, head_size: int, causal: bool = False, **_: Any) -> Library:
     steps: list[Step] = [
         ("Transpose", "k", {"perm": [0, 1, 3, 2]}),
         ("MatMul", "q _", {}),
@@ -76,23 +97,47 @@ def _onnx_attention(head_size: int, **_: Any) -> Library:
         ("Softmax", "_", {}),
         ("MatMul", "_ v", {}),
     ]
-    scale = {"s": np.array(head_size**-0.5, "float32")}
-    return onnx_call(steps, lambda q, k, v: ({"q": q, "k": k, "v": v}, scale))
+    if causal:
+        steps.insert(3, ("Add", "_ m", {}))
+
+    def arrange(q: np.ndarray, k: np.ndarray, v: np.ndarray) -> Any:
+        fixed = {"s": np.array(head_size**-0.5, "float32")}
+        if causal:
+            fixed["m"] = np.triu(np.full((sequence, sequence), -np.inf, "float32"), 1)
+        return {"q": q, "k": k, "v": v}, fixed
+
+    return onnx_call(steps, arrange)
 
 
-@operator(small=(1, 2, 16, 16), typical=(1, 12, 128, 64), library=_onnx_attention)
-def attention(batch: int, heads: int, sequence: int, head_size: int) -> Tensors:
-    """Scaled dot-product attention; Q, K and V are (batch, heads, sequence, head_size)."""
+def _attention(batch: int, heads: int, sequence: int, head_size: int, causal: bool) -> Tensors:
     shape, square = (batch, heads, sequence, head_size), (batch, heads, sequence, sequence)
     q, k, v = (te.placeholder(shape, name=name) for name in "QKV")
     r, s = te.reduce_axis((0, head_size), "d"), te.reduce_axis((0, sequence), "j")
     scores = te.compute(
         square, lambda b, h, i, j: te.sum(q[b, h, i, r] * k[b, h, j, r], r), "scores"
     )
-    scaled = te.compute(square, lambda b, h, i, j: scores[b, h, i, j] * head_size**-0.5, "scaled")
-    p = _softmax(scaled, "bhij")
+
+    def scaled(b: Any, h: Any, i: Any, j: Any) -> Any:
+        score = scores[b, h, i, j] * head_size**-0.5
+        return te.if_then_else(j <= i, score, te.const(-np.inf, "float32")) if causal else score
+
+    p = _softmax(te.compute(square, scaled, "masked" if causal else "scaled"), "bhij")
     y = te.compute(shape, lambda b, h, i, d: te.sum(p[b, h, i, s] * v[b, h, s, d], s), "attention")
     return [q, k, v, y]
+
+
+@operator(small=(1, 2, 16, 16), typical=(1, 12, 128, 64), library=_onnx_attention)
+def attention(batch: int, heads: int, sequence: int, head_size: int) -> Tensors:
+    """Scaled dot-product attention; Q, K and V are (batch, heads, sequence, head_size)."""
+    return _attention(batch, heads, sequence, head_size, causal=False)
+
+
+@operator(
+    small=(1, 2, 16, 16), typical=(1, 8, 512, 64), library=partial(_onnx_attention, causal=True)
+)
+def causal_attention(batch: int, heads: int, sequence: int, head_size: int) -> Tensors:
+    """Attention in which a token sees only itself and those before it."""
+    return _attention(batch, heads, sequence, head_size, causal=True)
 
 
 def _onnx_scores(**_: Any) -> Library:

@@ -62,6 +62,36 @@ def dense(x, w, offset=0, *, relu, **_):
     return np.maximum(x @ w.T + offset, 0 if relu else -np.inf)
 
 
+def causal_attention(q, k, v, sequence, head_size, **_):
+    return softmax(np.where(np.tri(sequence), q @ k.mT / np.sqrt(head_size), -np.inf)) @ v
+
+
+def correlated(x, weights):
+    seen = np.lib.stride_tricks.sliding_window_view(x, weights.shape)
+    return np.tensordot(seen, weights, weights.ndim)
+
+
+def harris(x, **_):
+    sobel = np.outer([1, 2, 1], [-1, 0, 1]) / 8
+    slopes = correlated(x, sobel), correlated(x, sobel.T)
+    sums = [[correlated(a * b, np.ones((3, 3))) for a in slopes] for b in slopes]
+    return np.linalg.det(np.transpose(sums, (2, 3, 0, 1))) - 0.04 * np.trace(sums) ** 2
+
+
+def heat(u, **_):
+    steps_away = abs(np.indices((3, 3, 3)) - 1).sum(0)
+    return correlated(u, np.choose(steps_away, [0.4, 0.1, 0, 0]))
+
+
+def forces(x, mass, **_):
+    return np.array([(mass / (((x - at) ** 2).sum(1) + 0.01) ** 1.5) @ (x - at) for at in x])
+
+
+def weight_gradient(x, g, kernel, stride, padding, **_):
+    taps = [np.einsum("nhwc,nhwf->cf", seen, g) for _, seen in windows(x, kernel, stride, padding)]
+    return np.reshape(taps, (kernel, kernel, *taps[0].shape))
+
+
 REFERENCES = {
     **dict.fromkeys(["conv1d", "conv2d", "conv3d", "group_conv2d", "dilated_conv2d"], conv),
     **dict.fromkeys(["matmul", "batch_matmul"], lambda a, b, **_: a @ b),
@@ -87,6 +117,17 @@ REFERENCES = {
     ),
     "attention": lambda q, k, v, head_size, **_: softmax(q @ k.mT / np.sqrt(head_size)) @ v,
     "transpose_matmul_softmax": lambda q, k, **_: softmax(np.einsum("bihd,bjhd->bhij", q, k)),
+    "causal_attention": causal_attention,
+    "residual_rms_norm": lambda x, r, gamma, **_: (
+        (x + r) / np.sqrt(((x + r) ** 2).mean(1, keepdims=True) + 1e-5) * gamma
+    ),
+    "harris_corners": harris,
+    "heat3d": heat,
+    "nbody_forces": forces,
+    "pairwise_distances": lambda x, y, **_: np.linalg.norm(x[:, None] - y, axis=2),
+    "permute": lambda x, order, **_: x.transpose([*map("abcd".index, order)]),
+    "conv2d_weight_gradient": weight_gradient,
+    "contraction": lambda x, y, **_: np.tensordot(x, y, ((1, 3), (3, 1))).swapaxes(2, 3),
 }
 VARIANTS = [
     "conv2d:2,9,8,6,4,3,2,2,dilation=2,groups=2,layout=nchw",
@@ -95,6 +136,8 @@ VARIANTS = [
     "transposed_conv2d:2,3,4,2,3,5,3,0",
     "max_pool2d:1,7,6,3,layout=nchw",
     "winograd_conv2d:2,7,9,3,4,padding=0",
+    "permute:2,3,4,5,order=adbc",
+    "conv2d_weight_gradient:2,8,9,3,4,2,2",
 ]
 
 
@@ -163,6 +206,7 @@ def test_text_and_function_name_the_same_entry_and_text_round_trips():
         ("matmul:huge", "neither a size nor a preset"),
         ("matmul:small,7", "needs a name"),
         ("conv2d:1,2,2,3,4,5", "spans 5 does not fit an image of 2×2"),
+        ("harris_corners:4,9", "spans 5 does not fit a grid of 4×9"),
         ("group_conv2d:1,8,8,3,8", "4 groups must divide both the 3 input channels"),
     ],
 )
