@@ -44,7 +44,7 @@ _ON_A_GPU: Formulas = {
     "simd_exp_nonpositive": tirx.exp,
     "simd_softplus": lambda x: tirx.log1p(tirx.exp(x)),
     "simd_tanh_softplus": lambda x: tirx.tanh(tirx.log1p(tirx.exp(x))),
-    "simd_small_pow": tirx.pow,
+    "simd_small_pow": lambda x, exponent: tirx.call_intrin(x.ty, "tirx.pow", x, exponent),
 }
 """A GPU's own functions already run in every lane."""
 

@@ -46,7 +46,7 @@ def log2(x: Value) -> Value:
 
 def log10(x: Value) -> Value:
     (m, e), (high, low) = split(x), x.function.high_and_low(LOG10_2)
-    return muladd(e, low, muladd(_near_one(m - 1), 1 / math.log(10), e * high))
+    return muladd(e, low, muladd(_near_one(m - 1), math.log10(math.e), e * high))
 
 
 def _log1p(x: Value, doubled: Value | None = None) -> Value:
