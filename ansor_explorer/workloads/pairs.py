@@ -31,6 +31,22 @@ def pairwise_distances(m: int, n: int, k: int) -> Tensors:
     return [x, y, te.compute((m, n), lambda i, j: te.sqrt(squares[i, j]), "distances")]
 
 
+def _numpy_nearest(x: np.ndarray, centres: np.ndarray, out: Any) -> np.ndarray:
+    """A point's own length is the same for every centre, which leaves a GEMM."""
+    return np.argmin(np.vecdot(centres, centres) - x @ (2 * centres).T, axis=1, out=out)
+
+
+@operator(
+    small=(24, 16, 8), typical=(10000, 256, 64), weights=("C",), library=numpy_call(_numpy_nearest)
+)
+def nearest_centre(points: int, centres: int, k: int) -> Tensors:
+    """For each row of X (points, k), the index of the nearest row of C (centres, k)."""
+    from tvm import topi
+
+    x, c = te.placeholder((points, k), name="X"), te.placeholder((centres, k), name="C")
+    return [x, c, topi.argmin(_squared_distances(x, c), axis=1)]
+
+
 def _numpy_forces(x: np.ndarray, mass: np.ndarray, out: Any) -> np.ndarray:
     apart = x.T[:, None] - x.T[:, :, None]
     squares = np.einsum("dij,dij->ij", apart, apart) + _SOFTENING

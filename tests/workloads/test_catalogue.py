@@ -125,6 +125,7 @@ REFERENCES = {
     "heat3d": heat,
     "nbody_forces": forces,
     "pairwise_distances": lambda x, y, **_: np.linalg.norm(x[:, None] - y, axis=2),
+    "nearest_centre": lambda x, c, **_: np.linalg.norm(x[:, None] - c, axis=2).argmin(1),
     "permute": lambda x, order, **_: x.transpose([*map("abcd".index, order)]),
     "conv2d_weight_gradient": weight_gradient,
     "contraction": lambda x, y, **_: np.tensordot(x, y, ((1, 3), (3, 1))).swapaxes(2, 3),
