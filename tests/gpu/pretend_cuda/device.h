@@ -11,6 +11,7 @@
 #define __shared__ static
 #define alignas(n) __attribute__((aligned(n)))
 #define __expf expf
+#define CUDART_INF_F INFINITY
 typedef unsigned int uint;
 
 // The build traps on a misaligned vector, as a GPU does.
