@@ -12,6 +12,7 @@
 #define alignas(n) __attribute__((aligned(n)))
 #define __expf expf
 #define CUDART_INF_F INFINITY
+#define rsqrtf(x) (1 / sqrtf(x))
 typedef unsigned int uint;
 
 // The build traps on a misaligned vector, as a GPU does.
