@@ -4,13 +4,17 @@ Padding says so with a condition. A clamped index `max(x - 1, 0)` and a periodic
 hide theirs, so it is written out here. `Peel` then leaves the interior with plain vector loads.
 """
 
+from collections.abc import Mapping
 from functools import lru_cache
 
-from .expr import Expr, Op, Read, Var, is_float, reads, rewrite, variables, walk
+from msgspec.structs import replace
+
+from .expr import Const, Expr, Op, Read, Var, is_float, reads, rewrite, variables, walk
 from .graph import Node
-from .indices import INDEX_DTYPES, affine, division, index_op
-from .nest import Nest
+from .indices import INDEX_DTYPES, affine, division, index_op, linear
 from .simplify import Ranges, below
+
+_WIDEST_BORDER = 64
 
 
 @lru_cache(maxsize=1024)
@@ -21,9 +25,7 @@ def with_open_borders(body: Expr, node: Node) -> Expr:
         if not isinstance(expr, Op) or expr.dtype not in INDEX_DTYPES or reads(expr):
             return expr
         if expr.op in ("min", "max") and variables(expr):
-            a, b = expr.args
-            taken = (a, b) if expr.op == "min" else (b, a)
-            return Op("select", (below(a, b), *taken), expr.dtype)
+            return _chosen(expr.op, *expr.args)
         op, x, n = division(expr) or ("", expr, 0)
         low, high = ranges.interval(*affine(x))
         if op == "floormod" and n > 1 and -n <= low <= high < 2 * n and high - low < 3 * n // 2:
@@ -34,7 +36,15 @@ def with_open_borders(body: Expr, node: Node) -> Expr:
     return rewrite(body, opened)
 
 
-def with_selects(body: Expr, node: Node, nest: Nest, lanes: set[str]) -> Expr:
+def _chosen(op: str, a: Expr, b: Expr) -> Expr:
+    """A minimum or maximum as tests of plain indices, also where a clamp has two sides."""
+    match a, b:
+        case (Op("select", (test, *sides)), other) | (other, Op("select", (test, *sides))):
+            return Op("select", (test, *(_chosen(op, side, other) for side in sides)), a.dtype)
+    return Op("select", (below(a, b), *((a, b) if op == "min" else (b, a))), a.dtype)
+
+
+def with_selects(body: Expr, node: Node, tensors: Mapping[str, Node], lanes: set[str]) -> Expr:
     """A branch that differs from lane to lane computes both sides, if neither can go wrong.
 
     Otherwise its vector has to run lane by lane.
@@ -44,7 +54,7 @@ def with_selects(body: Expr, node: Node, nest: Nest, lanes: set[str]) -> Expr:
     def is_safe(part: Expr) -> bool:
         if isinstance(part, Read):
             ends = (ranges.interval(*affine(index)) for index in part.args)
-            shape = nest[part.tensor].node.shape
+            shape = tensors[part.tensor].shape
             return all(low >= 0 and high < n for (low, high), n in zip(ends, shape))
         divides = isinstance(part, Op) and part.op in ("/", "%", "//", "floormod")
         return not divides or is_float(part.dtype) or division(part) is not None
@@ -57,6 +67,29 @@ def with_selects(body: Expr, node: Node, nest: Nest, lanes: set[str]) -> Expr:
         return expr
 
     return rewrite(body, selected)
+
+
+@lru_cache(maxsize=1024)
+def unclamped(found: tuple[Read, ...], node: Node) -> tuple[Read, ...]:
+    """Reads that span all that these do, with no clamp: `max(x - 2, 0)` is from `x - 2` to `x`."""
+    ranges = _ranges(node)
+
+    def end(index: Expr, side: int) -> Expr:
+        terms, constant = affine(index)
+        parts = [(term_end(term, side * (1 if c > 0 else -1)), c) for term, c in terms]
+        return index if parts == list(terms) else linear(parts, constant)
+
+    def term_end(term: Expr, side: int) -> Expr:
+        match term:
+            case Op("min" | "max" as op, (x, Const(int(edge))) | (Const(int(edge)), x)):
+                way = 1 if op == "max" else -1  # in which the clamp moves x
+                furthest = ranges.interval(*affine(end(x, -way)))[way < 0]
+                if (moved := max(0, way * (edge - furthest))) <= _WIDEST_BORDER:
+                    return index_op("+", end(x, side), way * moved * (way == side))
+        return term
+
+    ends = (replace(r, args=tuple(end(i, side) for i in r.args)) for r in found for side in (-1, 1))
+    return tuple(dict.fromkeys(ends))
 
 
 def _ranges(node: Node) -> Ranges:

@@ -114,7 +114,7 @@ class Bounds:
         region: list[Span] = []
         for stage in stages:
             axes = self.spans(stage, fixed)
-            accesses = [read for read in self.nest.reads(stage) if read.tensor == tensor]
+            accesses = [read for read in self.nest.regions_read(stage) if read.tensor == tensor]
             if stage == tensor:
                 accesses.append(element(node))
             for access in dict.fromkeys(accesses):

@@ -12,6 +12,7 @@ from functools import cached_property, lru_cache
 from typing import Literal
 
 from ..errors import StepError
+from .borders import unclamped
 from .expr import Expr, Read, reads, rewrite, substitute
 from .graph import Graph, Node
 from .masks import needed
@@ -166,6 +167,10 @@ class Nest:
     def reads(self, name: str) -> tuple[Read, ...]:
         """What a stage reads, looking through inlined stages."""
         return self._dataflow.reads.get(name, ())
+
+    def regions_read(self, name: str) -> tuple[Read, ...]:
+        """Its reads as bound inference takes them: each once, and with no clamped index."""
+        return unclamped(self.reads(name), self[name].node)
 
     def consumers(self, name: str) -> tuple[str, ...]:
         """The stages that read this one, looking through inlined stages."""

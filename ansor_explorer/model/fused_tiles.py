@@ -4,16 +4,20 @@ A small tile recomputes its halo, reads short runs and reuses little. A large on
 and the threads with unequal shares.
 """
 
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import product
 from math import prod
 
 import numpy as np
 
+from ..ir.bounds import Bounds
 from ..ir.expr import dtype_bytes
-from ..ir.graph import Axis
+from ..ir.graph import Axis, Node
 from ..ir.hardware import Hardware
+from ..ir.indices import element
 from ..ir.sizes import ceil_div
+from ..ir.spans import Span, span_of
 from ..space.cpu.groups import Group
 from ..space.cpu.inlining import operations
 from . import cpu
@@ -50,35 +54,46 @@ def _sizes(axis: Axis) -> list[int]:
 def _costs(group: Group, hardware: Hardware, tiles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each size of tile: the cycles of the whole group, and the bytes that a tile holds."""
     bounds = group.bounds(tiles)
-    nest, stages = bounds.nest, (group.root, *group.members)
-    root, ones = nest[group.root], np.ones(tiles.shape[1])
-    fixed = {(root.name, f"{axis.name}.0") for axis in group.cut}
-    cycles, held = _TILE * len(stages) * ones, 0 * ones
-    for tensor in dict.fromkeys([*stages, *(r.tensor for s in stages for r in nest.reads(s))]):
-        node = nest[tensor].node
-        spans = bounds.region(tensor, [tensor] if tensor in stages else stages, fixed)
-        widths = [np.minimum(span.width, n) * ones for span, n in zip(spans, node.shape)] or [ones]
-        size = prod(widths) * dtype_bytes(node.dtype)
-        if tensor in stages:
-            lanes, real = (
-                hardware.lanes(node.dtype),
-                [w for w, n in zip(widths, node.shape) if n > 1],
-            )
-            width = real[-1] if real and not node.reduce_axes else prod(widths)
-            vectors = np.ceil(width / lanes) if not node.reduce_axes else width / lanes
-            each = operations(nest.body(tensor)) * node.reduce_size / cpu.ISSUE
-            cycles += prod(widths) / width * (vectors * each + _ROW)
-        if tensor in stages and tensor not in nest.graph.params:
+    nest, cycles, held = bounds.nest, np.zeros(tiles.shape[1]), np.zeros(tiles.shape[1])
+    for node, widths in _regions(group, bounds):
+        elements, lanes = prod(widths), hardware.lanes(node.dtype)
+        size, computed = (
+            elements * dtype_bytes(node.dtype),
+            node.name in (group.root, *group.members),
+        )
+        if computed:
+            rows = [width for width, n in zip(widths, node.shape) if n > 1 and not node.reducer]
+            row, work = rows[-1] if rows else elements, operations(nest.body(node.name))
+            vectors = np.ceil(row / lanes) if rows else row * node.reduce_size / lanes
+            cycles += _TILE + elements / row * (vectors * work / cpu.ISSUE + _ROW)
+        if computed and node.name not in nest.graph.params:
             held += size
             continue
-        run, whole = ones, ones
+        run, whole = 1, 1
         for width, n in zip(widths[::-1], node.shape[::-1]):
             run, whole = np.where(run == whole, run * width, run), whole * n
-        runs, line = prod(widths) / run, hardware.cache_line_bytes
-        cycles += cpu.fill_cycles("L2", size + runs * line) + runs * _RUN
-        held += size / 4 * (tensor != root.name)
+        runs = elements / run
+        cycles += cpu.fill_cycles("L2", size + runs * hardware.cache_line_bytes) + runs * _RUN
+        held += size / 4 * (node.name != group.root)  # some of it is read again
     count = prod(ceil_div(axis.extent, size) for axis, size in zip(group.cut, tiles))
     whole_tiles = prod(axis.extent / size for axis, size in zip(group.cut, tiles))
     turns = np.maximum(whole_tiles / hardware.cores, ceil_div(count, hardware.cores) - 0.5)
     cycles = cycles * (np.maximum(turns, 1) + 0.25 * (hardware.cores > 1))  # a core waits a little
     return np.where(bounds.ragged, np.inf, cycles), held
+
+
+def _regions(group: Group, bounds: Bounds) -> Iterator[tuple[Node, list[np.ndarray]]]:
+    """The widths of all that one tile touches. `X[i, j]` and `X[j, i]` are two regions."""
+    nest, stages = bounds.nest, (group.root, *group.members)
+    fixed = {(group.root, f"{axis.name}.0") for axis in group.cut}
+    regions: dict[object, tuple[Node, list[Span]]] = {}
+    for name in stages:
+        axes, outside = bounds.spans(name, fixed), nest.regions_read(name)
+        for read in element(nest[name].node), *(r for r in outside if r.tensor not in stages):
+            node = nest[read.tensor].node
+            spans = [span_of(index, axes, n) for index, n in zip(read.args, node.shape)]
+            key = node.name, *(frozenset(span.shifts) for span in spans)
+            known = regions.get(key, (node, spans))[1]
+            regions[key] = node, [a.union(b, n) for a, b, n in zip(known, spans, node.shape)]
+    for node, spans in regions.values():
+        yield node, [np.minimum(span.width, n) * 1.0 for span, n in zip(spans, node.shape)]

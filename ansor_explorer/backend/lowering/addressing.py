@@ -187,7 +187,7 @@ class Addressing:
                 self._in_loops(consumer, read.args[dimension]), self.placed[consumer].ranges, fixed
             )
             for consumer in self.nest.consumers(stage.name)
-            for read in dict.fromkeys(self.nest.reads(consumer))
+            for read in self.nest.regions_read(consumer)
             if read.tensor == stage.name
         ]
         (terms, *_), low, high = spans[0], min(s[1] for s in spans), max(s[2] for s in spans)

@@ -99,7 +99,8 @@ class Loops(Addressing):
         body = with_open_borders(body, stage.node) if stage.peeled else body
         lanes = [part for x in stage.loops if x.annotation == "vectorize" for part in x.parts]
         if lanes and self.hardware.kind == "cpu" and not padded:
-            body = with_selects(body, stage.node, self.nest, stage.axes_of(lanes))
+            tensors = {each.name: each.node for each in self.nest.stages}
+            body = with_selects(body, stage.node, tensors, stage.axes_of(lanes))
         found = self.nest.reads(stage.name)
         short = [r for r in found if not (stage.padded and self.nest[r.tensor].role == "pack")]
         for axis in stage.node.axes:

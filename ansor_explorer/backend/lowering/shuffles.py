@@ -36,7 +36,7 @@ def _transposed(statement: Statement) -> Body:
 def _block(store: Store, lanes: For, rows: For) -> Body:
     """A vector loop and the unrolled loop around it, with their strided accesses in buffers."""
     lane, row = Var(lanes.var), Var(rows.var)
-    if not (store.transposes and lanes.span and rows.span) or store.guards or store.reducer:
+    if not (store.transposes and lanes.span and rows.span) or store.guards:
         return (lanes,)
     (first_lane, width), (first_row, height) = lanes.span, rows.span
     if width < 4:
@@ -77,7 +77,7 @@ def _block(store: Store, lanes: For, rows: For) -> Body:
                 before.append(Transposition(buffer, width, source, pitch, width, count))
                 new |= {read: in_buffer(name, at, dtype) for read, at in near.items()}
     after, target = [], store.target
-    if height > 1 and (place := located(target)) and height <= place[0][2]:
+    if height > 1 and not store.reducer and (place := located(target)) and height <= place[0][2]:
         (tensor, rest, pitch), name, dtype = place[0], f"{target.tensor}.turning", target.dtype
         before.append(Allocate(name, height * width, dtype, "global"))
         corner, target = Read(tensor, (linear(rest, place[1]),), dtype), in_buffer(name, 0, dtype)

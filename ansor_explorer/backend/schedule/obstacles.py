@@ -20,6 +20,13 @@ class LooseBounds(Bounds):
 def obstacles(bounds: Bounds) -> Iterator[str]:
     nest, bounds = bounds.nest, LooseBounds(bounds.nest)
     for stage in nest.computed:
+        for source in (
+            nest[read.tensor]
+            for read in nest.reads(stage.name)
+            if read not in nest.regions_read(stage.name)
+        ):
+            if source.site:
+                yield f"{stage.name} reads the tiles of {source.name} at a clamped index"
         if stage.beside:
             yield f"the output {stage.name} is computed beside the tiles of another"
         if stage.site and stage.node.reduce_axes and not _tiles_plainly(bounds, stage):

@@ -63,7 +63,9 @@ class Group:
 
 
 @lru_cache(maxsize=256)
-def group_of(nest: Nest, stage: Stage, hardware: Hardware, taken: frozenset[str] = frozenset()) -> Group | str:
+def group_of(
+    nest: Nest, stage: Stage, hardware: Hardware, taken: frozenset[str] = frozenset()
+) -> Group | str:
     """The group around this root, or why it has none. `taken` are the members of other groups."""
     name, first = stage.name, (CacheWrite(stage.name),) * bool(stage.node.reduce_axes)
     axes = tuple(axis for axis in stage.node.axes if axis.extent > 1)
@@ -71,7 +73,9 @@ def group_of(nest: Nest, stage: Stage, hardware: Hardware, taken: frozenset[str]
         return "has no loops of its own left to tile"
     nest = apply(nest, first)
     free = {each.name for each in nest.computed} - taken
-    followers = {axis: _followers(_closed(Group(nest, first, name, (axis,), ()), free)) for axis in axes}
+    followers = {
+        axis: _followers(_closed(Group(nest, first, name, (axis,), ()), free)) for axis in axes
+    }
     groups = []
     for cut in {tuple(a for a in axes if s.name in followers[a]) for s in nest.computed} | {axes}:
         if prod(axis.extent for axis in cut) >= 2 * hardware.cores:

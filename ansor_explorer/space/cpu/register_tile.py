@@ -7,7 +7,7 @@
         C = the tile                  the epilogue: the fused consumer's work, if there is any
 
 A second form moves part of the reduction out, above the tiles, for panels too deep for the cache.
-A third, for a vector times a large matrix, gives each thread a stretch of the reduction.
+A third, for few results or a vector times a large matrix, gives each thread a stretch of the reduction.
 """
 
 from collections.abc import Iterator
@@ -58,9 +58,11 @@ class RegisterTile(Rule):
         draft = replace(draft, promise=draft.promise + 1)
         cached, forms = self._forms(draft, stage)
         tiled = [self._tiled(cached, form) for form in forms]
-        return tiled + self._in_threads(draft, stage, forms[0].kernel)
+        return tiled + self._in_threads(draft, stage, forms[-1].kernel)
 
-    def _forms(self, draft: Draft, stage: Stage) -> tuple[Draft, list[Macrokernel]]:
+    def _forms(
+        self, draft: Draft, stage: Stage, vector: Axis | None = None
+    ) -> tuple[Draft, list[Macrokernel]]:
         """The draft with a consumer to take the outer loops, and each way to tile the stage."""
         if not analysis.fusible_consumer(draft.nest, stage):
             at = draft.nest.index(stage.name)
@@ -68,27 +70,32 @@ class RegisterTile(Rule):
             stage = draft.nest.stages[at]
         consumer, deep = analysis.fusible_consumer(draft.nest, stage), deepest(stage.node)
         assert consumer is not None
+        kernels = microkernels(draft.nest, stage, draft.hardware)
+        wanted = [kernel for kernel in kernels if kernel.vector == vector]
         return draft, [
             Macrokernel(kernel, consumer, axis)
-            for kernel in self.ranking.worth_trying(microkernels(draft.nest, stage, draft.hardware))
+            for kernel in (wanted if vector else self.ranking.worth_trying(kernels))
             for axis in dict.fromkeys([None, deep])
         ]
 
     def _in_threads(self, draft: Draft, stage: Stage, kernel: Microkernel) -> list[Draft]:
-        """For a vector times a large matrix: each thread reads one stretch of whole rows."""
+        """Each thread takes a stretch of the reduction: of a large matrix, or into few results."""
         node, cores, axis = stage.node, draft.hardware.cores, stage.node.reduce_axes[0]
         streamed = any(o.vector and not (o.reused or o.constant) for o in kernel.operands)
         matrix = node.size * node.reduce_size * dtype_bytes(node.dtype)
         large = node.size == kernel.vector.extent and matrix > cores * draft.hardware.l2_bytes
         counts = [n for n in divisors(axis.extent) if 1 < cores <= n <= axis.extent // 32]
-        if not (streamed and large and counts) or splitting_obstacle(stage):
+        few = kernel.panels and node.size <= _LONG**2 and node.reduce_size >= node.size * cores
+        if not (counts and ((streamed and large) or few)) or splitting_obstacle(stage):
             return []
         n = min(counts, key=lambda n: ceil_div(n, cores) * (axis.extent // n + _PARTIAL_RESULTS))
         at = draft.nest.index(stage.name)
         draft = draft.then(Rfactor(stage.name, (axis.name,), axis.extent // n, "outer"))
         sums, (kept,) = draft.nest.stages[at], draft.nest[stage.name].node.reduce_axes
-        fold = Reorder(stage.name, (kept.name, kernel.vector.name))
-        draft, forms = self._forms(draft, sums)
+        fold = Reorder(stage.name, (kept.name, [a.name for a in node.axes if a.extent > 1][-1]))
+        draft, forms = self._forms(draft, sums, kernel.vector)
+        if not forms:
+            return []
         draft = self._tiled(draft, forms[-1]).then(Relayout(sums.name, sums.name), fold)
         return [draft.labelled(f"{draft.label}, in threads")]
 

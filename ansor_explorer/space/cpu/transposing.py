@@ -4,10 +4,10 @@ One axis runs along the SIMD lanes, and another, along which a strided tensor is
 unrolled around it. The step `Transpose` then turns that block over by shuffles.
 """
 
-from ...ir.expr import dtype_bytes, walk
+from ...ir.expr import Var, dtype_bytes, walk
 from ...ir.graph import Axis
 from ...ir.hardware import Hardware
-from ...ir.indices import division, pitch
+from ...ir.indices import affine, division, pitch
 from ...ir.nest import Nest, Stage
 from ...ir.steps import Annotate, Reorder, Split, Steps, Transpose
 from ..ansor import annotation
@@ -41,7 +41,9 @@ def _steps(nest: Nest, stage: Stage, axes: list[Axis], lanes: int) -> Steps:
 
     strided = [read for read, elements in step(last).items() if elements > 1]
     quotients = filter(None, (division(part) for read in reads for part in walk(read)))
-    periods = [n for _, x, n in quotients if getattr(x, "name", "") == last.name and 1 < n < lanes]
+    periods = [
+        n for _, x, n in quotients if affine(x)[0] == ((Var(last.name), 1),) and 1 < n < lanes
+    ]
     across = [a for a in axes[:-1] if free_from(a) and any(step(a)[r] == 1 for r in strided)]
     if not free_from(last):
         return ()

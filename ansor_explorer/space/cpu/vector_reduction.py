@@ -9,12 +9,12 @@ from itertools import product
 from math import prod
 from typing import Any
 
-from ...ir.expr import variables
+from ...ir.expr import Read, dtype_bytes, variables
 from ...ir.graph import Axis
-from ...ir.indices import is_contiguous
+from ...ir.indices import is_contiguous, pitch
 from ...ir.nest import Stage
 from ...ir.sizes import Blank
-from ...ir.steps import Annotate, ComputeAt, Reorder, Rfactor, Split
+from ...ir.steps import Annotate, ComputeAt, Reorder, Rfactor, Split, Transpose
 from ..ansor import analysis
 from ..ansor.rules import splitting_obstacle
 from ..choices import MAX_INNERMOST, Choice, Context, divisors
@@ -46,12 +46,20 @@ def lanes_obstacle(draft: Draft, stage: Stage, rows: bool) -> Skip | None:
         return obstacle
     axis, lanes = stage.node.reduce_axes[-1], draft.hardware.lanes(stage.node.dtype)
     for read in draft.nest.reads(stage.name):
-        moves = axis.name in variables(read)
-        if moves and not is_contiguous(draft.nest[read.tensor].node, read, axis.name):
+        tensor, moves = draft.nest[read.tensor].node, axis.name in variables(read)
+        if moves and not (
+            is_contiguous(tensor, read, axis.name) or _interleaves(draft, read, axis)
+        ):
             return Skip(f"{axis.name} does not run along the memory of {read.tensor}.")
     if not _widths(axis.extent, lanes, not rows):
         return Skip(f"the {axis.extent} steps of {axis.name} make no whole vectors.")
     return None
+
+
+def _interleaves(draft: Draft, read: Read, axis: Axis) -> bool:
+    """True of the coordinates of points, which a fused sketch can take apart in registers."""
+    step = pitch(draft.nest[read.tensor].node, read, axis.name) // dtype_bytes(read.dtype)
+    return bool(draft.family) and 1 < step <= 4
 
 
 def _in_threads(draft: Draft, stage: Stage) -> list[Draft]:
@@ -91,6 +99,7 @@ def in_lanes(draft: Draft, stage: Stage, length: str | None, tiles_rows: bool = 
         best = sorted(widths(context.decided), key=lambda n: max(n / ideal, ideal / n))
         return best[context.variant % min(3, len(best))]
 
+    interleaved = any(_interleaves(draft, read, axis) for read in draft.nest.reads(node.name))
     choice = Choice(name, node.name, "tile", widths, construct=construct, reshapes=True)
     draft = draft.choosing(choice).then(Rfactor(node.name, (axis.name,), Blank.of(name), "inner"))
     partial = draft.nest.stages[at]
@@ -101,6 +110,7 @@ def in_lanes(draft: Draft, stage: Stage, length: str | None, tiles_rows: bool = 
         Reorder(partial.name, (*outer, *inner)),
         *(Annotate(partial.name, row.name, "unroll") for row in rows),
         Annotate(partial.name, kept, "vectorize"),
+        *[Transpose(partial.name)] * interleaved,
     )
     if rows:
         return _with_row_tile(draft, stage, partial.name, rows)
