@@ -68,6 +68,14 @@ class Hints(msgspec.Struct, frozen=True, omit_defaults=True):
     stored: bool = False  # never inlined: all its readers must see the very same values
 
 
+class Recurrence(msgspec.Struct, frozen=True, array_like=True):
+    """A node's part in a running sum or a scan (see `recurrence`)."""
+
+    name: str  # the same for all nodes that advance together
+    axis: str  # their time axis
+    is_state: bool = False  # whether later steps and other stages may read it
+
+
 class Node(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """A tensor: an input if it has no body, else `name[axes] = reducer(body over reduce_axes)`."""
 
@@ -78,6 +86,17 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
     reduce_axes: tuple[Axis, ...] = ()
     reducer: Reducer | None = None
     hints: Hints = Hints()
+    recurrence: Recurrence | None = None
+    scalar: bool = False  # an input with no axes that is given as a number
+
+    @property
+    def is_recurrent(self) -> bool:
+        """Whether it is computed in a time loop, which only the rule for those may schedule."""
+        return self.recurrence is not None
+
+    @property
+    def is_state(self) -> bool:
+        return self.recurrence is not None and self.recurrence.is_state
 
     @property
     def is_input(self) -> bool:
@@ -116,7 +135,8 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
 class Graph(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """Nodes in Ansor's stage order: depth first from the outputs, producers before readers.
 
-    Node names are unique, and so are the axis names within a node.
+    Node names are unique, and so are the axis names within a node. The nodes of a recurrence follow
+    one another, and may also read earlier steps of themselves and of those after them.
     """
 
     nodes: tuple[Node, ...]

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from math import prod
 
 from ..errors import DefinitionError, FileError, StepError
+from ..ir import recurrence
 from ..ir.bounds import Bounds
 from ..ir.expr import BRANCHES, Call, Const, Expr, Op, Read, Var, dtype_bytes, walk
 from ..ir.graph import ACCUMULATOR, VALUE, Graph, Node
@@ -36,10 +37,15 @@ def check_graph(graph: Graph) -> None:
     if not 0 < len(graph.nodes) <= MAX_STAGES:
         raise DefinitionError(f"A workload has 1 to {MAX_STAGES} stages, not {len(graph.nodes)}.")
     earlier: dict[str, Node] = {}
+    groups = recurrence.recurrences(graph.nodes)
     for node in graph.nodes:
-        if problem := _problem(node, earlier):
+        peers = groups[node.recurrence.name] if node.recurrence else []
+        readable = {peer.name: peer for peer in peers} | earlier
+        if problem := "repeats a name" if node.name in earlier else _problem(node, readable):
             raise DefinitionError(f"Stage {node.name} {problem}.")
         earlier[node.name] = node
+    if problem := recurrence.problem(graph):
+        raise DefinitionError(problem)
     params, inputs = set(graph.params), {node.name for node in graph.nodes if node.is_input}
     if len(params) != len(graph.params) or not inputs < params <= earlier.keys():
         raise DefinitionError("A workload's parameters are its inputs and outputs, once each.")
@@ -95,7 +101,7 @@ def checked_nest(graph: Graph, steps: Steps) -> Nest:
 def _problem(node: Node, earlier: dict[str, Node]) -> str | None:
     axes = node.axes + node.reduce_axes
     names = {axis.name for axis in axes}
-    if node.name in earlier or len(names) != len(axes):
+    if len(names) != len(axes):
         return "repeats a name"
     if not all(name.isascii() and name.isidentifier() for name in (node.name, *names)):
         return "has a name or an axis that is not an identifier"
@@ -110,6 +116,8 @@ def _problem(node: Node, earlier: dict[str, Node]) -> str | None:
         return f"has the unsupported dtype {node.dtype!r}"
     if (node.reduce_axes and not node.reducer) or (node.reducer and node.body is None):
         return "has half a reduction"
+    if node.scalar and (axes or not node.is_input):
+        return "is a scalar argument, but has axes or a body"
     scopes = [] if node.body is None else [(node.body, names)]
     if node.reducer:
         scopes += [(node.reducer.combine, {ACCUMULATOR, VALUE}), (node.reducer.identity, set())]

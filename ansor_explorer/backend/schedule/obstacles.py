@@ -20,15 +20,13 @@ class LooseBounds(Bounds):
 def obstacles(bounds: Bounds) -> Iterator[str]:
     nest, bounds = bounds.nest, LooseBounds(bounds.nest)
     for stage in nest.computed:
-        for source in (
-            nest[read.tensor]
-            for read in nest.reads(stage.name)
-            if read not in nest.regions_read(stage.name)
-        ):
-            if source.site:
-                yield f"{stage.name} reads the tiles of {source.name} at a clamped index"
+        for read in nest.reads(stage.name):
+            if nest[read.tensor].site and read not in nest.regions_read(stage.name):
+                yield f"{stage.name} reads the tiles of {read.tensor} at a clamped index"
         if stage.beside:
             yield f"the output {stage.name} is computed beside the tiles of another"
+        if stage.node.is_recurrent:
+            yield f"{stage.name} is part of a recurrence, which its blocks cannot express"
         if stage.site and stage.node.reduce_axes and not _tiles_plainly(bounds, stage):
             yield f"the tiles of the reduction {stage.name} overlap or leave gaps"
         if stage.overhangs and (nest.holds_any(stage) or not _stays_in_its_row(bounds, stage)):

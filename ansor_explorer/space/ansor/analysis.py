@@ -91,7 +91,7 @@ def fusible_consumer(nest: Nest, stage: Stage) -> Stage | None:
     consumer = nest[consumers[0]]
     both_reduce = stage.node.reduce_axes and consumer.node.reduce_axes
     free = consumer.loops == Stage.naive(consumer.node).loops and consumer.role != "pack"
-    if both_reduce or consumer.scope == "shared" or not free:
+    if both_reduce or consumer.scope == "shared" or consumer.node.is_recurrent or not free:
         return None
     return consumer if matches_elementwise(nest, stage, consumer) else None
 

@@ -23,7 +23,7 @@ UNROLL_LIMITS = {"cpu": (0, 16, 64, 512), "gpu": (0, 16, 64, 512, 1024)}
 def compute_location(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
     """Leave a simple stage at the root, or move it into a loop of its consumer."""
     target = analysis.single_consumer(nest, stage)
-    if not is_movable(nest, stage) or target is None:
+    if not is_movable(nest, stage) or target is None or target.node.is_recurrent:
         return ()
     found = _locations(nest, stage, target)
     places = {place(step): step for step in found if holds_all_consumers(nest, step)}
@@ -123,7 +123,7 @@ def rewrite_layout(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
 def is_movable(nest: Nest, stage: Stage) -> bool:
     fixed = stage.site or stage.is_tiled or stage.role == "pack" or stage.name in nest.precomputed
     reuses = analysis.has_data_reuse(stage) and stage.role != "rfactor"
-    return not (fixed or reuses or analysis.is_output(nest, stage))
+    return not (fixed or reuses or stage.node.is_recurrent or analysis.is_output(nest, stage))
 
 
 def is_free(nest: Nest, stage: Stage, loop: Loop) -> bool:

@@ -89,13 +89,16 @@ def count_elements(nest: Nest, stage: Stage) -> int:
 
 def elementwise(nest: Nest, stage: Stage, threads: int) -> Steps:
     fuse, loop = _outer_loop(nest, stage)
-    if count_elements(nest, stage) <= threads:
-        return (*fuse, Annotate(stage.name, loop, THREAD))
+    return (*fuse, *on_threads(stage.name, loop, count_elements(nest, stage), threads))
+
+
+def on_threads(stage: str, loop: str, extent: int, threads: int) -> Steps:
+    if extent <= threads:
+        return (Annotate(stage, loop, THREAD),)
     return (
-        *fuse,
-        Split(stage.name, loop, (threads,)),
-        Annotate(stage.name, f"{loop}.0", BLOCK),
-        Annotate(stage.name, f"{loop}.1", THREAD),
+        Split(stage, loop, (threads,)),
+        Annotate(stage, f"{loop}.0", BLOCK),
+        Annotate(stage, f"{loop}.1", THREAD),
     )
 
 

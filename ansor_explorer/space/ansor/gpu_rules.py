@@ -147,7 +147,7 @@ def _row_consumer(nest: Nest, stage: Stage) -> tuple[Stage | None, int]:
     root = nest[roots.pop()]
     attached = [s for s in nest.stages if s.site and s.site.stage == root.name]
     free = not root.tilings or (attached and all(map(reduces_across_threads, attached)))
-    if root.node.reduce_axes or analysis.has_data_reuse(root) or not free:
+    if root.node.reduce_axes or root.node.is_recurrent or analysis.has_data_reuse(root) or not free:
         return None, 0
     depth = min(_common_outer_loops(nest, stage, consumer) for consumer in consumers)
     if any(loop.annotation == THREAD for loop in root.loops):

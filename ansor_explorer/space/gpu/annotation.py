@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 
 from ...ir.graph import Graph
 from ...ir.hardware import Hardware
 from ...ir.nest import Nest, Stage
-from ...ir.steps import Steps
+from ...ir.recurrence import time_of
+from ...ir.steps import Fuse, Reorder, Step, Steps
+from ...ir.time_loops import apart, passes
 from ..ansor import annotation, gpu_annotation
-from ..ansor.gpu_annotation import count_elements, elementwise, is_unbound
+from ..ansor.gpu_annotation import count_elements, elementwise, is_unbound, on_threads
 from ..choices import Choice, Context
 
 BUSY_THREADS = 256
@@ -35,7 +38,29 @@ def bind_elements_to_fill(nest: Nest, stage: Stage, hardware: Hardware) -> Choic
 def untuned_steps(graph: Graph, hardware: Hardware) -> Steps:
     """The least that runs on a GPU: a kernel for each stage and a thread for each element."""
     nest, threads = Nest.naive(graph), min(BUSY_THREADS, hardware.max_threads_per_block)
-    return tuple(step for stage in nest.computed for step in elementwise(nest, stage, threads))
+    steps: Steps = ()
+    for stages in passes(nest, nest.computed):
+        if stages[0].node.is_recurrent:
+            steps += lines_on_threads(nest, stages, threads)
+        else:
+            steps += elementwise(nest, stages[0], threads)
+    return steps
+
+
+def lines_on_threads(nest: Nest, stages: list[Stage], threads: int) -> Steps:
+    """A recurrence is one kernel, in which a thread takes one independent line through time."""
+    last = stages[-1].node
+    names, time = apart(nest, stages[-1]), last.axes[time_of(last)].name
+    lines, steps = prod(axis.extent for axis in last.axes if axis.name in names), list[Step]()
+    for stage in stages:
+        rest = [loop.name for loop in stage.loops if loop.name not in (*names, time)]
+        fuse, loop = annotation.fused(stage.name, names)
+        steps += [Reorder(stage.name, (*names, time, *rest)), *fuse]
+        if not names:
+            steps.append(unit := Fuse(stage.name, ()))
+            loop = unit.apply(nest)[stage.name].loops[0].name
+        steps += on_threads(stage.name, loop, lines, threads)
+    return tuple(steps)
 
 
 def block_sizes(work: int, hardware: Hardware) -> list[int]:
