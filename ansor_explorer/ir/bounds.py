@@ -16,6 +16,7 @@ from .indices import element
 from .nest import THREADS, Loop, Nest, Site, Stage, Tiling
 from .sizes import Decisions, Size, ceil_div, least, resolve
 from .spans import Key, Span, span_of
+from .time_loops import check_order, kept
 
 
 class Bounds:
@@ -34,6 +35,7 @@ class Bounds:
         """Whether some attached stage has no one size: its region changes from tile to tile."""
         self._starts: dict[Key, Size] = {}
         self._overhangs: dict[Key, list[tuple[str, Size]]] = {}  # by axis: a split part, how far
+        check_order(nest)
         for stage in reversed(nest.computed):
             self._infer(stage)
 
@@ -45,8 +47,8 @@ class Bounds:
 
     def buffer_bytes(self, stage: Stage) -> Size:
         """The size of what a stage computes at one time."""
-        elements = prod(self.extents[stage.name, axis.name] for axis in stage.node.axes)
-        return elements * dtype_bytes(stage.node.dtype)
+        extents = {axis.name: self.extents[stage.name, axis.name] for axis in stage.node.axes}
+        return prod(kept(self.nest, stage, extents).values()) * dtype_bytes(stage.node.dtype)
 
     def reach(self, stage: str, axis: str) -> Size:
         """How many indices of an axis all the loops go through, overhanging ones included."""
