@@ -10,6 +10,7 @@ from .bounds import Bounds
 from .expr import dtype_bytes, show
 from .nest import Loop, Nest, Site, Stage
 from .sizes import Blank, Decisions
+from .time_loops import passes, time_notes, woven
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +39,7 @@ def listing(nest: Nest, decisions: Decisions | None = None) -> list[Line]:
         if steps:
             text = f"# {stage.name}: unroll up to {steps} statements"
             yield Line("pragma", depth, stage.name, text, decisions=asked)
-        for note in _notes(nest, stage):
+        for note in (*time_notes(nest, stage), *_notes(nest, stage)):
             yield Line("pragma", depth, stage.name, f"# {stage.name}: {note}")
         for loop in stage.loops:
             open_parts = [blanks[part] for part in loop.parts if part in blanks]
@@ -52,7 +53,8 @@ def listing(nest: Nest, decisions: Decisions | None = None) -> list[Line]:
                 yield from lines(producer, depth)
         yield Line("statement", depth, stage.name, statement(nest, stage))
 
-    return [line for s in nest.computed if not s.site for line in lines(s, 0)]
+    groups = passes(nest, [stage for stage in nest.computed if not stage.site])
+    return [line for group in groups for line in woven(group, [lines(s, 0) for s in group])]
 
 
 def text(nest: Nest) -> str:
