@@ -37,6 +37,8 @@ from ...ir.layout import Dimension, layout, stored_shape
 from ...ir.nest import BLOCKS, THREADS, Loop, Nest, Stage
 from ...ir.simplify import TRUE, Ranges, below
 from ...ir.sizes import ceil_div
+from ...ir.time_loops import kept, owner
+from .recurrences import in_window
 
 
 class Counter(NamedTuple):
@@ -83,6 +85,7 @@ class Addressing:
     def _addressed(self, read: Expr) -> Expr:
         if not isinstance(read, Read):
             return read
+        read = in_window(self.nest, read)
         node, placed = self.nest[read.tensor].node, self.placed.get(read.tensor)
         if placed is None:
             return Read(node.name, (flattened(read.args, node.shape),), read.dtype)
@@ -142,7 +145,7 @@ class Addressing:
         if stage.beside:  # an output is stored whole
             held, origin = stored_shape(bounds, stage), dict.fromkeys(held, number(0))
         masks = [ranges.value(substitute(test, axes)) for test in self.nest.needed.get(name, ())]
-        dimensions = layout(bounds, stage, held)
+        dimensions = layout(bounds, stage, kept(self.nest, stage, held))
         if stage.site and not (stage.beside or stage.laid_out_for) and self.hardware.kind == "cpu":
             dimensions = self._with_aligned_rows(dimensions, node.dtype)
         self.placed[name] = Placed(counters, ranges, axes, guards, origin, dimensions, masks)
@@ -160,7 +163,7 @@ class Addressing:
     def _counters(self, stage: Stage, loop: Loop) -> tuple[Counter, ...]:
         """LLVM handles an overlong vector badly, so a long vector loop becomes a row of them."""
         kind, extent = loop.annotation, self.bounds.extent(stage.name, loop)
-        var = kind if kind in (*BLOCKS, *THREADS) else f"{stage.name} {loop.name}"
+        var = kind if kind in (*BLOCKS, *THREADS) else f"{owner(stage, loop)} {loop.name}"
         lanes, inner = self.hardware.lanes(stage.node.dtype), stage.loops[stage.loops.index(loop) :]
         holds = any(self.nest.attached_at(stage.name, each) for each in inner)
         if kind == "vectorize" and extent > 1 and holds:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import chain
 from math import prod
 from typing import Any, NamedTuple
 
@@ -11,8 +12,10 @@ from ...ir.hardware import Hardware
 from ...ir.nest import Stage
 from ...ir.simplify import Ranges
 from ...ir.steps import Steps, replay
+from ...ir.time_loops import passes
 from .loops import Loops
 from .shuffles import transposed
+from .recurrences import joined
 from .statements import Allocate, For, Statement, within
 from .tails import peeled, simplified
 from .tir import Signature, prim_func
@@ -54,12 +57,14 @@ def lower(graph: Graph, steps: Steps, hardware: Hardware, results_last: bool = F
 def _function(loops: Loops, signature: Signature, stages: list[Stage]) -> Any:
     body: list[Statement] = []
     owners: dict[str, Allocate] = {}
-    for at, stage in enumerate(stages):
-        if stage.name not in signature:
-            live = frozenset().union(*map(loops.nest.touched, stages[at:]))
+    groups = passes(loops.nest, stages)
+    for at, group in enumerate(groups):
+        for stage in (stage for stage in group if stage.name not in signature):
+            live = frozenset().union(*map(loops.nest.touched, chain(*groups[at:])))
             on_cpu, wanted = loops.hardware.kind == "cpu", loops.allocation(stage)
             body.append(_reusing(wanted, owners, live) if on_cpu else wanted)
-        body += transposed(peeled(simplified(loops.root(stage), Ranges({})), Ranges({})))
+        code = simplified(joined([*map(loops.root, group)]), Ranges({}))
+        body += transposed(peeled(code, Ranges({})))
     sizes = [prod(shape) for shape, _ in signature.values()]
     sizes += [
         s.size if isinstance(s, Allocate) else s.extent
