@@ -25,6 +25,7 @@ from ..space.gpu import annotation as gpu
 from ..space.gpu.reduction import BlockReduction, ReductionAcrossBlocks
 from ..space.gpu.thread_tile import ThreadTile
 from ..space.mutations import any_decision, within_limits
+from ..space.recurrence import TimeLoop, sparing
 from ..space.rule import Rule
 from ..space.sketch import Annotation
 from ..space.space import Recipe, Space, one_template
@@ -103,6 +104,7 @@ def _cpu_recipe(policy: Policy) -> Recipe:
     free, marks = not policy.limited_space, cpu if policy.vector_loops else annotation
     fuses = policy.fusion and free
     derivation = [
+        TimeLoop(),
         *[Dissolve(), InTile(microkernels), FuseInTiles(fused_tiles.best_tiles)] * fuses,
         *rules.SIMPLIFYING,
         *[FewerProducts()] * (policy.winograd and free),
@@ -121,6 +123,7 @@ def _cpu_recipe(policy: Policy) -> Recipe:
         *finishing.ANNOTATIONS,
         *[finishing.stream] * fuses,
     ]
+    annotations = sparing(annotations, but=finishing.ALWAYS)
     recipe = Recipe(derivation, annotations, _mutations(policy, mutation.ON_CPU))
     return replace(recipe, most_sketches=FEW_SKETCHES) if fuses else recipe
 
@@ -128,6 +131,7 @@ def _cpu_recipe(policy: Policy) -> Recipe:
 def _gpu_recipe(policy: Policy) -> Recipe:
     fitted, marks = policy.vector_loops, gpu_annotation
     derivation = [
+        TimeLoop(),
         gpu_rules.AddSharedCache(),
         gpu_rules.SpecialComputeLocation(),
         *rules.SIMPLIFYING,
@@ -147,7 +151,7 @@ def _gpu_recipe(policy: Policy) -> Recipe:
         *[annotation.unroll, unroll_limit] * (not policy.limited_space),
     ]
     mutations = {within_limits(each): w for each, w in _mutations(policy, mutation.ON_GPU).items()}
-    return Recipe(derivation, annotations, mutations, gpu_checks.CHECKS)
+    return Recipe(derivation, sparing(annotations), mutations, gpu_checks.CHECKS)
 
 
 def _mutations(policy: Policy, papers: dict[Mutation, float]) -> dict[Mutation, float]:
