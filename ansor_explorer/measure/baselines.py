@@ -22,6 +22,8 @@ _ITERATIONS_PER_S = 3e8  # a cautious guess, which decides whether to try a whol
 
 def is_short(graph: Graph, seconds: float) -> bool:
     """Whether the untuned program should run through in this time."""
+    if any(node.is_recurrent for node in graph.nodes):  # its stages cannot be timed one by one
+        return True
     return sum(map(_iterations, graph.nodes)) <= _ITERATIONS_PER_S * seconds
 
 

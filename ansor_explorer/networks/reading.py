@@ -70,8 +70,10 @@ class Reader:
                 check_graph(graph := to_graph(self._module[function]))
                 given = graph.params[: len(value.args[1].fields)]
                 fits = graph.inputs == given and all(node.size < 2**31 for node in graph.nodes)
-                # Fusing must not compute the key of an argmax twice, so that is left to TVM.
-                fits &= not any(located_best(node, graph) for node in graph.nodes)
+                # Fusing would compute an argmax's key twice, or tear a recurrence apart.
+                fits &= not any(
+                    node.is_recurrent or located_best(node, graph) for node in graph.nodes
+                )
                 self._graphs[function] = graph if fits else None
             except Error:
                 self._graphs[function] = None
