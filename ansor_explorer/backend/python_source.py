@@ -15,7 +15,7 @@ from .targets.target import Machine
 _HEAD = '''"""`build()["main"]({params})` runs the very kernel that was measured."""
 
 import os
-{pipeline}
+{numpy}{pipeline}
 
 kernel = {kernel}
 
@@ -37,14 +37,28 @@ _PACKING = """    device, held = tvm.device({device!r}), {{}}
             held.update(constants)
         run(*arrays, *packed)
 
-    return {{"main": main}}
+"""
+
+_NUMBERS = """    on_tensors = {main}
+
+    def with_numbers(*arguments):
+        \"""The kernel reads each scalar argument ({names}) from a tensor with no dimensions.\"""
+        arrays = list(arguments)
+        for at, dtype in {dtypes!r}.items():
+            arrays[at] = tvm.runtime.empty((), dtype, tvm.device({device!r}))
+            arrays[at].copyfrom(numpy.array(arguments[at], dtype))
+        on_tensors(*arrays)
+
 """
 
 
 def python_source(graph: Graph, steps: Steps, machine: Machine) -> str:
     hardware, kind = machine.hardware, machine.config["kind"]
     main, prepare, packed = lower(graph, steps, hardware)
+    scalars = {at: graph[name] for at, name in enumerate(graph.params) if graph[name].scalar}
+    device = "cpu" if kind == "llvm" else kind
     text = _HEAD.format(
+        numpy="import numpy\n" * bool(scalars),
         params=", ".join(graph.params),
         pipeline=inspect.getsource(pipeline).partition("\n\n")[2],
         kernel=_parsed(module_of({MAIN: main, PREPARE: prepare})),
@@ -53,12 +67,20 @@ def python_source(graph: Graph, steps: Steps, machine: Machine) -> str:
         kind=hardware.kind,
     )
     packing = _PACKING.format(
-        device="cpu" if kind == "llvm" else kind,
+        device=device,
         packed=packed,
         names=", ".join(graph.constants),
         positions=[graph.params.index(name) for name in graph.constants],
     )
-    text += packing if packed else "    return module\n"
+    numbers = _NUMBERS.format(
+        main="main" if packed else 'module["main"]',
+        names=", ".join(node.name for node in scalars.values()),
+        dtypes={at: node.dtype for at, node in scalars.items()},
+        device=device,
+    )
+    entry = "with_numbers" if scalars else "main" if packed else None
+    text += packing * bool(packed) + numbers * bool(scalars)
+    text += f'    return {{"main": {entry}}}\n' if entry else "    return module\n"
     try:
         script = scheduled(graph, steps, hardware)
     except StepError as error:
