@@ -7,10 +7,12 @@ import numpy as np
 import tvm
 from checking import check
 from definitions import as_lowered
-from tvm import te
+from recurrent import moments
+from tvm import te, topi
 
 from ansor_explorer.backend.definitions.importing import to_graph
 from ansor_explorer.backend.lowering.loops import Loops
+from ansor_explorer.backend.lowering.recurrences import joined
 from ansor_explorer.backend.lowering.statements import For, Store
 from ansor_explorer.backend.schedule.loops import scheduled
 from ansor_explorer.backend.schedule.obstacles import obstacles
@@ -19,6 +21,7 @@ from ansor_explorer.ir import printing
 from ansor_explorer.ir.bounds import Bounds
 from ansor_explorer.ir.nest import BLOCKS, THREADS
 from ansor_explorer.ir.steps import replay
+from ansor_explorer.ir.time_loops import passes
 
 EXTENTS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 16, 17, 24, 32)
 LONG_EXTENTS = (*EXTENTS, 31, 48, 64, 67, 128)
@@ -162,6 +165,80 @@ class _Builder:
         total = self.compute(shape[:-1], lambda *i: te.sum(terms(*i, r), axis=r))
         return self.compute(shape, lambda *i: terms(*i) / total(*i[:-1]))
 
+    def argmax(self, x):
+        """Of a key that may be inexact. The index is used as a number, or to gather."""
+        shape, rng = _shape(x), self.rng
+        key = rng.choice((x, x, self.compute(shape, lambda *i: x(*i) * 0.3 + 0.1)))
+        d, last = rng.randrange(len(shape)), rng.random() < 0.3
+        find = rng.choice((topi.argmax, topi.argmin))
+        if (kind := rng.randrange(4)) == 0:
+            return self.number(find(key, list(range(d, len(shape))), select_last_index=last))
+        index = find(key, d, keepdims=kind == 1, select_last_index=last)
+        if kind == 1:
+            return self.compute(_shape(index), lambda *i: x(*_put(i, d, index(*i))))
+        return self.number(index)
+
+    def number(self, x):
+        return self.compute(_shape(x), lambda *i: x(*i).astype("float32"))
+
+    def paired(self, x):
+        *outer, length = _shape(x)
+        if (kind := self.rng.randrange(3)) == 0:
+            _, first, second = moments(x)
+            return self.compute(outer, lambda *i: first(*i) + second(*i))
+        r, starts = te.reduce_axis((0, length), "r"), (0.0, -2.0)
+
+        def combine(a, b):
+            if kind == 1:
+                return a[0] + b[0], te.max(a[1], b[1])
+            return tuple(te.if_then_else(a[1] > b[1], p, q) for p, q in zip(a, b))
+
+        fold = te.comm_reducer(combine, lambda *types: tuple(map(te.const, starts, types)))
+        first, second = self.compute(outer, lambda *i: fold((x(*i, r) + r, x(*i, r)), axis=r))
+        return self.compute(outer, lambda *i: first(*i) - second(*i))
+
+    def started(self, x):
+        *outer, length = _shape(x)
+        r, fold = te.reduce_axis((0, length), "r"), self.rng.choice((te.sum, te.max, te.min))
+        start = self.rng.choice((self.input(outer), lambda *i: te.const(1.5, "float32")))
+        return self.compute(outer, lambda *i: fold(x(*i, r), axis=r, init=start(*i)))
+
+    def scaled(self, x):
+        self.inputs.append(scale := te.var(f"in{len(self.inputs)}", "float32"))
+        return self.compute(_shape(x), lambda *i: x(*i) * scale)
+
+    def running(self, x):
+        axis = self.rng.choice((None, *range(len(x.shape)), -1))
+        fold = topi.cumprod if axis is not None and self.rng.random() < 0.2 else topi.cumsum
+        return fold(x, axis, exclusive=self.rng.random() < 0.3)
+
+    def scan(self, x):
+        """One state or two, which may read their neighbours, older steps, or all of the last."""
+        shape, rng = _shape(x), self.rng
+        if shape[0] < 3:
+            return self.running(x)
+        given, kind = rng.choice((1, 2)), rng.randrange(4) if len(shape) > 1 else 0
+        s, other = (te.placeholder(shape, name=f"state{self.count}_{n}") for n in range(2))
+        d = rng.randrange(1, len(shape)) if kind else 0
+        k, w = te.reduce_axis((0, shape[d]), "k"), self.input([shape[d]] * 2) if kind == 2 else None
+        cells = (
+            lambda t, *i: s(t - given, *i) * 0.5,
+            lambda *i: s(*_put(_put(i, 0, i[0] - 1), d, (i[d] + 1) % shape[d])) * 0.5,
+            lambda *i: te.sum(s(*_put(_put(i, 0, i[0] - 1), d, k)) * w(k, i[d]), axis=k),
+            lambda *i: te.max(s(*_put(_put(i, 0, i[0] - given), d, k)), axis=k),
+        )
+        cell = self.compute(shape, lambda *i: cells[kind](*i))
+        squash = te.tanh if kind == 2 else lambda value: value
+        updates = [self.compute(shape, lambda *i: squash(cell(*i) - x(*i)))]
+        if rng.random() < 0.4:
+            both = self.compute(shape, lambda *i: other(i[0] - 1, *i[1:]) + updates[0](*i))
+            updates.append(both)
+        starts = [self.compute([given, *shape[1:]], lambda *i: x(*i)) for _ in updates]
+        result = te.scan(starts, updates, [s, other][: len(updates)])
+        result = result[1] if updates[1:] else result
+        last = len(shape) > 1 and rng.random() < 0.3
+        return self.compute(shape[1:], lambda *i: result(shape[0] - 1, *i)) if last else result
+
 
 KINDS = {
     _Builder.contraction: 5,
@@ -177,6 +254,16 @@ KINDS = {
 MORE_KINDS = {_Builder.backwards_halves: 2, _Builder.triangle: 2, _Builder.softmax: 1}
 """For seeds from 3000 on, so that the earlier ones, some of which met faults, keep their graphs."""
 
+ORDERED_KINDS = {
+    _Builder.argmax: 6,
+    _Builder.paired: 4,
+    _Builder.started: 2,
+    _Builder.scaled: 2,
+    _Builder.running: 5,
+    _Builder.scan: 8,
+}
+"""For seeds from 8000 on."""
+
 
 def random_graph(seed):
     rng = Random(seed)
@@ -184,6 +271,7 @@ def random_graph(seed):
     shape = [*(rng.choice(EXTENTS) for _ in range(rng.randint(0, 2))), rng.choice(LONG_EXTENTS)]
     made = [builder.input(shape)]
     kinds = KINDS | MORE_KINDS if seed >= 3000 else KINDS
+    kinds = kinds | ORDERED_KINDS if seed >= 8000 else kinds
     for kind in rng.choices(list(kinds), list(kinds.values()), k=rng.randint(1, 4)):
         if len(made) == 1 or np.prod(_shape(made[-1])) < 20_000:
             made.append((kind if made[-1].shape else _Builder.elementwise)(builder, made[-1]))
@@ -229,7 +317,8 @@ def assert_shows_what_is_built(graph, steps, hardware):
 
     loops = Loops(nest, hardware)
     loops._reads_partial_results = lambda stage: False  # a fold in halves has tests of its own
-    visit([x for s in nest.stages if s.has_loops and not s.site for x in loops.root(s)], [])
+    for group in passes(nest, [stage for stage in nest.computed if not stage.site]):
+        visit(joined([*map(loops.root, group)]), [])
     assert built.keys() == shown.keys()
     indices = (*BLOCKS, *THREADS)
     for name, printed in shown.items():

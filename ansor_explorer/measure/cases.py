@@ -68,7 +68,7 @@ class _Maker:
         room = [int(whole_limit(node.dtype)) // node.reduce_size for node in floating]
         # Without a sum, many distinct values are better: a maximum then has few ties.
         top, unit = (max(1, isqrt(min([16, *room]))), 1.0) if self._sums else (1024, 1 / 256)
-        return [
+        recipes: list[Recipe] = [
             lambda shape: self._whole(shape, top) * np.float32(unit),
             lambda shape: np.abs(self._whole(shape, top)) * np.float32(unit),
             lambda shape: self._whole(shape, 4) / np.float32(32),
@@ -76,6 +76,12 @@ class _Maker:
             lambda shape: 1 + self._whole(shape, 4) / np.float32(128),
             partial(self.spiky, min(1 / 8, 16 / self.longest_sum)),
         ]
+        if any(node.is_recurrent for node in self._graph.nodes):
+            recipes.insert(1, recipes.pop(4))  # a long product of these neither ends nor explodes
+        if terms := max((node.reduce_size for node in floating if node.is_recurrent), default=0):
+            small = np.float32(4 << isqrt(terms).bit_length())  # larger weights would be chaotic
+            recipes.insert(0, lambda shape: self._whole(shape, 4) / small)
+        return recipes
 
     def spiky(self, share: float, shape: tuple[int, ...]) -> np.ndarray:
         parts = (part for node in self._graph.nodes for part in node.walk())
@@ -107,6 +113,8 @@ class _Maker:
             return np.asarray(random.integers(limit, size=node.shape), dtype)
         if dtype.kind == "f":
             return np.asarray(recipe(node.shape), dtype)
+        if node.scalar:  # such as a length or a count
+            return np.asarray(random.integers(2, 8), dtype)
         low, high = max(np.iinfo(dtype).min, -500), min(np.iinfo(dtype).max, 500)
         values = random.integers(low, high + 1, node.shape)
         return np.asarray(np.where(values == 0, 1, values), dtype)  # it may be a divisor

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..ir.graph import Node
-from .reference import Points
 from .rounding import Value
+from .stepping import Points
 
 _MARGIN = 1.25  # the error bounds leave out terms of second order
 

@@ -15,15 +15,16 @@ from ..ir.argmax import located_best
 from ..ir.expr import BRANCHES, Const, Expr, Op, Read, Var, reads, show, variables
 from ..ir.graph import ACCUMULATOR, VALUE, Graph, Node
 from ..ir.numeric import Array, evaluate, literal, mesh, thinned, wide
+from ..ir.recurrence import independent_axes, recurrences, time_of
 from . import ties
-from .rounding import Value, apply, sum_of_products
-
-Points = dict[str, np.ndarray]
-"""The positions to evaluate on each of a stage's axes."""
+from .recurrences import states
+from .rounding import Value, apply, factors, sum_of_products
+from .stepping import Points, linear_parts
 
 BUDGET = 8e7  # array elements touched: about half a second
 _BLAS_SPEEDUP = 60
-_FEWEST_SAMPLES = 64
+_FEWEST_SAMPLES = _FEWEST_STEPS = 64
+_RUNS, _CALL = 5, 200  # how often a recurrence is evaluated, and what starting on an array costs
 _CHUNK, _LARGEST_GRID = 1 << 22, 1 << 28
 
 
@@ -35,12 +36,21 @@ def plan(graph: Graph, budget: float = BUDGET) -> dict[str, Points]:
     """The grid of each computed stage: all of it, or as much as the budget allows."""
     nodes = [node for node in graph.nodes if not node.is_input]
     grids = {node.name: {a.name: np.arange(a.extent) for a in node.axes} for node in nodes}
-    samples = max(graph[name].size for name in graph.outputs)
+    samples = kept = max(graph[name].size for name in graph.outputs)
     while cost(graph, grids) > budget and samples > _FEWEST_SAMPLES:
         samples //= 4
-        thinner = _needed(graph, nodes, samples)
+        thinner = _needed(graph, nodes, samples, {})
         if cost(graph, thinner) < 0.9 * cost(graph, grids):
-            grids = thinner
+            grids, kept = thinner, samples
+
+    # A recurrence needs all the steps before one, so of too many only the first are looked at.
+    lengths = [node.shape[time_of(node)] for node in nodes if node.is_recurrent]
+    steps = max(lengths, default=0)
+    while cost(graph, grids) > 2 * budget and steps > _FEWEST_STEPS:
+        steps //= 2
+        shorter = _needed(graph, nodes, kept, {n: min(n, steps) for n in lengths})
+        if cost(graph, shorter) < 0.9 * cost(graph, grids):
+            grids = shorter
     return grids
 
 
@@ -49,9 +59,14 @@ def cost(graph: Graph, grids: Mapping[str, Points]) -> float:
     for name, points in grids.items():
         node = graph[name]
         lengths = {axis: len(at) for axis, at in _with_reduction(node, points).items()}
-        total += prod(lengths.values()) / _BLAS_SPEEDUP
+        runs = _RUNS if node.is_recurrent else 1
+        total += runs * prod(lengths.values()) / _BLAS_SPEEDUP
         for part in set(_parts(node)):
-            total += _operations(part) * prod(lengths[axis] for axis in variables(part))
+            total += runs * _operations(part) * prod(lengths[axis] for axis in variables(part))
+    for members in recurrences(graph.nodes).values():
+        for node in () if linear_parts(members) else members:
+            steps = len(grids[node.name][node.axes[time_of(node)].name])
+            total += _RUNS * _CALL * steps * sum(map(_operations, _parts(node)))
     return total
 
 
@@ -60,11 +75,22 @@ def outputs(
 ) -> dict[str, Value]:
     """Each output's values on its grid."""
     tensors = {name: Value(array) for name, array in inputs.items()}
-    results = {}
+    results: dict[str, Value] = {}
+
+    def member(node: Node, others: Mapping[str, Value]) -> Value:
+        sources = {read.tensor for read in node.reads} & others.keys()
+        placed = {name: _placed(others[name], graph[name], grids[name]) for name in sources}
+        return _chunked(node, grids[node.name], tensors | placed)
+
     with np.errstate(all="ignore"):
-        for name, points in grids.items():
-            results[name] = _stage(graph, graph[name], points, tensors)
-            tensors[name] = _placed(results[name], graph[name], points)
+        for node in map(graph.__getitem__, grids):
+            if node.recurrence is None:
+                found = {node.name: _stage(graph, node, grids[node.name], tensors)}
+            else:
+                members = recurrences(graph.nodes)[node.recurrence.name]
+                found = states(members, grids, tensors, member) if node == members[-1] else {}
+            results |= found
+            tensors |= {name: _placed(found[name], graph[name], grids[name]) for name in found}
     return {name: results[name] for name in graph.outputs}
 
 
@@ -87,17 +113,27 @@ def _stage(graph: Graph, node: Node, points: Points, tensors: dict[str, Value]) 
     return result._replace(rivals=tuple(rivals))
 
 
-def _needed(graph: Graph, nodes: list[Node], samples: int) -> dict[str, Points]:
+def _needed(
+    graph: Graph, nodes: list[Node], samples: int, cut: Mapping[int, int]
+) -> dict[str, Points]:
+    """`cut` shortens the outputs' axes of certain lengths before the samples are taken."""
     wanted = {node.name: [np.zeros(a.extent, bool) for a in node.axes] for node in graph.nodes}
+    for node in (node for node in nodes if node.name in graph.params):
+        chosen = thinned({a.name: cut.get(a.extent, a.extent) for a in node.axes}, samples)
+        for mask, at in zip(wanted[node.name], chosen.values()):
+            mask[at] = True
     grids: dict[str, Points] = {}
+    lasts = {members[-1].name: members for members in recurrences(nodes).values()}
+    settled: set[str] = set()
     for node in reversed(nodes):
-        if node.name in graph.params:
-            chosen = thinned({axis.name: axis.extent for axis in node.axes}, samples)
-            for mask, at in zip(wanted[node.name], chosen.values()):
-                mask[at] = True
+        if node.name in lasts:
+            _want_whole_lines(lasts[node.name], wanted)
+            settled |= {member.name for member in lasts[node.name]}
         grids[node.name] = {a.name: np.flatnonzero(m) for a, m in zip(node.axes, wanted[node.name])}
         points = _with_reduction(node, grids[node.name])
-        for read in (read for read in node.reads if not graph[read.tensor].is_input):
+        for read in node.reads:
+            if graph[read.tensor].is_input or read.tensor in settled:
+                continue
             for mask, index in zip(wanted[read.tensor], read.args):
                 if reads(index):
                     mask[:] = True
@@ -107,18 +143,22 @@ def _needed(graph: Graph, nodes: list[Node], samples: int) -> dict[str, Points]:
     return dict(reversed(grids.items()))
 
 
+def _want_whole_lines(members: list[Node], wanted: Mapping[str, list[np.ndarray]]) -> None:
+    """An element of a recurrence needs all the earlier steps, along all but independent axes."""
+    masks = [(a.name, mask) for node in members for a, mask in zip(node.axes, wanted[node.name])]
+    time, apart = members[0].axes[time_of(members[0])].name, independent_axes(members)
+    shared = {name: np.any([m for a, m in masks if a == name], 0) for name in (time, *apart)}
+    shared[time] = np.logical_or.accumulate(shared[time][::-1])[::-1]
+    for name, mask in masks:
+        mask[:] = shared.get(name, True)
+
+
 def _with_reduction(node: Node, points: Points) -> Points:
     return points | {axis.name: np.arange(axis.extent) for axis in node.reduce_axes}
 
 
 def _parts(node: Node) -> list[Expr]:
     """What is evaluated on a grid: the factors of a sum's term, or else the whole body."""
-
-    def factors(expr: Expr) -> list[Expr]:
-        if isinstance(expr, Op) and expr.op == "*":
-            return [factor for arg in expr.args for factor in factors(arg)]
-        return [expr]
-
     assert node.body is not None
     return factors(node.body) if node.reducer and node.reducer.is_sum else [node.body]
 

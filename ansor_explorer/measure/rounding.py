@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ir.expr import COMPARISONS, Call, Cast, Op, is_float
+from ..ir.expr import COMPARISONS, Call, Cast, Expr, Op, is_float
 from ..ir.numeric import Array, operate
 
 _NEVER_ROUND = frozenset(
@@ -48,6 +48,12 @@ def apply(expr: Op | Call | Cast, args: Sequence[Value]) -> Value:
     return _rounded(value, 0.0 if exact else error, roundings, expr.dtype)
 
 
+def factors(expr: Expr) -> list[Expr]:
+    if isinstance(expr, Op) and expr.op == "*":
+        return [factor for arg in expr.args for factor in factors(arg)]
+    return [expr]
+
+
 def sum_of_products(
     factors: Sequence[Value], kept: int, lengths: Sequence[int], dtype: str
 ) -> Value:
@@ -55,7 +61,7 @@ def sum_of_products(
 
     The bound holds in whichever order a kernel adds the terms. `lengths` are the summed axes'.
     """
-    total = partial(_contract, kept=kept, lengths=lengths)
+    total = partial(contract, kept=kept, lengths=lengths)
     count, values = prod(lengths), [factor.value for factor in factors]
     largest = prod(max(float(np.max(v)), -float(np.min(v))) for v in values)
     exact = all(factor.error is None for factor in factors)
@@ -87,7 +93,7 @@ def sum_of_products(
     return _rounded(value, error + adding + multiplying, 1, dtype)
 
 
-def _contract(arrays: Sequence[Array], kept: int, lengths: Sequence[int]) -> Array:
+def contract(arrays: Sequence[Array], kept: int, lengths: Sequence[int]) -> Array:
     rank = kept + len(lengths)
     shape = np.broadcast_shapes((1,) * rank, *map(np.shape, arrays))
     operands: list[Array] = []
@@ -127,12 +133,11 @@ def _inherited(expr: Op | Call | Cast, name: str, args: Sequence[Value], value: 
 
 
 def _rounded(value: Array, error: Array, roundings: int, dtype: str) -> Value:
-    size = np.abs(value)
-    error = error + roundings * (_unit(dtype) * size + _underflow(dtype))
-    highest = float(np.finfo(dtype).max)
-    if not np.max(size + error) <= highest:
+    size, highest = np.abs(value), float(np.finfo(dtype).max)
+    reach, error = size + error, error + roundings * (_unit(dtype) * size + _underflow(dtype))
+    if not np.max(reach) <= highest:
         # What overflows only in the kernel's type can become anything; true infinities are exact.
-        error = np.where(np.isinf(value), 0.0, np.where(size + error <= highest, error, np.inf))
+        error = np.where(np.isinf(value), 0.0, np.where(reach <= highest, error, np.inf))
     return Value(value, error)
 
 

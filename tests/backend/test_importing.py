@@ -128,11 +128,11 @@ def extern():
 
 
 @T.prim_func(s_tir=True)
-def running_sum(a: T.Buffer((8,), "float32"), b: T.Buffer((8,), "float32")):
+def shifting(a: T.Buffer((8,), "float32"), b: T.Buffer((8,), "float32")):
     for i in range(8):
         with T.sblock("scan"):
             v = T.axis.spatial(8, i)
-            b[v] = a[v] + T.if_then_else(v > 0, b[v - 1], T.float32(0))
+            b[v] = a[v] + T.if_then_else(v < 7, b[v + 1], T.float32(0))
 
 
 @pytest.mark.parametrize(
@@ -144,13 +144,14 @@ def running_sum(a: T.Buffer((8,), "float32"), b: T.Buffer((8,), "float32")):
         (lambda: unary(te.placeholder((0, 8), name="A")), "Axis 0 of A has length 0"),
         (lambda: unary(te.placeholder((te.var("n"), 8))), "Give n a concrete value"),
         (lambda: te.create_prim_func(unary(te.placeholder((te.var("n"), 8)))), "Give n a concrete"),
-        (lambda: [te.var("alpha", "float32"), *unary(X)], "Give alpha a concrete value"),
+        (lambda: [X, X * te.var("alpha", "float32")], "alpha.* list it among the arguments"),
+        (lambda: [n := te.var("n"), *unary(te.placeholder((n, 8)))], "Give n a concrete value"),
         (lambda: unary(te.placeholder((4,), "bfloat16", "A")), "A is bfloat16"),
         (lambda: [X, te.compute((6, 10), lambda i, j: tirx.Select((i < 6) + (j < 2), 1.0, 0.0))],
          "compute does arithmetic on conditions"),
         (sparse, "loop k in Y depends on data"),
         (extern, "S is an opaque stage"),
-        (lambda: running_sum, "scan is opaque.*depends on others"),
+        (lambda: shifting, "reads b at a step that is not a fixed number of steps back"),
         (lambda: unary(X)[1:], "X is read but is not among the arguments"),
         (lambda: [X], "computes nothing"),
         (lambda: 3, "not int"),

@@ -14,7 +14,7 @@ from tvm import te
 
 import ansor_explorer as ax
 
-MORE_SEEDS = *range(5, 60), *range(3002, 3020)
+MORE_SEEDS = *range(5, 60), *range(3002, 3020), *range(8003, 8030)
 PATIENT = ax.Measure(build_seconds=60, run_seconds=60)  # PoCL compiles at the first launch
 
 
@@ -48,7 +48,8 @@ def test_a_constant_keeps_all_its_digits(opencl):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(5), 3001, *(pytest.param(seed, marks=pytest.mark.slow) for seed in MORE_SEEDS)]
+    "seed",
+    [*range(5), 3001, 8002, *(pytest.param(seed, marks=pytest.mark.slow) for seed in MORE_SEEDS)],
 )
 def test_programs_of_a_random_graph_are_right_and_shown_as_built(seed, opencl):
     check_random_graph(seed, opencl)

@@ -10,8 +10,10 @@ from tvm import te, tirx
 from ...errors import DefinitionError
 from ...ir.expr import Const, Expr, Op, Var, reads, show
 from ...ir.graph import ACCUMULATOR, VALUE, Axis, Graph, Hints, Node, Reducer
+from ...ir.indices import element
 from ...ir.numeric import DTYPES
 from ...ir.ranges import index_values
+from ...ir.recurrence import recurrences
 from .expressions import dtype_of, from_tvm
 from .names import identifier
 from .te import HINT_ATTRIBUTES
@@ -26,11 +28,16 @@ class GraphBuilder:
         self.nodes: dict[str, Node] = {}
         self.index_dtype = "int32"
         self.params = tuple(map(self.name, params))
+        self.scalars: dict[Any, Expr] = {}  # what each scalar argument stands for
+        for param in filter(is_scalar, params):
+            self.add(node := self.declare(param))
+            self.scalars[param] = element(node)
 
-    def name(self, tensor: Any) -> str:
+    def name(self, tensor: Any, alias: str = "") -> str:
+        """With an alias, a tensor that has no name yet becomes another word for that node."""
         key = (tensor.op, tensor.value_index) if isinstance(tensor, te.Tensor) else tensor
         if key not in self._names:
-            self._names[key] = self.fresh(str(tensor.name))
+            self._names[key] = alias or self.fresh(str(tensor.name))
         return self._names[key]
 
     def fresh(self, name: str) -> str:
@@ -43,9 +50,14 @@ class GraphBuilder:
 
     def declare(self, tensor: Any) -> Node:
         """The tensor as an input; a computed one starts as this too."""
-        name, dtype = self.name(tensor), str(tensor.dtype)
+        name, dtype = (
+            self.name(tensor),
+            dtype_of(tensor) if is_scalar(tensor) else str(tensor.dtype),
+        )
         if dtype not in DTYPES:
             raise DefinitionError(f"{name} is {dtype}; the dtypes here are {', '.join(DTYPES)}.")
+        if is_scalar(tensor):
+            return Node(name, dtype, (), scalar=True)
         axes = []
         for number, length in enumerate(tensor.shape):
             extent = from_tvm(tvm.sym.Analyzer().simplify(length), f"The shape of {name}", {}, str)
@@ -61,12 +73,16 @@ class GraphBuilder:
     def graph(self) -> Graph:
         """The nodes that the parameters need, in Ansor's order."""
         ordered: dict[str, Node] = {}
+        members = recurrences(self.nodes.values())
 
         def visit(name: str) -> None:
             if name not in ordered:
-                for read in self.nodes[name].reads:
-                    visit(read.tensor)
-                ordered[name] = self.nodes[name]
+                own = self.nodes[name].recurrence
+                group = {n.name: n for n in (members[own.name] if own else [self.nodes[name]])}
+                for read in (read for node in group.values() for read in node.reads):
+                    if read.tensor not in group:
+                        visit(read.tensor)
+                ordered.update(group)
 
         read = {read.tensor for node in self.nodes.values() for read in node.reads}
         for name in sorted(self.params, key=lambda n: (self.nodes[n].is_input, n in read)):
@@ -92,7 +108,7 @@ class NodeBuilder:
         self._declared = builder.declare(tensor)
         self.name, self.dtype = self._declared.name, self._declared.dtype
         self.shape = self._declared.shape
-        self.scope: dict[Any, Expr] = {}
+        self.scope = dict(builder.scalars)
         self.conditions: list[Expr] = []  # where one is false, a reduction skips its term
         self._axes: list[Axis] = []
         self._reduce_axes: list[Axis] = []
@@ -149,6 +165,10 @@ class NodeBuilder:
         fresh = identifier(str(name), taken)
         self._renamed.setdefault(str(name), fresh)
         return fresh
+
+
+def is_scalar(argument: Any) -> bool:
+    return isinstance(argument, tirx.Var) and not tirx.is_buffer_var(argument)
 
 
 def is_true(condition: Any) -> bool:

@@ -7,13 +7,16 @@ import tvm
 from tvm import te, tirx
 
 from ...errors import DefinitionError
+from ...ir import recurrence
 from ...ir.expr import Var, reads
 from ...ir.graph import ACCUMULATOR, VALUE, Graph, Reducer
 from ...ir.ranges import check_reads
-from .builder import GraphBuilder, NodeBuilder, is_true
+from .builder import GraphBuilder, NodeBuilder, is_scalar, is_true
 from .folds import Fold, Result, so_far
 from .prim_func import read_prim_func
 from .reductions import add_fold
+from .running import add_running, is_running
+from .scans import add_scan
 
 
 def to_graph(workload: Any) -> Graph:
@@ -38,18 +41,15 @@ def to_graph(workload: Any) -> Graph:
             "A definition is a list of TE tensors (inputs, then outputs), a PrimFunc or an "
             f"IRModule, not {type(workload).__name__}."
         )
+    if reason := recurrence.problem(graph):
+        raise DefinitionError(reason)
     check_reads(graph)
     return graph
 
 
 def _read_tensors(tensors: list[Any]) -> Graph:
     for position, tensor in enumerate(tensors):
-        if isinstance(tensor, tirx.Var):
-            raise DefinitionError(
-                f"The argument {tensor.name} is a symbolic scalar. Give {tensor.name} a concrete "
-                "value, or pass it as a tensor with no dimensions."
-            )
-        if not isinstance(tensor, te.Tensor):
+        if not (isinstance(tensor, te.Tensor) or is_scalar(tensor)):
             raise DefinitionError(f"Argument {position} is {type(tensor).__name__}, not a tensor.")
         if any(tensor.same_as(other) for other in tensors[:position]):
             raise DefinitionError(f"{tensor.name} is listed twice among the arguments.")
@@ -60,15 +60,24 @@ def _read_tensors(tensors: list[Any]) -> Graph:
         name = builder.name(tensor)
         if name in builder.nodes:
             return
-        if isinstance(tensor.op, te.PlaceholderOp):
+        op = tensor.op
+        if isinstance(op, te.PlaceholderOp):
             builder.nodes[name] = builder.declare(tensor)
-        elif isinstance(tensor.op, te.ComputeOp):
-            for source in tensor.op.input_tensors:
+        elif isinstance(op, te.ComputeOp):
+            for source in op.input_tensors:
                 visit(source)
             _read_compute(builder, tensor)
+        elif isinstance(op, te.ScanOp):
+            add_scan(builder, op, visit)
+        elif isinstance(op, te.ExternOp) and op.num_outputs == 1 and is_running(op.body):
+            for buffer, source in zip(op.input_placeholders, op.inputs):
+                visit(source)
+                builder.name(buffer, builder.name(source))
+            builder.name(op.output_placeholders[0], name)
+            add_running(builder, op.body)
         else:
             raise DefinitionError(
-                f"{name} is an opaque stage ({type(tensor.op).__name__}), which cannot be tuned. "
+                f"{name} is an opaque stage ({type(op).__name__}), which cannot be tuned. "
                 "Make its result an input, and tune the stages around it."
             )
 

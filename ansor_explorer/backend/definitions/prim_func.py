@@ -1,21 +1,25 @@
-"""Reading a PrimFunc whose every buffer is filled by one store, or by one reduction."""
+"""Reading a PrimFunc whose buffers are each filled by one store, reduction or running fold."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
+import msgspec
 import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
 from ...errors import DefinitionError
-from ...ir.expr import Const, Expr, Read, reads, rewrite, substitute, variables
+from ...ir.expr import Const, Expr, Read, Var, reads, rewrite, substitute, variables
 from ...ir.graph import Graph, Node, Reducer
+from ...ir.indices import affine
 from .builder import GraphBuilder, NodeBuilder, is_true
 from .expressions import dtype_of
 from .folds import Fold, Result, so_far, split_update
 from .reductions import add_fold
+from .running import add_running, is_running
+from .scans import as_state
 
 
 @dataclass(frozen=True)
@@ -31,17 +35,16 @@ class _Place:
 
 
 def read_prim_func(function: tirx.PrimFunc) -> Graph:
-    for param in function.params:
-        if not tirx.is_buffer_var(param):
-            raise DefinitionError(
-                f"The argument {param.name} is a symbolic scalar. Give {param.name} a concrete "
-                "value with PrimFunc.specialize, or pass it as a buffer with no dimensions."
-            )
     builder = GraphBuilder(list(function.params))
     for param in function.params:
         builder.nodes[builder.name(param)] = builder.declare(param)
     for _, found in groupby(_stores(function.body, _Place()), _reduction_of):
-        _read_stores(builder, list(found))
+        stores = list(found)
+        if is_running(stores[0][0]):
+            _check_unread(builder, stores[0][0].body.seq[0], stores[0][1])
+            add_running(builder, stores[0][0])
+        else:
+            _read_stores(builder, stores)
     return builder.graph()
 
 
@@ -53,7 +56,7 @@ def _opaque(place: _Place, why: str) -> DefinitionError:
 
 
 def _stores(statement: Any, place: _Place) -> Iterator[tuple[Any, _Place]]:
-    if isinstance(statement, tirx.BufferStore):
+    if isinstance(statement, tirx.BufferStore) or (is_running(statement) and not place.ranges):
         yield statement, place
     elif isinstance(statement, tirx.For):
         if statement.step is not None and int(statement.step) != 1:
@@ -101,13 +104,14 @@ def _read_stores(builder: GraphBuilder, found: list[tuple[Any, _Place]]) -> None
         Read(each.name, tuple(map(each.convert, store.indices)), each.dtype)
         for each, (store, _) in zip(stages, found)
     ]
-    nodes = [each.outline(place.attrs) for each in stages]
+    nodes = [_with_time(each, value, place) for each, value in zip(stages, values)]
     for at, (node, value) in enumerate(zip(nodes, values)):
+        _check_unread(builder, found[at][0], place)
         _check_order(builder, node, value, owns, place)
         if not all(_precedes(found[at], store) for store, _ in found[:at]):
             raise _opaque(place, f"{node.name} reads a result that the block has just updated")
     if not nodes[0].reduce_axes:
-        return stage.finish(values[0], None, place.attrs)
+        return builder.add(msgspec.structs.replace(nodes[0], body=values[0]))
 
     starts = [_start(builder, each, store, place) for each, (store, _) in zip(stages, found)]
     if any(read.tensor in (own.tensor for own in owns) for s in starts for read in reads(s)):
@@ -156,15 +160,34 @@ def _check_order(
 ) -> None:
     """Refuse a store that depends on when it happens. `owns` are the elements being written."""
     written = [own.tensor for own in owns]
-    if any(read.tensor in written and read not in owns for read in reads(value)):
+    others = [read for read in reads(value) if read.tensor in written and read not in owns]
+    if others and not node.is_recurrent:
         raise _opaque(place, f"an element of {node.name} depends on others of {node.name}")
     if any(own in reads(value) for own in owns) != bool(node.reduce_axes):
         raise _opaque(place, f"it updates {node.name} in place")
-    if any(read.tensor == node.name for n in builder.nodes.values() for read in n.reads):
-        raise _opaque(place, f"it writes {node.name}, which an earlier stage has read")
     for read in reads(value):
         if read.tensor not in (*written, *builder.nodes):
             raise _opaque(place, f"it reads {read.tensor} before anything has written it")
+
+
+def _check_unread(builder: GraphBuilder, store: Any, place: _Place) -> None:
+    name = builder.name(store.buffer)
+    if any(read.tensor == name for node in builder.nodes.values() for read in node.reads):
+        raise _opaque(place, f"it writes {name}, which an earlier stage has read")
+
+
+def _with_time(stage: NodeBuilder, value: Expr, place: _Place) -> Node:
+    """The stage's node. The outermost loop along which it reads itself, if any, is its time."""
+    node = stage.outline(place.attrs)
+    loops = [var.name for var in map(stage.scope.get, place.ranges) if isinstance(var, Var)]
+    moved = {
+        axis.name
+        for read in reads(value)
+        for axis, index in zip(node.axes, read.args if read.tensor == node.name else ())
+        if axis.extent > 1 and affine(index) != affine(Var(axis.name))
+    }
+    time = next((name for name in loops if name in moved), None)
+    return as_state(node, node.name, time) if time and not node.reduce_axes else node
 
 
 def _precedes(later: tuple[Any, _Place], earlier: Any) -> bool:

@@ -2,20 +2,20 @@
 
 from msgspec.structs import replace
 
-from ...errors import DefinitionError
 from ...ir.expr import Const, substitute
 from ...ir.graph import ACCUMULATOR, VALUE, Node, Reducer
 from ...ir.indices import element
 from .builder import GraphBuilder, guarded
 from .extremes import add_extreme
 from .folds import Fold, so_far, split_update
+from .scans import add_in_order
 
 
 def add_fold(builder: GraphBuilder, fold: Fold) -> None:
     for part in fold.parts():
         add = _add_plain if len(part.results) == 1 else add_extreme
         if not add(builder, part):
-            raise DefinitionError(f"{part.results[0].node.name} is a coupled reduction.")
+            add_in_order(builder, part)
 
 
 def _add_plain(builder: GraphBuilder, fold: Fold) -> bool:

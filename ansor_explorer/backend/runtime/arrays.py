@@ -1,13 +1,15 @@
 """The user's arrays, checked against the tensors that they stand for."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from numbers import Integral, Real
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from ...errors import Error
-from ...ir.expr import Cast, Read
+from ...ir.expr import Cast, Read, is_float
 from ...ir.graph import Graph, Node
 from ...ir.ranges import guarded_reads
 from ..definitions.names import identifier
@@ -16,6 +18,8 @@ from ..definitions.names import identifier
 def checked_array(value: Any, node: Node, role: str) -> np.ndarray:
     """A NumPy view of an array or a DLPack tensor that has the node's shape and dtype."""
     expected = f"{role} {node.name} must be {node.dtype} of shape {node.shape}"
+    if node.scalar and not hasattr(value, "__dlpack__"):
+        return _number(value, node, role)
     if isinstance(value, np.ndarray | np.generic):
         array = np.asarray(value)
     elif hasattr(value, "__dlpack__"):
@@ -30,6 +34,15 @@ def checked_array(value: Any, node: Node, role: str) -> np.ndarray:
     if array.shape != node.shape or array.dtype != node.dtype:
         raise Error(f"{expected}, not {array.dtype} of shape {array.shape}.")
     return array
+
+
+def _number(value: Any, node: Node, role: str) -> np.ndarray:
+    """Any real number will do for a float, and any whole one that fits for an integer."""
+    kind, plain = (Real, float) if is_float(node.dtype) else (Integral, int)
+    with suppress(OverflowError):
+        if issubclass(type(value), kind | np.bool_):
+            return np.array(plain(value), node.dtype)
+    raise Error(f"{role} {node.name} must be a number that fits {node.dtype}, not {value!r:.40}.")
 
 
 def named_arrays(graph: Graph, given: Mapping[str, Any], option: str) -> dict[str, np.ndarray]:

@@ -87,6 +87,10 @@ static inline const char* ${{name}}_error(void) {{
 """)
 
 
+def c_type(dtype: str) -> str:
+    return _C_TYPES.get(dtype, f"{dtype}_t")
+
+
 def write_header(graph: Graph, library: Path) -> None:
     """Beside the library, under its name. A header that somebody else wrote is left alone."""
     path = library.with_suffix(".h")
@@ -97,9 +101,13 @@ def write_header(graph: Graph, library: Path) -> None:
     parameters, shapes, tensors = [], [], []
     for at, node in enumerate(graph[name] for name in graph.params if name not in graph.constants):
         dtype = np.dtype(node.dtype)
-        pointer = "const " * node.is_input + _C_TYPES.get(node.dtype, f"{node.dtype}_t")
         name = f"{'in' if node.is_input else 'out'}_{node.name}"  # so that it is no keyword
-        parameters.append(f"    {pointer}* {name} /* {node.dtype}{list(node.shape)} */")
+        if node.scalar:
+            parameters.append(f"    {c_type(node.dtype)} {name} /* {node.dtype} */")
+            name = f"&{name}"
+        else:
+            pointer = "const " * node.is_input + c_type(node.dtype)
+            parameters.append(f"    {pointer}* {name} /* {node.dtype}{list(node.shape)} */")
         shapes.append(f"  int64_t shape{at}[] = {{{', '.join(map(str, node.shape or (1,)))}}};")
         element = f"{{{TYPE_CODES[dtype.kind]}, {8 * dtype.itemsize}, 1}}"
         fields = f"(void*){name}, {{kDLCPU, 0}}, {len(node.shape)}, {element}, shape{at}, NULL, 0"

@@ -16,7 +16,7 @@ from ...ir.steps import Steps
 from ..lowering.build import MAIN, build
 from ..lowering.lower import lower
 from ..targets.target import Machine, packing_machine
-from .c_header import TYPE_CODES
+from .c_header import TYPE_CODES, c_type
 from .opening import constant_values, open_device
 
 _INNER = "main_with_constants"
@@ -39,8 +39,14 @@ def export_library(
     if graph.constants and machine.hardware.kind != "cpu":
         raise Error("Only a CPU library can hold constants. Tune without `constants` to export.")
     lowered = lower(graph, steps, machine.hardware)
-    built = build(graph, lowered, machine, _INNER if graph.constants else MAIN)
-    if not graph.constants:
+    # A GPU reads a scalar from its own memory, and C has no float16: those stay tensors.
+    numbers = {
+        at: node.dtype
+        for at, node in enumerate(map(graph.__getitem__, graph.params))
+        if node.scalar and node.dtype != "float16" and machine.hardware.kind == "cpu"
+    }
+    built = build(graph, lowered, machine, _INNER if graph.constants or numbers else MAIN)
+    if not (graph.constants or numbers):
         return write_library(built.module, machine, path, compiler)
     with tempfile.TemporaryDirectory() as folder:
         packer = packing_machine(machine)
@@ -48,7 +54,7 @@ def export_library(
         if packer is not machine:  # vector maths may use instructions that only one of them has
             packing = build(graph, lower(graph, steps, packer.hardware), packer)
         packed = map(np.from_dlpack, packing.pack(open_device(packer), values))
-        wrapper = _write_wrapper([*map(values.get, graph.params), *packed], Path(folder))
+        wrapper = _write_wrapper([*map(values.get, graph.params), *packed], numbers, Path(folder))
         headers = tvm_ffi.libinfo.find_include_path(), tvm_ffi.libinfo.find_dlpack_include_path()
         options = [f"-I{place}" for place in headers]
         write_library(built.module, machine, path, compiler, addons=[str(wrapper)], options=options)
@@ -70,12 +76,16 @@ def write_library(
         raise Error(f"The library could not be linked.{hint}\n{error}") from None
 
 
-def _write_wrapper(held: list[Any], folder: Path) -> Path:
-    """C++ for a `main` that calls the built function. `held` has each fixed argument, or None."""
+def _write_wrapper(held: list[Any], numbers: Mapping[int, str], folder: Path) -> Path:
+    """C++ for a `main` that calls the built function. `held` has each fixed argument, or None.
+
+    `numbers` has the dtype of each argument that may be given as a number.
+    """
     data, calls, given = [], [], 0
     for n, array in enumerate(held):
         if array is None:
             calls.append(f"all[{n}] = args[{given}];")
+            calls += _as_tensor(n, numbers[n]) if n in numbers else ()
             given += 1
             continue
         array.tofile(file := folder / f"{n}.bin")
@@ -103,3 +113,18 @@ def _write_wrapper(held: list[Any], folder: Path) -> Path:
     ]
     (wrapper := folder / "wrapper.cc").write_text("\n".join(lines))
     return wrapper
+
+
+def _as_tensor(n: int, dtype: str) -> list[str]:
+    """C++ that makes of argument n, if it is a number, the tensor that the built function reads."""
+    kind, bits = np.dtype(dtype).kind, 8 * np.dtype(dtype).itemsize
+    real = f"all[{n}].type_index == kTVMFFIFloat" if kind == "f" else "false"
+    whole = f"all[{n}].type_index == kTVMFFIInt || all[{n}].type_index == kTVMFFIBool"
+    return [
+        f"{c_type(dtype)} number{n};",
+        f"DLTensor scalar{n} = {{&number{n}, {{kDLCPU, 0}}, 0,",
+        f"{{{TYPE_CODES[kind]}, {bits}, 1}}}};",
+        f"if ({real} || {whole}) {{",
+        f"if ({real}) number{n} = all[{n}].v_float64; else number{n} = all[{n}].v_int64;",
+        f"all[{n}].type_index = kTVMFFIDLTensorPtr; all[{n}].v_ptr = &scalar{n}; }}",
+    ]

@@ -15,7 +15,7 @@ class Kernel:
     """`kernel(*inputs, out=None)` returns the output, or a tuple of them.
 
     Arrays and other DLPack tensors are used where they lie, unless they are strided or an input
-    overlaps `out`: those are copied.
+    overlaps `out`: those are copied. A scalar argument is a number.
     """
 
     def __init__(self, built: Built, device: Device, constants: Mapping[str, np.ndarray]) -> None:
@@ -39,6 +39,11 @@ class Kernel:
         ]
         simple = len(self._outputs) == 1 and not self._indices
         self._plain = [slot[:3] for slot in (*self._inputs, *self._outputs) if simple]
+        self._numbers = {  # the Python type that each scalar takes with no further check
+            position: float if dtype.kind == "f" else int
+            for position, _, dtype, node in self._inputs
+            if node.scalar
+        }
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
         # A small kernel takes microseconds, so arrays that need nothing done go straight through.
@@ -48,12 +53,17 @@ class Kernel:
         result = np.empty(*self._plain[-1][1:]) if out is None else out
         for array, (position, shape, dtype) in zip((*inputs, result), self._plain):
             plain = type(array) is np.ndarray and array.shape == shape and array.dtype is dtype
-            if not (plain and array.flags.carray):
+            if plain and array.flags.carray:
+                args[position] = array
+            elif type(array) is self._numbers.get(position) and _holds(dtype, array):
+                args[position] = np.array(array, dtype)
+            else:
                 return self._checked_call(inputs, out)
-            args[position] = array
         if out is not None:
             owner = out.flags.owndata
             for array in inputs:
+                if type(array) is not np.ndarray:
+                    continue
                 apart = owner and array.flags.owndata and array is not out
                 if not apart and np.may_share_memory(array, out):
                     return self._checked_call(inputs, out)
@@ -113,7 +123,15 @@ class Kernel:
 
     def __repr__(self) -> str:
         inputs, outputs = (
-            ", ".join(f"{node.name}: {dtype}{list(shape)}" for _, shape, dtype, node in slots)
+            ", ".join(
+                f"{node.name}: {dtype}{'' if node.scalar else list(shape)}"
+                for _, shape, dtype, node in slots
+            )
             for slots in (self._inputs, self._outputs)
         )
         return f"<kernel ({inputs}) -> {outputs}>"
+
+
+def _holds(dtype: np.dtype, number: float) -> bool:
+    """Whether a number surely fits. One that may not is left to the checked call."""
+    return dtype.kind == "f" or 0 <= number < 1 << 8 * dtype.itemsize - 1
