@@ -36,10 +36,9 @@ def needed(
     nodes: Sequence[Node], outputs: Sequence[str], grains: Mapping[str, tuple[str, int]]
 ) -> dict[str, list[Expr]]:
     """For each stage, tests of its axes: where one fails, its statement need not run."""
-    facts: Facts = {}
+    facts: Facts = {node.name: {} for node in nodes}
     dropped: dict[tuple[str, Expr], set[Read]] = {}  # what a stage's own branch keeps it from
-    for node in nodes:
-        known = facts[node.name] = {}
+    for node in (node for node in nodes if not node.is_recurrent):
         cases: dict[Expr, Expr | None] = {}
         for read in node.reads:
             source = next(each for each in nodes if each.name == read.tensor)
@@ -53,13 +52,13 @@ def needed(
             body = node.body if own is None else _where_false(node.body, own)
             dropped[node.name, test] = {*node.reads} - {*reads(body)}
             if (value := _constant(body, test, facts, nodes)) is not None:
-                known[test] = value
+                facts[node.name][test] = value
 
     found: dict[str, list[Expr]] = {}
     for node in reversed(nodes):
         found[node.name] = [test for test, v in facts[node.name].items() if _adds_nothing(node, v)]
         uses = [(n.name, read) for n in nodes for read in n.reads if read.tensor == node.name]
-        if node.name in outputs or node.is_input or not uses:
+        if node.name in outputs or node.is_input or node.is_recurrent or not uses:
             continue
         names = [axis.name for axis in node.axes]
         unread = [

@@ -8,7 +8,9 @@ import numpy as np
 from ..backend.lowering.build import MAIN, Built
 from ..backend.runtime.arrays import placed
 from ..backend.runtime.device import Device, Tensor
-from ..ir.graph import Graph
+from ..backend.runtime.outputs import LARGE
+from ..ir.expr import dtype_bytes
+from ..ir.graph import Graph, Node
 from ..ir.hardware import PAGE
 from .cases import Case
 from .timing import Sampler
@@ -21,7 +23,7 @@ _ordinary = partial(placed, offset=16, boundary=PAGE)
 class Harness:
     def __init__(self, graph: Graph, cases: Sequence[Case], device: Device, cold: bool) -> None:
         self._graph, self._device, self._cold = graph, device, cold
-        self._outputs = {n: _ordinary(graph[n].shape, graph[n].dtype) for n in graph.outputs}
+        self._outputs = {name: _output(graph[name]) for name in graph.outputs}
         self._expected = [case.expected for case in cases]
         self._inputs = [{name: _copy(a) for name, a in case.inputs.items()} for case in cases]
         arrays = self._inputs[0] | self._outputs
@@ -61,6 +63,12 @@ class Harness:
         arguments = [*(tensors[name] for name in self._graph.params), *packed]
         self._device.enter()
         return self.sampler_of(partial(self._device.load(built.module, MAIN), *arguments), packed)
+
+
+def _output(node: Node) -> np.ndarray:
+    """Placed as a kernel places its result."""
+    large = node.size * dtype_bytes(node.dtype) >= LARGE
+    return _ordinary(node.shape, node.dtype, offset=64 if large else 16)
 
 
 def _copy(array: np.ndarray) -> np.ndarray:

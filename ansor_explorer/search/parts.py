@@ -104,8 +104,8 @@ def _cpu_recipe(policy: Policy) -> Recipe:
     free, marks = not policy.limited_space, cpu if policy.vector_loops else annotation
     fuses = policy.fusion and free
     derivation = [
-        TimeLoop(),
         *[Dissolve(), InTile(microkernels), FuseInTiles(fused_tiles.best_tiles)] * fuses,
+        TimeLoop(),
         *rules.SIMPLIFYING,
         *[FewerProducts()] * (policy.winograd and free),
         *[RegisterTile(ranking=microkernels)] * policy.register_tile,

@@ -14,8 +14,8 @@ from ...ir.simplify import Ranges
 from ...ir.steps import Steps, replay
 from ...ir.time_loops import passes
 from .loops import Loops
-from .shuffles import transposed
 from .recurrences import joined
+from .shuffles import transposed
 from .statements import Allocate, For, Statement, within
 from .tails import peeled, simplified
 from .tir import Signature, prim_func

@@ -9,6 +9,7 @@ from ...errors import Error
 from ..lowering.build import MAIN, Built
 from .arrays import check_indices, checked_array, index_limits, readable
 from .device import Device
+from .outputs import allocator
 
 
 class Kernel:
@@ -32,6 +33,7 @@ class Kernel:
         self._inputs = [slot for slot in slots if slot[-1].is_input]
         self._outputs = [slot for slot in slots if not slot[-1].is_input]
         self._written = [slot[0] for slot in self._outputs]
+        self._allocators = [allocator(shape, dtype) for _, shape, dtype, _ in self._outputs]
         self._indices = [
             (graph.params.index(name), name, limit)
             for name, limit in index_limits(graph).items()
@@ -50,7 +52,7 @@ class Kernel:
         if len(inputs) + 1 != len(self._plain):
             return self._checked_call(inputs, out)
         args = self._template.copy()
-        result = np.empty(*self._plain[-1][1:]) if out is None else out
+        result = self._allocators[0]() if out is None else out
         for array, (position, shape, dtype) in zip((*inputs, result), self._plain):
             plain = type(array) is np.ndarray and array.shape == shape and array.dtype is dtype
             if plain and array.flags.carray:
@@ -80,8 +82,8 @@ class Kernel:
             check_indices(name, args[position], limit)
         if out is not None:
             return self._call_into(out, args)
-        for position, shape, dtype, _ in self._outputs:
-            args[position] = np.empty(shape, dtype)
+        for position, allocate in zip(self._written, self._allocators):
+            args[position] = allocate()
         written = self._written
         self._device.call(self._function, args, written)
         return args[written[0]] if len(written) == 1 else tuple(args[n] for n in written)

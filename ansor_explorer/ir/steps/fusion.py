@@ -30,8 +30,8 @@ class Expand(Step, frozen=True, tag="expand"):
         node, reducer, dtype = stage.node, stage.node.reducer, nest.graph.index_dtype
         if reducer is None or node.body is None or node.reduce_size > MOST_TERMS:
             raise self.refusal(f"it is no reduction of up to {MOST_TERMS} terms")
-        if stage.blank_axes or stage.overhangs:
-            raise self.refusal("it is a part of a reduction")
+        if stage.blank_axes or stage.overhangs or node.is_recurrent:
+            raise self.refusal("it is a part of a reduction or of a recurrence")
         points = product(*([Const(n, dtype) for n in range(a.extent)] for a in node.reduce_axes))
         names = [axis.name for axis in node.reduce_axes]
         terms = [substitute(node.body, dict(zip(names, point))) for point in points]

@@ -101,7 +101,9 @@ def group_of(
 
 def _is_free(nest: Nest, stage: Stage) -> bool:
     untouched = stage.loops == Stage.naive(stage.node).loops and not stage.site
-    fixed = stage.name in nest.precomputed or stage.node.hints.const_tensor
+    fixed = (
+        stage.name in nest.precomputed or stage.node.hints.const_tensor or stage.node.is_recurrent
+    )
     return untouched and stage.has_loops and not (stage.role or fixed or nest.holds_any(stage))
 
 

@@ -54,7 +54,7 @@ def _dissolving(nest: Nest) -> Steps:
         contracts = len(analysis.reused_inputs(stage)) > 1
         short = node.reduce_size <= (FEW if contracts else MOST_TERMS) and node.size > MOST_TERMS
         linear = node.reducer and node.reducer.operator  # it names its accumulator once
-        if linear and short and not node.hints.const_tensor:
+        if linear and short and not (node.hints.const_tensor or node.is_recurrent):
             steps += (Expand(stage.name),)
             nest = steps[-1].apply(nest)
     for name in reversed([stage.name for stage in nest.computed]):
@@ -72,6 +72,7 @@ def may_inline(nest: Nest, stage: Stage) -> bool:
     if (
         node.reduce_axes
         or node.hints.stored
+        or node.is_recurrent
         or stage.name in (*nest.graph.params, *nest.precomputed)
     ):
         return False
