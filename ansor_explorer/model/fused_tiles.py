@@ -69,7 +69,7 @@ def _costs(group: Group, hardware: Hardware, tiles: np.ndarray) -> tuple[np.ndar
         if computed and node.name not in nest.graph.params:
             held += size
             continue
-        run, whole = 1, 1
+        run, whole = np.ones(1), 1
         for width, n in zip(widths[::-1], node.shape[::-1]):
             run, whole = np.where(run == whole, run * width, run), whole * n
         runs = elements / run

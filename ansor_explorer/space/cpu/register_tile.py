@@ -7,7 +7,7 @@
         C = the tile                  the epilogue: the fused consumer's work, if there is any
 
 A second form moves part of the reduction out, above the tiles, for panels too deep for the cache.
-A third, for few results or a vector times a large matrix, gives each thread a stretch of the reduction.
+A third, for few results or a vector times a large matrix, splits the reduction among threads.
 """
 
 from collections.abc import Iterator
