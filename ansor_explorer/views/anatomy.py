@@ -50,7 +50,7 @@ def _marked(bounds: Bounds, stage: Stage, *annotations: str) -> int:
 def _on_cpu(bounds: Bounds, stage: Stage, hardware: Hardware) -> Iterator[Fact]:
     tasks, width = (_marked(bounds, stage, mark) for mark in ("parallel", "vectorize"))
     help = f"How the work of {stage.name} is shared out among {counted(hardware.cores, 'thread')}"
-    yield "parallel", f"{tasks:,} chunks" if tasks > 1 else "no", help
+    yield "parallel", f"{tasks:,} iterations" if tasks > 1 else "no", help
     help = f"The SIMD loop of {stage.name}. A register has {hardware.lanes(stage.node.dtype)} lanes"
     yield "vector loop", f"{width} wide" if width > 1 else "none", help
     fetched = traffic(tabulate([(bounds.nest, {})])[0], hardware)

@@ -32,10 +32,9 @@ def lines(nest: Nest, hardware: Hardware | None = None, sketch: Nest | None = No
                 text += f"[{', '.join(map(str, tile))}]"
             drawn.append({"depth": line.depth, "kind": "buffer", "keyword": scope, "text": text})
             begun.add(line.stage)
-            if line.kind == "pragma":
-                drawn[-1]["text"] += line.text.replace(f"# {stage.name}:", "  #")
-                continue
         entry = _line(line, chosen)
+        if line.kind == "pragma" and line.stage in begun:  # the buffer's line names the stage
+            entry["text"] = line.text.replace(f"# {stage.name}:", "#", 1)
         if line.loop and bounds and hardware:
             touched = sum(printing.footprint(bounds, line.stage, line.loop).values())
             entry |= {"bytes": int(touched), "fits": fits(touched, hardware)}

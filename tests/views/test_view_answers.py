@@ -74,7 +74,7 @@ def test_each_loop_has_the_bytes_that_it_touches_and_the_cache_that_holds_them()
 
 def test_the_facts_of_a_register_tile():
     facts = {name: value for name, value, _ in anatomy.facts(replay(product(64), ON_CPU), HARDWARE)}
-    assert facts["parallel"] == "16 chunks"
+    assert facts["parallel"] == "16 iterations"
     assert facts["vector loop"] == "16 wide"
     assert facts["accumulator tile"] == "4×16 (256 B)"
     assert facts["updates per load"] == "3.2"  # 64 results from 4 + 16 elements

@@ -35,6 +35,7 @@ _TOKENS = {
     token.Name.Decorator: "name",
 }
 _MULTIPLY_ADD = re.compile(r"^\s+(vfn?madd|fmla)")
+_KERNEL = re.compile(r"__global__|@T\.prim_func")
 _SCREENFUL = 40
 _MOST_COLOURED = 300_000  # characters; longer code is shown whole, but plain
 
@@ -69,8 +70,9 @@ def _densest_arithmetic(assembly: str) -> int:
 
 
 def _first_kernel(code: str) -> int:
-    """The line where CUDA's long preamble ends."""
-    return next((at for at, line in enumerate(code.splitlines()) if "__global__" in line), 0)
+    """The line where the preamble of CUDA or of the Python script ends."""
+    starts = (at for at, line in enumerate(code.splitlines()) if _KERNEL.search(line))
+    return next(starts, 0)
 
 
 def _generate(
@@ -114,9 +116,11 @@ def _resources(cuda: str, search: SearchStarted) -> list[anatomy.Fact]:
 def _tokens(text: str, language: str) -> list[tuple[str, str]]:
     if len(text) > _MOST_COLOURED:
         return [("", text)]
+    lex = get_lexer_by_name(language).get_tokens_unprocessed
     pieces = (
         (next((name for family, name in _TOKENS.items() if kind in family), ""), piece)
-        for _, kind, piece in get_lexer_by_name(language).get_tokens_unprocessed(text)
+        for part in re.split("(?<=''')", text)  # the script's TVMScript is code, not a string
+        for _, kind, piece in lex(part)
     )
     runs = groupby(pieces, key=lambda piece: piece[0])
     return [(name, "".join(piece for _, piece in run)) for name, run in runs]

@@ -4,6 +4,7 @@ import { useState } from 'preact/hooks';
 import type { Subject } from '../protocol';
 import { Answered, useAnswer } from '../ui/answer';
 import { diffLines, Nest, StepList } from '../ui/nest';
+import { IconButton } from '../ui/panel';
 
 export function StepsView({ trial, program }: Subject) {
   const [wanted, setWanted] = useState(0);
@@ -22,6 +23,12 @@ export function StepsView({ trial, program }: Subject) {
         return (
           <>
             <div class="ax-bar">
+              <IconButton
+                icon="back"
+                label="Previous step"
+                onClick={() => setWanted(Math.max(0, index - 1))}
+              />
+              <IconButton icon="forward" label="Next step" onClick={() => setWanted(index + 1)} />
               <input
                 type="range"
                 class="ax-grow"

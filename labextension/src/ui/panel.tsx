@@ -13,6 +13,8 @@ const ICONS = {
   pause: 'M5.5 3v10M10.5 3v10',
   step: 'M4 3.5v9L10 8zM12.5 3v10',
   stop: 'M4 4h8v8H4z',
+  back: 'M10 3.5 5.5 8l4.5 4.5',
+  forward: 'M6 3.5 10.5 8 6 12.5',
   close: 'M4 4l8 8M12 4l-8 8',
 };
 
