@@ -15,6 +15,7 @@ from .journal.events import SketchesDerived
 from .journal.state import RunState
 from .logs.source import Source
 from .measure import pool
+from .run.driver import take_over_cell
 from .run.files import as_path
 from .run.options import Options
 from .run.program import Program
@@ -52,7 +53,7 @@ def tune(workload: Any, **options: Any) -> Run:
         rules: derivation rules of your own.
         seed, threads, progress: as usual.
     """
-    called, checked = time.monotonic(), Options.checked(options)
+    checked, _, called = Options.checked(options), take_over_cell(), time.monotonic()
     run = start(workload, checked, called, _widget, at_once=False)
     driver = run._controls()
     try:
@@ -74,18 +75,24 @@ def tune(workload: Any, **options: Any) -> Run:
 def explore(workload: Any = None, **options: Any) -> Explorer:
     """Start the search of `tune` in the background, and return the explorer that shows it.
 
-    With no workload, the explorer begins with a form to pick one.
+    With no workload, the explorer begins with a form to pick one. Running the same
+    notebook cell again stops the search that it began before.
     """
-    called, checked = time.monotonic(), Options.checked(options)
+    checked, cell, called = Options.checked(options), take_over_cell(), time.monotonic()
     pool.warm_up()  # also behind the form, so that the workers are ready when it is filled in
     from .jupyter.widget import open_explorer
 
+    def begun(run: Run) -> Run:
+        run._controls().cell = cell
+        return run
+
     def start_picked(picked: Any, **changes: Any) -> Run:
-        return start(picked, Options.checked(options | changes), time.monotonic(), _widget, True)
+        chosen = Options.checked(options | changes)
+        return begun(start(picked, chosen, time.monotonic(), _widget, at_once=False))
 
     if workload is None:
         return open_explorer(None, start=start_picked, defaults=options)
-    return open_explorer(start(workload, checked, called, _widget, at_once=True))
+    return open_explorer(begun(start(workload, checked, called, _widget, at_once=True)))
 
 
 def load(

@@ -116,6 +116,7 @@ class SketchesSteered(_Event, frozen=True, tag="sketches_steered", kw_only=True)
     task: str
     off: tuple[str, ...]  # all the sketches that now get no trials; a focus switches off the rest
     elapsed_s: float
+    why: str = ""  # if the search did this itself
 
 
 class Waiting(_Record, frozen=True, kw_only=True):

@@ -61,6 +61,7 @@ class RunState:
         self.searches: list[ev.SearchStarted] = []
         self.first_trials: list[int] = []  # for each search, how many trials came before it
         self.off: dict[str, tuple[str, ...]] = {}  # the sketches switched off, by task
+        self.steering = ""  # why the search itself last switched sketches on
         self.rooflines: dict[str, ev.RooflineMeasured] = {}  # by target
         self.network: ev.NetworkMeasured | None = None  # the latest
         self.state: ev.State = "finished"
@@ -92,7 +93,7 @@ class RunState:
                 self.first_trials.append(len(self.trials))
                 self.searches.append(event)
                 self.budget_trials, self.budget_seconds = event.trials, event.seconds
-                self.off = {}
+                self.off, self.steering = {}, ""
                 self.change_state("running")
             case ev.BudgetChanged():
                 self.budget_trials, self.budget_seconds = event.trials, event.seconds
@@ -102,7 +103,7 @@ class RunState:
                 if event.nodes != track.tree:
                     track.trees.append((len(self.trials), event.nodes))
             case ev.SketchesSteered():
-                self.off[event.task] = event.off
+                self.off[event.task], self.steering = event.off, event.why
             case ev.BaselineMeasured():
                 if event.latency_s is not None:
                     _check_latency(event.latency_s)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 from ..errors import Error
@@ -15,16 +16,16 @@ from ..workloads.catalogue import operators
 
 _AS_GIVEN = "as given"  # what the form shows for a target or policy that is an object
 
-FORM_UPDATE = {
-    "run": {"id": "form", "state": "form", "tasks": [], "rivals": []},
-    "actions": [],
-    "since": 0,
-    "trials": {"number": []},
-}
+
+def form_update(problem: str) -> Json:
+    """What the page is told in place of a run."""
+    run = {"id": "form", "state": "form", "message": problem, "tasks": [], "rivals": []}
+    return {"run": run, "actions": [], "since": 0, "trials": {"number": []}}
 
 
 def _steer(scene: Scene, task: int, off: list[str]) -> None:
-    scene.driver.steer(scene.track(task).task, set(off))
+    current = {name for name in off if not name.endswith("′")}  # those are of an earlier tree
+    scene.driver.steer(scene.track(task).task, current)
 
 
 def _measure(scene: Scene, trial: int, changes: Changes) -> int:
@@ -38,7 +39,9 @@ def _measure(scene: Scene, trial: int, changes: Changes) -> int:
 
 
 def _extend(scene: Scene, seconds: float) -> None:
-    scene.driver.extend(seconds=duration("seconds", seconds))
+    """What a stop has left of the budget is kept."""
+    left = scene.driver.budget.seconds_left if scene.state.state == "stopped" else 0
+    scene.driver.extend(seconds=duration("seconds", seconds) + (left if 0 < left < inf else 0))
 
 
 IMMEDIATE = ("pause", "step", "resume", "stop")
@@ -50,7 +53,7 @@ def perform(scene: Scene, name: str, args: Mapping[str, Any]) -> Any:
     if scene.driver is None:
         raise Error("This run was loaded from a file, so it has no search here to control.")
     if name in IMMEDIATE:
-        return getattr(scene.driver, name)()
+        return getattr(scene.driver, "wind_up" if name == "stop" else name)()
     return _OTHERS[name](scene, **checked(_OTHERS[name], args))
 
 

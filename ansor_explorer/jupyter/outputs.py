@@ -1,7 +1,7 @@
 """An explorer's two outputs in a cell: the widget, and a picture for readers with no kernel.
 
 The picture is an output of its own because a trusted notebook never falls back from a widget that
-it cannot load. It is filled in when the search ends, and the live app hides it.
+it cannot load. It is replaced as the search goes on, and the live app hides it.
 """
 
 from collections.abc import Callable
@@ -10,11 +10,11 @@ from typing import Any
 from IPython import get_ipython
 from IPython.display import DisplayHandle, display
 
-_NOT_YET = "<p>Ansor Explorer. Run this cell to watch the search.</p>"
+_MARK = "ansor_explorer_picture"  # by which JupyterLab finds the output again after a reload
 
 
 class Outputs:
-    def __init__(self, key: str, picture: Callable[[], str | None]) -> None:
+    def __init__(self, key: str, picture: Callable[[], str]) -> None:
         self._key, self._picture = key, picture
         self._handle = DisplayHandle()
         self._shown = False
@@ -40,14 +40,18 @@ class Outputs:
             return
         data, metadata = widget
         display(data, metadata=metadata, raw=True)
-        self._handle.display(self._bundle(self._picture() or _NOT_YET), raw=True)
+        self._draw(self._handle.display)
         self._shown = True
 
     def refresh(self, revision: object) -> None:
         if self._shown and revision != self._revision:
             self._revision = revision
-            if html := self._picture():
-                self._handle.update(self._bundle(html), raw=True)
+            self._draw(self._handle.update)
 
-    def _bundle(self, html: str) -> dict[str, str]:
-        return {"text/html": f'<div class="ax-picture-{self._key}">{html}</div>', "text/plain": ""}
+    def forget(self) -> None:
+        """A page has just opened, and may hold an older picture."""
+        self._revision = None
+
+    def _draw(self, show: Callable[..., None]) -> None:
+        html = f'<div class="ax-picture-{self._key}">{self._picture()}</div>'
+        show({"text/html": html, "text/plain": ""}, metadata={_MARK: self._key}, raw=True)

@@ -14,6 +14,8 @@ from jupyter_server.serverapp import ServerApp
 from jupyter_server.utils import ensure_async, to_os_path, url_path_join
 from tornado import web
 
+from .control import MESSAGE_TYPE
+
 
 class _Request(msgspec.Struct):
     path: str  # as the file browser knows it
@@ -78,3 +80,5 @@ def _load_jupyter_server_extension(server: ServerApp) -> None:
     base = url_path_join(server.web_app.settings["base_url"], "ansor-explorer")
     handlers = [(f"{base}/view", _ViewHandler), (f"{base}/tour", _TourHandler)]
     server.web_app.add_handlers(".*$", handlers)
+    # Otherwise each of a widget's questions would leave a busy kernel marked as idle.
+    getattr(server.kernel_manager, "untracked_message_types", []).append(MESSAGE_TYPE)

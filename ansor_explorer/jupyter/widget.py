@@ -13,12 +13,12 @@ from functools import cache
 from typing import Any
 
 import anywidget
-import comm
 import traitlets
 from IPython import get_ipython
 
 from ..errors import Error
 from ..logs.source import Source
+from ..run import roster
 from ..run.files import as_path
 from ..run.program import Program
 from ..run.run import Run
@@ -26,13 +26,16 @@ from ..views import picture, registry
 from ..views.export import asset
 from ..views.listing import Json
 from ..views.questions.compare import rival
+from ..views.questions.update import title
 from ..views.scene import Scene
-from . import commands
+from . import commands, control
 from .outputs import Outputs
 
 _PUSH_SECONDS = 0.5
 _SECONDS_PER_TRIAL = 1e-4  # a long run is redrawn less often, so that its search keeps the cores
-_SLOW_VIEWS = ("code", "download", "compare")
+_SLOW_VIEWS = ("code", "download", "compare", "roofline", "start")
+_MIME_TYPE = "application/vnd.ansor-explorer+json"  # JupyterLab's extension shows this one
+_NOT_YET = "<p>Ansor Explorer. Run this cell to start a search.</p>"
 
 _open: dict[str, Explorer] = {}
 _quick, _slow = ThreadPoolExecutor(1, "ansor-view"), ThreadPoolExecutor(2, "ansor-slow-view")
@@ -49,10 +52,12 @@ class Explorer(anywidget.AnyWidget):
 
     _esm = traitlets.Unicode().tag(sync=True)
     _key = traitlets.Unicode().tag(sync=True)
+    _direct_comm = traitlets.Unicode().tag(sync=True)  # its comm, if `control` reaches it
     _trial = traitlets.Int(None, allow_none=True).tag(sync=True)
 
     def __init__(self, run: Run | None = None) -> None:
         super().__init__(_esm=asset("loader.js"), _key=uuid.uuid4().hex)
+        self._direct_comm = self.model_id if _carrying() else ""
         self.set_trait("run", run)
         self._form: commands.Form | None = None
         self._scene: Scene | None = None
@@ -62,7 +67,6 @@ class Explorer(anywidget.AnyWidget):
         self._outputs = Outputs(self._key, self._picture)
         self.on_msg(lambda _, content, __: self._receive(content))
         _open[self._key] = self
-        _start_carrying()
 
     def compare(self, other: Run | str | os.PathLike[str]) -> None:
         """Draw another run's best-so-far curve over this one's."""
@@ -80,6 +84,12 @@ class Explorer(anywidget.AnyWidget):
 
     def _ipython_display_(self) -> None:
         self._outputs.show(self._repr_mimebundle_())
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        bundle = super()._repr_mimebundle_(**options)
+        if bundle and self._direct_comm:
+            bundle[0][_MIME_TYPE] = {"key": self._key, "comm": self.model_id}
+        return bundle
 
     @traitlets.observe("_trial")
     def _picked_on_screen(self, change: Any) -> None:
@@ -105,16 +115,22 @@ class Explorer(anywidget.AnyWidget):
             raise Error("No search has been started yet.")
         return self._scene
 
-    def _picture(self) -> str | None:
-        """What a reader with no kernel sees, or None while it would soon be out of date."""
-        if self.run is None or self.run.state == "running":
-            return None
-        return picture.run_html(self._current_scene())
+    @property
+    def _shows_form(self) -> bool:
+        """Until a search has begun, and again if it failed before its first trial."""
+        run = self.run
+        return bool(self._form) and (not run or (run.state == "failed" and not run._state.trials))
+
+    def _picture(self) -> str:
+        return picture.run_html(self._current_scene()) if self.run else _NOT_YET
 
     def _receive(self, content: Mapping[str, Any]) -> None:
         """Answer on other threads, so that a slow view never holds up Pause."""
         if content.get("wants") == "app":
             return self.send({"app": asset("app.js")})
+        if content.get("wants") == "selection":  # a page has just opened
+            self._outputs.forget()
+            return self.send_state("_trial")
         name, args = content["view"], content["args"]
 
         def respond() -> None:
@@ -126,41 +142,56 @@ class Explorer(anywidget.AnyWidget):
         if name in commands.IMMEDIATE:
             respond()
         else:
-            (_slow if name in _SLOW_VIEWS or name == "start" else _quick).submit(respond)
+            (_slow if name in _SLOW_VIEWS else _quick).submit(respond)
 
     def _answer(self, name: str, args: Mapping[str, Any]) -> Json:
         if name == "update":
             with self._pushing:
-                return self._update(args["since"])
-        if self._form and not self.run:
-            form = self._form
+                return self._update(args["since"], self._others())
+        if name == "stop_other":
+            return registry.reply(lambda: roster.ask_to_stop(args["path"]))
+        if (form := self._form) and self._shows_form and name in ("start", "catalogue"):
             start = lambda: self.set_trait("run", form.start(**args))  # noqa: E731
             return registry.reply(start if name == "start" else form.catalogue)
+        try:
+            scene = self._current_scene()
+        except Error as error:
+            return {"error": str(error)}
         if name in commands.COMMANDS:
-            return registry.reply(lambda: commands.perform(self._current_scene(), name, args))
-        return registry.answer(self._current_scene(), name, args)
+            return registry.reply(lambda: commands.perform(scene, name, args))
+        return registry.answer(scene, name, args)
 
-    def _update(self, since: int) -> Json:
-        if self._form and not self.run:
-            self._sent = 0
-            return {"answer": commands.FORM_UPDATE}
-        reply = registry.answer(self._current_scene(), "update", {"since": since})
+    def _others(self) -> list[Json]:
+        """The searches that would share the machine with this one."""
+        if not (self._form or (self.run and self.run._driver)):
+            return []
+        return [
+            {"title": each.title, "path": each.path, "here": each.process == os.getpid()}
+            for each in roster.others(self.run.path if self.run else None)
+        ]
+
+    def _update(self, since: int, others: list[Json]) -> Json:
+        if self._shows_form:
+            reply = {"answer": commands.form_update(self.run._state.message if self.run else "")}
+        else:
+            reply = registry.answer(self._current_scene(), "update", {"since": since})
         if update := reply.get("answer"):
+            update["others"] = others
             self._sent = update["since"] + len(update["trials"]["number"])
         return reply
 
     def _push(self) -> None:
         with self._pushing:
-            if self.run is None:
-                return
-            scene = self._current_scene()
-            revision = scene.id, len(scene.state.events), scene.state.state
-            now = revision, len(scene.rivals), int(scene.elapsed_s)
+            scene = self._current_scene() if self.run else None
+            revision = scene and (scene.id, len(scene.state.events), scene.state.state)
+            others = self._others()
+            now = revision, others, scene and (len(scene.rivals), int(scene.elapsed_s))
             if self._sent is not None and now != self._pushed:
                 self._pushed = now
-                if update := self._update(self._sent).get("answer"):
+                if update := self._update(self._sent, others).get("answer"):
                     self.send({"update": update})
-            self._outputs.refresh(revision)
+            if scene:
+                self._outputs.refresh(title(scene) if scene.state.state == "running" else revision)
 
 
 def open_explorer(
@@ -180,8 +211,8 @@ def _push_all(*_: object) -> None:
 
 
 @cache
-def _start_carrying() -> None:
-    """Start the thread that pushes updates, and listen on the comm that bypasses busy cells."""
+def _carrying() -> bool:
+    """Start the thread that pushes updates, and say whether messages can pass a busy cell."""
 
     def push_for_ever() -> None:
         while True:
@@ -189,14 +220,12 @@ def _start_carrying() -> None:
             time.sleep(_PUSH_SECONDS + held * _SECONDS_PER_TRIAL)
             _push_all()
 
-    def deliver(message: Mapping[str, Any]) -> None:
-        data = message["content"]["data"]
-        if explorer := _open.get(data["to"]):
-            explorer._receive(data["content"])
+    def deliver(key: str, content: Mapping[str, Any]) -> None:
+        if explorer := _open.get(key):
+            explorer.send({"received": content["id"]})  # a page that hears none knows it is gone
+            explorer._receive(content)
 
-    # Nothing may be sent on this comm: ipykernel would then route it to the busy shell.
-    manager = comm.get_comm_manager()
-    manager.register_target("ansor_explorer", lambda channel, _: channel.on_msg(deliver))
     threading.Thread(target=push_for_ever, name="ansor-push", daemon=True).start()
     if shell := get_ipython():  # so that a picture is in place by the end of a cell that waited
         shell.events.register("post_run_cell", _push_all)
+    return control.listen(deliver)

@@ -11,6 +11,10 @@ from pathlib import Path
 LOCK_VARIABLE = "ANSOR_EXPLORER_LOCK"
 
 
+def lock_path() -> str:
+    return os.environ.get(LOCK_VARIABLE) or str(Path(tempfile.gettempdir(), "ansor-explorer.lock"))
+
+
 @contextmanager
 def machine_lock(keep_waiting: Callable[[], bool] = lambda: True) -> Iterator[bool]:
     """Hold the machine. While another has it, `keep_waiting` is polled; False means it gave up.
@@ -18,8 +22,7 @@ def machine_lock(keep_waiting: Callable[[], bool] = lambda: True) -> Iterator[bo
     The next in line holds a second lock, the queue, so whoever has just had the machine cannot
     take it again at once. Both are released by the system if their holder dies.
     """
-    default = Path(tempfile.gettempdir()) / "ansor-explorer.lock"
-    path = os.environ.get(LOCK_VARIABLE) or str(default)
+    path = lock_path()
     with ExitStack() as held:
         with _locked(path + ".queue", keep_waiting) as first_in_line:
             granted = first_in_line and held.enter_context(_locked(path, keep_waiting))

@@ -25,8 +25,11 @@ from ..journal.file import Writer
 from ..journal.state import RunState
 from ..measure.lock import machine_lock
 from ..search.budget import Budget
+from ..views.units import titled
+from .cell import Cell, running_cell
 from .clock import Clock
 from .options import Options
+from .roster import Entry
 
 if TYPE_CHECKING:
     from ..search.search import Search
@@ -35,13 +38,24 @@ Emit = Callable[[ev.Event], None]
 _Order = Literal["run", "step", "edit", "pause", "stop"]
 _Ending = tuple[ev.State, str]
 _WAITING = "Waiting for another search on this machine."
+_STOPPED: _Ending = "stopped", "Stopped."
 
 _active: set[Driver] = set()
 
 
 def stop_searches(path: Path | None = None) -> None:
     """End this process's searches on a file, or all of them."""
-    drivers = [driver for driver in list(_active) if path in (None, driver.path)]
+    _stop([driver for driver in list(_active) if path in (None, driver.path)])
+
+
+def take_over_cell() -> Cell | None:
+    """The running notebook cell, once the searches that it began in an earlier run have ended."""
+    if cell := running_cell():
+        _stop([driver for driver in list(_active) if cell.repeats(driver.cell)])
+    return cell
+
+
+def _stop(drivers: list[Driver]) -> None:
     for driver in drivers:
         driver.stop()
     for driver in drivers:
@@ -66,6 +80,7 @@ class Driver:
     ) -> None:
         self.path, self.state = writer.path, state
         self.failure: BaseException | None = None
+        self.cell: Cell | None = None  # the notebook cell that began it
         self.budget = Budget(
             options.trials, options.seconds, clock, self._stopped, state.elapsed_s, self._attend
         )
@@ -79,6 +94,8 @@ class Driver:
         self._commands: deque[tuple[Callable[[Search], Any], Future]] = deque()
         self._edits = 0  # submitted and not yet measured
         self._return_to: _Ending | None = None  # if it had ended, and was woken just for those
+        self._closing = False  # it was told to stop once those are measured
+        self._entry = Entry(self.path)
         self._more = False  # budget or an edit has come since the phases began
         self._first_trial = len(state.trials)
 
@@ -100,6 +117,15 @@ class Driver:
     def stop(self) -> None:
         self._give("stop")
 
+    def wind_up(self) -> None:
+        """Stop, but measure the submitted edits first. Asked a second time, it does not wait."""
+        with self._changed:
+            self._release_held()
+            if self._edits <= 0 or self._closing:
+                return self.stop()
+            self._closing, self._return_to = True, self._return_to or _STOPPED
+            self._give("edit")
+
     def resume(self) -> None:
         """Go on after a pause or, with what is left of the budget, after a stop."""
         with self._changed:
@@ -114,7 +140,7 @@ class Driver:
             ended, budget = self._thread is None or self._return_to is not None, self.budget
             if self._thread is None:
                 self._wake()
-            self._return_to, self._more = None, True
+            self._return_to, self._closing, self._more = None, False, True
             done, now = len(self.state.trials) + len(self._held) - self._first_trial, self._clock()
             if ended or trials or budget.trials is None:
                 budget.trials = trials and trials + (done if ended else budget.trials or done)
@@ -178,6 +204,8 @@ class Driver:
     def _attend(self) -> None:
         """Carry out the commands, unless the search is winding up. Once over, it is anyone's."""
         with self._changed:
+            if self._entry.asked_to_stop:
+                self.stop()
             mine = threading.current_thread() if self._order != "stop" else None
             while self._commands and self._thread in (None, mine):
                 command, answer = self._commands.popleft()
@@ -214,7 +242,9 @@ class Driver:
             else:
                 self._clock.release("idle")
                 self._release_held()
-                if order != "stop":
+                if order == "stop":
+                    self._entry.keep("")
+                else:
                     self._announce("running")
 
     def _emit(self, event: ev.Event) -> None:
@@ -243,6 +273,10 @@ class Driver:
 
     def _announce(self, state: ev.State, message: str = "") -> None:
         phase = self._phase if state in ("running", "paused") else None
+        searching = state == "running" and self._order != "stop"
+        self._entry.keep(titled(self.state.tasks) if searching else "")
+        if searching and self._closing:
+            message = "Stopping once the edit is measured."
         if (state, phase, message) != (self.state.state, self.state.phase, self.state.message):
             elapsed_s = self.budget.offset_s + self._clock()
             self._record(
@@ -297,7 +331,7 @@ class Driver:
                 edited = self._order == "edit" and self._edits <= 0
                 if not self._held:  # else the user has yet to see the end of the last phase
                     self._phase = upcoming
-                if stepped or edited:
+                if stepped or edited or (self._closing and self._edits <= 0):
                     self._give("stop" if self._return_to else "pause")
                 if self._order != "pause":
                     return
@@ -330,7 +364,9 @@ class Driver:
                 if self.failure:
                     self.state.change_state("failed", why=explain(self.failure))
                 self._writer.close()
-                self._thread, self._edits, self._return_to = None, 0, None
+                self._thread, self._edits, self._return_to, self._closing = None, 0, None, False
+                if self._search:
+                    self._search.edits.clear()
                 _active.discard(self)
                 self._attend()
                 self._changed.notify_all()

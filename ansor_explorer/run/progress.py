@@ -5,8 +5,9 @@ import sys
 from tqdm.auto import tqdm
 
 from ..journal.state import RunState
-from ..views.units import counted, printable, seconds
+from ..views.units import counted, printable, seconds, titled
 from .driver import Driver
+from .roster import others
 
 _FORMAT = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
 
@@ -14,15 +15,15 @@ _FORMAT = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
 def show_progress(driver: Driver) -> None:
     """Block until the search ends."""
     state = driver.state
-    names = list(state.tasks)
-    title = printable(names[0]) if len(names) == 1 else counted(len(names), "task")
+    title = printable(titled(state.tasks))
     with tqdm(desc=title, total=1.0, bar_format=_FORMAT, dynamic_ncols=True) as bar:
         in_place = hasattr(bar, "container") or sys.stderr.isatty()
         ended = False
         while not ended:
             ended = driver.wait(0.25 if in_place else 5)  # a log file gets few updates
             bar.n = 1.0 if state.state == "finished" else _fraction(driver)
-            bar.set_postfix_str(_news(state))
+            beside = [f"also searching: {printable(each.title)}" for each in others(driver.path)]
+            bar.set_postfix_str(", ".join([_news(state), *beside]))
 
 
 def _fraction(driver: Driver) -> float:

@@ -24,6 +24,7 @@ from ..measure import pool
 from ..search.budget import Budget
 from ..search.policy import Policy, stored
 from ..search.task import Task
+from ..views.units import file_stem, titled
 from ..workloads.catalogue import parse
 from ..workloads.entry import Entry
 from ..workloads.tasks import Definition, define
@@ -52,7 +53,9 @@ def start(workload: Any, options: Options, called: float, widget: Callable, at_o
     if not deferred:
         launch.define()
 
-    path = options.path or _temporary_path()
+    path = options.path or _temporary_path(
+        getattr(workload, "text", workload) if deferred else launch.title
+    )
     stop_searches(path)
     existed = options.path is not None and os.path.exists(path)
     writer = Writer(path)
@@ -92,6 +95,10 @@ class _Launch:
         self.definitions = checked_definitions(self.workload, self.options)
         self.machine = resolve(self.options.target, self.options.threads)
         self.warm_start = _events_of(self.options.warm_start, self.definitions)
+
+    @property
+    def title(self) -> str:
+        return titled([each.name for each in self.definitions])
 
     def open(self, earlier: RunState, path: Path) -> list[ev.Event]:
         """The events with which this search begins in its file."""
@@ -162,10 +169,10 @@ def search_started(
     )
 
 
-def _temporary_path() -> Path:
+def _temporary_path(title: str) -> Path:
     """It outlives the process, so that a search that was not given a path is not lost either."""
     try:
-        file, name = tempfile.mkstemp(prefix="run-", suffix=".ansor")
+        file, name = tempfile.mkstemp(prefix=f"{file_stem(title)}-", suffix=".ansor")
     except OSError as error:
         raise FileError(f"Cannot make a temporary run file ({error}). Give a path.") from None
     os.close(file)

@@ -145,6 +145,10 @@ class Search:
         task.empty_rounds = 0 if plan.picked else task.empty_rounds + 1
         if task.best is None and len(task.measured) >= HOPELESS:
             progress.set_aside = failure(task)
+        elif task.empty_rounds >= EMPTY_ROUNDS and task.off:
+            spent = ", ".join(sketch.name for sketch in plan.sketches)
+            why = f"Nothing new is left in {spent}, so the other sketches are on again."
+            self.emit(self.steer(task.name, set(), why))
         elif task.empty_rounds >= EMPTY_ROUNDS:
             progress.set_aside = (
                 f"the space is used up: all {len(task.measured):,} programs in it were tried"
@@ -168,14 +172,14 @@ class Search:
         spent = [] if len(aside) == len(self.tasks) else ["The budget is spent."]
         return "\n".join(spent + [x if several else x[0].upper() + x[1:] for x in aside])
 
-    def steer(self, name: str, off: set[str]) -> events.SketchesSteered:
+    def steer(self, name: str, off: set[str], why: str = "") -> events.SketchesSteered:
         """Give these sketches no more trials, and all others theirs again."""
         task = self._task(name)
         if len({task.space[sketch] for sketch in off}) == len(task.space.sketches):
             raise Error("One sketch has to stay on. To end the search, press Stop.")
         task.off, task.empty_rounds, self.scheduler.progress[name].set_aside = frozenset(off), 0, ""
         at = self.budget.elapsed_s
-        return events.SketchesSteered(task=name, off=tuple(sorted(off)), elapsed_s=at)
+        return events.SketchesSteered(task=name, off=tuple(sorted(off)), elapsed_s=at, why=why)
 
     def predict(self, name: str, sketch: str, decisions: Mapping[str, Any]) -> float | None:
         candidate = self._task(name).space[sketch].candidate(decisions)

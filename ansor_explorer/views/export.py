@@ -2,8 +2,8 @@
 
 import base64
 import gzip
-import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from html import escape
 from pathlib import Path
@@ -19,6 +19,7 @@ from .questions.code import sources
 from .questions.tables import TABS
 from .questions.tree import drawn
 from .questions.update import title
+from .units import file_stem
 
 _MOST_INSPECTED = 250  # trials with their loops, steps, tiles and lineage; all have point and row
 _MOST_WITH_SCHEDULE = 120
@@ -60,10 +61,10 @@ def asset(name: str) -> str:
         ) from None
 
 
-def download(scene: Scene) -> Json:
-    """The page, as a file for the browser to save."""
-    stem = re.sub(r"[^\w.-]+", "-", title(scene)).strip("-.")[:80] or "run"
-    return {"name": f"{stem}.html", "text": page(scene)}
+def download(scene: Scene, rivals: list[Json] | None = None) -> Json:
+    """The page, as a file for the browser to save, with the runs that were added under Compare."""
+    shown = replace(scene, rivals=[*scene.rivals, *(rivals or ())])
+    return {"name": f"{file_stem(title(scene))}.html", "text": page(shown)}
 
 
 def page(scene: Scene) -> str:

@@ -13,7 +13,7 @@ from .listing import Json
 from .questions.compare import curve
 from .questions.program import program
 from .questions.tree import drawn, rule_name
-from .questions.update import update
+from .questions.update import title, update
 from .scene import Scene
 from .units import counted, digits, seconds, size
 
@@ -72,10 +72,13 @@ def tree_text(scene: Scene, task: int) -> str:
 
 def run_html(scene: Scene) -> str:
     """A line for each task, then the history and best program of the one that takes longest."""
+    where = f"<p>Its run file is <code>{escape(str(scene.path))}</code>.</p>" * bool(scene.driver)
+    if scene.state.state == "running":  # any figure would soon be out of date
+        return f"<p><b>{escape(title(scene))}</b> was searching when this was last seen.</p>{where}"
     everything = update(scene)
     run = everything["run"]
     trials = counted(len(everything["trials"]["number"]), "trial")
-    parts = [f"<p><b>{escape(run['title'])}</b> · {run['state']} · {trials}</p>"]
+    parts = [f"<p><b>{escape(run['title'])}</b> · {run['state']} · {trials}</p>", where]
     if run["state"] == "failed":
         parts.append(_pre(escape(run["message"])))
     timed = [(number, task) for number, task in enumerate(run["tasks"]) if task["bests"]]

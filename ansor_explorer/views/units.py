@@ -1,5 +1,7 @@
 """Values as people read them. A number has three digits and a unit."""
 
+import re
+from collections.abc import Collection
 from math import log2
 
 
@@ -22,6 +24,17 @@ def size(count: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def titled(tasks: Collection[str]) -> str:
+    """What to call a search: by its task, or by how many it has."""
+    if len(tasks) == 1:
+        return next(iter(tasks))
+    return counted(len(tasks), "task") if tasks else "New search"
+
+
+def file_stem(title: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", title, flags=re.ASCII).strip("-.")[:60] or "run"
 
 
 def printable(text: str) -> str:

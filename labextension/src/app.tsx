@@ -2,9 +2,10 @@
 
 import { render } from 'preact';
 import { StartForm } from './panels/form';
-import { Header, Headline, Problem } from './panels/header';
+import { Header, Headline } from './panels/header';
 import { LatencyPanel } from './panels/latency';
 import { ModelPanel } from './panels/model';
+import { Notices } from './panels/notices';
 import { ProgramsPanel } from './panels/programs';
 import { Replay } from './panels/replay';
 import { TasksPanel } from './panels/tasks';
@@ -26,6 +27,7 @@ function Explorer({ run }: { run: Run }) {
   const sketches = task?.sketches.length;
   const tree = useAnswer('tree', sketches ? { task: store.taskIndex.value } : null, sketches);
   const searched = run.state !== 'sketches';
+  const notes = store.time.value === null ? run.notes.join(' ') : '';
   const layout = [
     'ax-panels',
     searched ? '' : 'ax-unsearched',
@@ -34,7 +36,8 @@ function Explorer({ run }: { run: Run }) {
   return (
     <>
       <Header run={run} />
-      <Problem />
+      <Notices />
+      {searched && <Replay run={run} />}
       {run.tasks.length > 1 && <TasksPanel run={run} />}
       {searched && task && <Headline task={task} named={run.tasks.length > 1} />}
       <div class={layout.join(' ')}>
@@ -48,8 +51,16 @@ function Explorer({ run }: { run: Run }) {
         )}
         <ProgramPanel tree={tree} />
       </div>
-      {searched && run.notes.length > 0 && <p class="ax-note">{run.notes.join(' ')}</p>}
-      {searched && <Replay run={run} />}
+      {searched && (notes || run.file) && (
+        <p class="ax-note ax-foot">
+          <span>{notes}</span>
+          {run.file && (
+            <span>
+              Run file: <code>{run.file}</code>
+            </span>
+          )}
+        </p>
+      )}
     </>
   );
 }
@@ -64,8 +75,9 @@ function App({ fill }: Options) {
         <Explorer run={run} />
       ) : (
         <>
-          <Problem />
-          {run ? <StartForm /> : !store.problem.value && <Empty>Opening the run…</Empty>}
+          {run && <StartForm problem={run.message} />}
+          <Notices />
+          {!run && !store.outage.value && !store.gone.value && <Empty>Opening the run…</Empty>}
         </>
       )}
     </div>

@@ -67,6 +67,8 @@ export interface Run {
   /** Changes when the file is replaced by another run. */
   id: string;
   title: string;
+  /** The run file, if a search in this kernel writes it. */
+  file: string;
   state: string;
   phase: string;
   /** Why it ended, or what it waits for. */
@@ -80,8 +82,17 @@ export interface Run {
   tasks: Task[];
 }
 
+/** Another search that is running on the machine. */
+export interface Other {
+  title: string;
+  path: string;
+  /** Whether it is in this kernel. */
+  here: boolean;
+}
+
 export interface Update {
   run: Run;
+  others?: Other[];
   actions: Action[];
   /** How many trials come before these. */
   since: number;
@@ -312,13 +323,14 @@ export interface Views {
   schedule: [Nothing, Schedule];
   neighbours: [Nothing, string[]];
   compare: [{ path: string }, Rival];
-  download: [Nothing, { name: string; text: string }];
+  download: [{ rivals: Rival[] }, { name: string; text: string }];
   catalogue: [Nothing, Catalogue];
   start: [{ workload: string; target: string; policy: string; seconds: number }, null];
   pause: [Nothing, null];
   step: [Nothing, null];
   resume: [Nothing, null];
   stop: [Nothing, null];
+  stop_other: [{ path: string }, null];
   extend: [{ seconds: number }, null];
   steer: [{ task: number; off: string[] }, null];
   measure: [{ trial: number; changes: Changes }, number];

@@ -3,7 +3,7 @@
 import { batch, computed, signal } from '@preact/signals';
 import { createContext } from 'preact';
 import { useContext } from 'preact/hooks';
-import type { Action, Connection, Rival, Run, Task, Trial, Update, Views } from './protocol';
+import type { Action, Connection, Other, Rival, Run, Task, Trial, Update, Views } from './protocol';
 
 /** The tree node that filters the other views, with the sketches below it. */
 export interface Branch {
@@ -18,8 +18,15 @@ export class Store {
   readonly run = signal<Run | null>(null);
   readonly trials = signal<Trial[]>([]);
   readonly actions = signal<Action[]>([]);
-  /** What went wrong with the latest command or update. */
+  readonly others = signal<Other[]>([]);
+  /** What went wrong with the latest command. It stays until the next, or until it is dismissed. */
   readonly problem = signal('');
+  /** Why the latest update failed. */
+  readonly outage = signal('');
+  /** Why nothing more will be heard from Python. */
+  readonly gone = signal('');
+  /** What the form was last sent with. */
+  draft: Partial<Record<string, string>> = {};
 
   readonly taskIndex = signal(0);
   /** Until a task is opened, the screen follows the one that takes the most time. */
@@ -119,14 +126,38 @@ export class Store {
 
   /** Fetch whatever has happened since the latest trial that we hold. */
   async refresh(): Promise<void> {
-    const update = await this.command('update', { since: this.trials.peek().length });
-    if (update) this.apply(update);
+    try {
+      this.apply(await this.ask('update', { since: this.trials.peek().length }));
+    } catch (error) {
+      this.outage.value = (error as Error).message;
+    }
+  }
+
+  /** Keep what is on screen, but claim no search and offer no control. */
+  lose(why: string): void {
+    const run = this.run.peek();
+    batch(() => {
+      this.gone.value = why;
+      this.actions.value = [];
+      this.others.value = [];
+      if (run?.state === 'form') this.run.value = null;
+      else if (run && isLive(run))
+        this.run.value = {
+          ...run,
+          state: 'disconnected',
+          phase: '',
+          tasks: run.tasks.map((task) => ({ ...task, waiting: [] })),
+        };
+    });
   }
 
   apply(update: Update): void {
+    if (this.gone.peek()) return; // the last words of a kernel that is shutting down
     const known = this.run.peek();
     const replaced = known !== null && known.id !== update.run.id;
     batch(() => {
+      this.outage.value = '';
+      if (differs(this.others.peek(), update.others ?? [])) this.others.value = update.others ?? [];
       if (replaced) {
         this.trials.value = [];
         this.openTask(0);
@@ -145,6 +176,8 @@ export class Store {
     });
   }
 }
+
+export const isLive = (run: Run | null) => run?.state === 'running' || run?.state === 'paused';
 
 const differs = (a: unknown, b: unknown) => JSON.stringify(a) !== JSON.stringify(b);
 

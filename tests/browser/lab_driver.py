@@ -34,8 +34,9 @@ def launch_chromium(playwright):
 
 
 class Lab:
-    def __init__(self, root: Path, port: int, token: str):
-        self.root, self.token, self.url = root, token, f"http://127.0.0.1:{port}"
+    def __init__(self, root: Path, port: int, token: str, base: str = "", app: str = "lab"):
+        self.root, self.token, self.url = root, token, f"http://127.0.0.1:{port}{base}"
+        self.port, self.app = port, app
 
     def request(self, path, method="GET", body=None, token=None):
         headers = {"Authorization": f"token {token or self.token}"}
@@ -47,7 +48,8 @@ class Lab:
     def open(self, page, path=""):
         """In a workspace of its own, so that no earlier test's tabs come back."""
         workspace = f"{self.url}/lab/workspaces/{secrets.token_hex(4)}"
-        page.goto(f"{workspace}{path and '/tree/'}{path}?token={self.token}")
+        place = f"{workspace}{path and '/tree/'}" if self.app == "lab" else f"{self.url}/notebooks/"
+        page.goto(f"{place}{path}?token={self.token}")
         page.wait_for_function("window.jupyterapp?.restored.then(() => true)")
 
     def notebook(self, page, name, *cells):
@@ -67,10 +69,10 @@ class Notebook:
         self.page, self.path = page, path
         self.await_kernel()
 
-    def await_kernel(self):
+    def await_kernel(self, status="idle"):
         self.page.wait_for_function(
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status"
-            " === 'idle'"
+            f" === '{status}'"
         )
 
     def command(self, name, **args):
@@ -99,20 +101,25 @@ class Notebook:
             assert time.monotonic() < deadline, f"{expression} is still false"
             time.sleep(0.2)
 
+    def restart(self):
+        self.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+        self.await_kernel()
+
     def save(self):
         self.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
         return nbformat.read(self.path, as_version=4)
 
 
 @contextmanager
-def running_lab(folder: Path):
+def running_lab(folder: Path, base="", app="lab", python=(sys.executable,)):
+    """`base` is the server's base URL, and `app` is "lab" or "notebook"."""
     root, home = folder / "root", folder / "jupyter"
     root.mkdir(parents=True, exist_ok=True)
     for plugin, settings in _SETTINGS.items():
         file = home / "settings" / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(json.dumps(settings))
-    lab = Lab(root, free_port(), secrets.token_hex(16))
+    lab = Lab(root, free_port(), secrets.token_hex(16), base, app)
     environment = os.environ | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "JUPYTER_TOKEN": lab.token,
@@ -120,12 +127,15 @@ def running_lab(folder: Path):
         "JUPYTER_DATA_DIR": str(home / "data"),
         "JUPYTERLAB_SETTINGS_DIR": str(home / "settings"),
         "JUPYTERLAB_WORKSPACES_DIR": str(home / "workspaces"),
+        "JUPYTER_PATH": str(Path(sys.prefix, "share", "jupyter")),
+        "JUPYTER_CONFIG_PATH": str(Path(sys.prefix, "etc", "jupyter")),
         "IPYTHONDIR": str(home / "ipython"),
     }
     command = [
-        sys.executable, "-m", "ansor_explorer", "lab",
+        *python, "-m", *(["ansor_explorer", "lab"] if app == "lab" else [app]),
+        f"--ServerApp.base_url={base}/",
         "--no-browser", "--allow-root", "--ip=127.0.0.1",
-        f"--port={lab.url.rpartition(':')[2]}", "--port-retries=0", "--expose-app-in-browser",
+        f"--port={lab.port}", "--port-retries=0", "--expose-app-in-browser",
         "--LabApp.extension_manager=readonly",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     ]  # fmt: skip

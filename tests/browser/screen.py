@@ -25,3 +25,11 @@ def brush_upper_half(page, name):
 
 def points(scope):
     return region(scope, "Measured latency").locator("circle[data-trial]")
+
+
+def turn_a_knob(program):
+    """In the Edit tab, give the last decision that can change another value."""
+    knob = program.locator(".ax-knobs select:enabled").last
+    knob.wait_for()
+    options = knob.locator("option").all_text_contents()
+    knob.select_option(next(value for value in options if value != knob.input_value()))

@@ -8,7 +8,7 @@ import pytest
 from lab_driver import Notebook
 from nbconvert import HTMLExporter
 from playwright.sync_api import expect
-from screen import button, open_tab, points, region
+from screen import button, open_tab, points, region, turn_a_knob
 
 import ansor_explorer as ax
 
@@ -118,11 +118,7 @@ def test_a_search_is_started_from_the_form_steered_edited_and_given_more_time(la
     region(explorer, "Trials").locator("[data-trial]").first.click()
     parent = book.value("explorer.selected.trial")
     open_tab(explorer, "Program", "Edit")
-    knob = program.locator(".ax-knobs select:enabled").last
-    expect(knob).to_be_visible()
-    knob.select_option(
-        next(v for v in knob.locator("option").all_text_contents() if v != knob.input_value())
-    )
+    turn_a_knob(program)
     expect(program.locator("output")).to_contain_text(re.compile(r"predicts -?\d\.\d\d → -?\d"))
     button(program, "Measure").click()
     expect(program.get_by_role("heading")).to_contain_text(f"#{count} ")
@@ -179,11 +175,13 @@ def test_an_explorer_works_after_a_kernel_restart_and_where_the_extension_is_abs
     book = lab.notebook(page, "restart.ipynb", IMPORT + "ax.explore()")
     book.run(0)
     expect(page.get_by_label("Shape")).to_be_visible()
-    book.command("notebook:clear-all-cell-outputs")
+    book.restart()
     expect(page.get_by_label("Shape")).to_have_count(0)
-    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
-    book.await_kernel()
-    page.evaluate("delete globalThis.loadAnsorExplorer")
+    page.evaluate("""() => {
+      delete globalThis.loadAnsorExplorer;
+      const { rendermime } = jupyterapp.shell.currentWidget.content;
+      rendermime.removeMimeType('application/vnd.ansor-explorer+json');
+    }""")
     book.run(0)
     expect(page.get_by_label("Shape")).to_be_visible()
 

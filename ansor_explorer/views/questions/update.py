@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ...journal.events import BaselineMeasured
 from ...journal.state import Track
 from ..scene import colour
-from ..units import counted
+from ..units import counted, titled
 from . import Json, Scene, view
 
 _RECENT = 30
@@ -42,11 +42,8 @@ def update(scene: Scene, since: int = 0) -> Json:
 
 
 def title(scene: Scene) -> str:
-    names = list(scene.state.tasks)
-    if len(names) == 1:
-        return names[0]
-    parts = [scene.path.name if scene.path else "", counted(len(names), "task")]
-    return " · ".join(filter(None, parts)) if names else "New search"
+    named = titled(scene.state.tasks)
+    return f"{scene.path.name} · {named}" if scene.path and len(scene.state.tasks) > 1 else named
 
 
 def _run(scene: Scene, trials: int) -> Json:
@@ -60,6 +57,7 @@ def _run(scene: Scene, trials: int) -> Json:
     return {
         "id": scene.id,
         "title": title(scene),
+        "file": str(scene.path) if scene.driver else "",
         "state": state.state if scene.searched else "sketches",
         "phase": phase,
         "message": state.message,
@@ -80,6 +78,8 @@ def _notes(scene: Scene) -> Iterator[str]:
     yield from state.notes
     if state.state in ("finished", "stopped") and state.message:
         yield state.message
+    if state.steering:
+        yield state.steering
     recent = state.trials[-_RECENT:]
     if (disturbed := sum(trial.disturbed for trial in recent)) > max(3, len(recent) / 3):
         yield (
@@ -139,8 +139,13 @@ def _baseline(baseline: BaselineMeasured) -> Json:
 def _actions(scene: Scene) -> list[str]:
     if scene.driver is None:
         return list(scene.actions)
+    state, budget = scene.state, scene.driver.budget
+    done = len(state.trials) - state.first_trials[-1] if state.first_trials else 0
     controls = {
         "running": ["pause", "step", "stop", "steer"],
         "paused": ["resume", "step", "stop", "steer"],
+        "stopped": ["resume"] * (min(budget.seconds_left, budget.trials_left(done)) > 0)
+        + ["extend"],
+        "finished": ["extend"],
     }
-    return [*scene.actions, *controls.get(scene.state.state, ["extend"]), "measure"]
+    return [*scene.actions, *controls.get(state.state, ()), "measure"]

@@ -1,4 +1,4 @@
-/** The JupyterLab plugins: the run file viewer, and commands that open a new explorer or the tour. */
+/** The JupyterLab plugins: the run file viewer, explorers in cells, and the launcher's commands. */
 
 import { ILayoutRestorer, type JupyterFrontEndPlugin } from '@jupyterlab/application';
 import { ICommandPalette, showErrorMessage, WidgetTracker } from '@jupyterlab/apputils';
@@ -6,7 +6,8 @@ import type { DocumentWidget } from '@jupyterlab/docregistry';
 import { IDefaultFileBrowser } from '@jupyterlab/filebrowser';
 import { ILauncher } from '@jupyterlab/launcher';
 import { NotebookActions, type NotebookPanel } from '@jupyterlab/notebook';
-import { LabIcon } from '@jupyterlab/ui-components';
+import { fileIcon, LabIcon } from '@jupyterlab/ui-components';
+import { showExplorersIn } from './output';
 import { post } from './server';
 import { MODEL_NAME, UnreadModelFactory, ViewerFactory } from './viewer';
 
@@ -32,15 +33,23 @@ const viewer: JupyterFrontEndPlugin<void> = {
     docRegistry.addFileType({
       name: 'ansor',
       displayName: 'Ansor Explorer run',
-      extensions: ['.ansor'],
+      extensions: ['.ansor', '.ansor.gz'],
       icon,
+    });
+    // What a log holds cannot be told from its name, so these only get an entry under Open With.
+    docRegistry.addFileType({
+      name: 'tuning-log',
+      displayName: 'Log',
+      extensions: ['.log', '.jsonl', '.log.gz', '.json.gz', '.jsonl.gz'],
+      mimeTypes: ['text/plain'],
+      icon: fileIcon,
     });
     docRegistry.addModelFactory(new UnreadModelFactory());
     const factory = new ViewerFactory(
       {
         name: NAME,
         modelName: MODEL_NAME,
-        fileTypes: ['ansor', 'json'],
+        fileTypes: ['ansor', 'json', 'jsonl', 'tuning-log'],
         defaultFor: ['ansor'],
         readOnly: true,
       },
@@ -99,4 +108,15 @@ const launchers: JupyterFrontEndPlugin<void> = {
   },
 };
 
-export default [viewer, launchers];
+const outputs: JupyterFrontEndPlugin<void> = {
+  id: 'ansor-explorer:outputs',
+  description: "Shows the explorers in a notebook's cells, and keeps their saved pictures fresh.",
+  autoStart: true,
+  activate({ docRegistry }) {
+    docRegistry.addWidgetExtension('Notebook', {
+      createNew: (notebook) => showExplorersIn(notebook as NotebookPanel),
+    });
+  },
+};
+
+export default [viewer, launchers, outputs];

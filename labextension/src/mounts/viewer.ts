@@ -21,7 +21,7 @@ export function mountViewer(element: HTMLElement, ask: Connection['ask']): () =>
     const inSight = !document.hidden && element.checkVisibility();
     if (inSight) await store.refresh();
     const resting =
-      store.problem.peek() ||
+      store.outage.peek() ||
       ['finished', 'stopped', 'failed'].includes(store.run.peek()?.state ?? '');
     const redrawing = store.trials.peek().length * MS_PER_TRIAL;
     setTimeout(follow, inSight && resting ? IDLE_MS : LIVE_MS + redrawing);

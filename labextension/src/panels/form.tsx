@@ -5,23 +5,36 @@ import type { Catalogue } from '../protocol';
 import { useStore } from '../store';
 import { Answered, useAnswer } from '../ui/answer';
 
-export function StartForm() {
+/** `problem` is why the search that it last started failed before its first trial. */
+export function StartForm({ problem }: { problem: string }) {
+  const store = useStore();
   return (
-    <Answered answer={useAnswer('catalogue', {})}>
-      {(catalogue) => <Fields {...catalogue} />}
-    </Answered>
+    <>
+      <Answered answer={useAnswer('catalogue', {})}>
+        {(catalogue) => <Fields {...catalogue} />}
+      </Answered>
+      {problem && !store.problem.value && (
+        <p class="ax-note ax-problem" role="alert">
+          {problem}
+        </p>
+      )}
+    </>
   );
 }
 
 function Fields({ entries, targets, policies, seconds }: Catalogue) {
   const store = useStore();
-  const [entry, setEntry] = useState(entries[0]);
+  const { draft } = store;
+  const [entry, setEntry] = useState(
+    entries.find(({ name }) => name === draft.entry) ?? entries[0],
+  );
   const [starting, setStarting] = useState(false);
   const presets = `ax-presets-${entry.name}`;
   const start = async (event: Event) => {
     event.preventDefault();
     const form = new FormData(event.currentTarget as HTMLFormElement);
     const field = (name: string) => String(form.get(name));
+    store.draft = { ...Object.fromEntries(form as Iterable<[string, string]>), entry: entry.name };
     setStarting(true);
     await store.command('start', {
       workload: `${entry.name}:${field('shape')}`,
@@ -36,7 +49,9 @@ function Fields({ entries, targets, policies, seconds }: Catalogue) {
       {label}{' '}
       <select name={name}>
         {options.map((option) => (
-          <option key={option}>{option}</option>
+          <option key={option} selected={option === draft[name]}>
+            {option}
+          </option>
         ))}
       </select>
     </label>
@@ -46,9 +61,14 @@ function Fields({ entries, targets, policies, seconds }: Catalogue) {
       <h2>New search</h2>
       <label>
         Workload
-        <select onChange={(event) => setEntry(entries[event.currentTarget.selectedIndex])}>
+        <select
+          value={entry.name}
+          onChange={(event) => setEntry(entries[event.currentTarget.selectedIndex])}
+        >
           {entries.map(({ name }) => (
-            <option key={name}>{name}</option>
+            <option key={name} value={name}>
+              {name}
+            </option>
           ))}
         </select>
       </label>
@@ -58,7 +78,10 @@ function Fields({ entries, targets, policies, seconds }: Catalogue) {
           key={entry.name}
           name="shape"
           list={presets}
-          defaultValue={entry.presets.typical ?? Object.values(entry.presets)[0]}
+          defaultValue={
+            (entry.name === draft.entry && draft.shape) ||
+            (entry.presets.typical ?? Object.values(entry.presets)[0])
+          }
           required
         />
         <datalist id={presets}>
@@ -78,7 +101,7 @@ function Fields({ entries, targets, policies, seconds }: Catalogue) {
           type="number"
           min={1}
           step="any"
-          defaultValue={String(seconds)}
+          defaultValue={draft.seconds ?? String(seconds)}
           required
         />
       </label>

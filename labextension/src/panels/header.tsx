@@ -3,8 +3,8 @@
 import { useState } from 'preact/hooks';
 import { clock, count, digits, percent, seconds, whole } from '../format';
 import type { Run, Task } from '../protocol';
-import { useStore } from '../store';
-import { Button, Icon, IconButton, TrialLink } from '../ui/panel';
+import { isLive, useStore } from '../store';
+import { Button, Icon, TrialLink } from '../ui/panel';
 
 const MORE_SECONDS = 30;
 
@@ -13,7 +13,7 @@ export function Header({ run }: { run: Run }) {
   const task = store.task.value;
   const trials = store.trials.value.length;
   const { budget } = run;
-  const live = run.state === 'running' || run.state === 'paused';
+  const live = isLive(run);
   const spent = Math.max(
     run.elapsed / (budget.seconds ?? Infinity),
     trials / (budget.trials ?? Infinity),
@@ -50,23 +50,6 @@ export function Header({ run }: { run: Run }) {
   );
 }
 
-export function Problem() {
-  const { problem } = useStore();
-  if (!problem.value) return null;
-  return (
-    <p class="ax-note ax-problem" role="alert">
-      <span>{problem.value}</span>
-      <IconButton
-        icon="close"
-        label="Dismiss"
-        onClick={() => {
-          problem.value = '';
-        }}
-      />
-    </p>
-  );
-}
-
 const CONTROLS = [
   { action: 'pause', icon: 'pause', name: 'Pause', help: 'Hold the search and its clock' },
   { action: 'resume', icon: 'play', name: 'Resume', help: 'Go on searching' },
@@ -79,7 +62,7 @@ function Controls() {
   const [exporting, setExporting] = useState(false);
   const download = async () => {
     setExporting(true);
-    const file = await store.command('download', {});
+    const file = await store.command('download', { rivals: store.rivals.value });
     setExporting(false);
     if (!file) return;
     const href = URL.createObjectURL(new Blob([file.text]));
@@ -95,7 +78,10 @@ function Controls() {
         </Button>
       ))}
       {store.can('extend') && (
-        <Button onClick={() => store.command('extend', { seconds: MORE_SECONDS })}>
+        <Button
+          title={`Add ${MORE_SECONDS} s to the budget, and go on`}
+          onClick={() => store.command('extend', { seconds: MORE_SECONDS })}
+        >
           <Icon name="play" />
           Search {MORE_SECONDS} s more
         </Button>

@@ -35,7 +35,7 @@ export function Replay({ run }: { run: Run }) {
 
   const position = time.value ?? run.elapsed;
   return (
-    <footer class="ax-bar ax-replay">
+    <div class="ax-bar ax-replay">
       <IconButton
         icon={playing ? 'pause' : 'play'}
         label={playing ? 'Hold the replay' : 'Replay'}
@@ -63,6 +63,6 @@ export function Replay({ run }: { run: Run }) {
           </option>
         ))}
       </select>
-    </footer>
+    </div>
   );
 }

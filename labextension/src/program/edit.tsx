@@ -3,7 +3,7 @@
 import { useEffect, useState } from 'preact/hooks';
 import { score } from '../format';
 import type { Changes, Subject } from '../protocol';
-import { useStore } from '../store';
+import { isLive, useStore } from '../store';
 import { Answered, useAnswer } from '../ui/answer';
 import { diffLines, Nest } from '../ui/nest';
 import { Button } from '../ui/panel';
@@ -16,11 +16,20 @@ function Editor({ trial, program }: Subject) {
   const store = useStore();
   const [changes, setChanges] = useState<Changes>([]);
   const [submitted, setMeasuring] = useState(false);
-  const measuring = submitted && store.run.value?.state !== 'failed';
   const [result, setResult] = useState<number | undefined>();
+  const run = store.run.value;
+  const dropped = submitted && result !== undefined && !isLive(run);
+  const measuring = submitted && !dropped;
+  const waiting = run?.state === 'paused' && result !== undefined ? 'Paused' : 'Measuring…';
+  useEffect(() => {
+    if (!dropped || arrived) return;
+    setMeasuring(false);
+    store.problem.value = 'The search ended before the edit was measured.';
+  }, [dropped]);
   const answer = useAnswer('edit', { trial: trial.number, changes });
 
   const measure = async () => {
+    setResult(undefined);
     setMeasuring(true);
     const number = await store.command('measure', { trial: trial.number, changes });
     setResult(number);
@@ -68,7 +77,7 @@ function Editor({ trial, program }: Subject) {
                 disabled={!changes.length || !!problem || measuring || answer.stale}
                 onClick={measure}
               >
-                {measuring ? 'Measuring…' : 'Measure'}
+                {measuring ? waiting : 'Measure'}
               </Button>
             ) : (
               <span class="ax-faint" title={store.connection.readOnly}>

@@ -8,9 +8,11 @@ import { useStore } from '../store';
 export interface Answer<T> {
   value?: T;
   error?: string;
-  /** The value answers an earlier question; it stays on show so that nothing flickers. */
+  /** The value answers an earlier question; it stays on show for a moment, so that nothing flickers. */
   stale?: boolean;
 }
+
+const STALE_MS = 400;
 
 /** The answer to a view. It is asked again when its arguments or `revision` change. */
 export function useAnswer<V extends keyof Views>(
@@ -24,12 +26,16 @@ export function useAnswer<V extends keyof Views>(
   useLayoutEffect(() => {
     if (args === null) return;
     let wanted = true;
+    // An editor keeps its knobs under the hand, and they are of one trial throughout.
+    const expire = () => view !== 'edit' && hold((now) => (now.key === key ? now : {}));
+    const timer = setTimeout(expire, STALE_MS);
     store.ask(view, args).then(
       (value) => wanted && hold({ key, value }),
       (error: Error) => wanted && hold({ key, error: error.message }),
     );
     return () => {
       wanted = false;
+      clearTimeout(timer);
     };
   }, [key, revision]);
   if (args === null) return {};
