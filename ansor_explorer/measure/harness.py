@@ -34,8 +34,13 @@ class Harness:
         """The arrays that programs are timed on."""
         return [self._inputs[0][name] for name in self._graph.inputs]
 
-    def check(self, built: Built, guard: Callable[[Sampler], Sampler]) -> tuple[float, float]:
-        """The seconds of a first run, and the output's largest error. Raises `WrongAnswer`."""
+    def check(
+        self, built: Built, guard: Callable[[Sampler], Sampler]
+    ) -> tuple[float, float | None]:
+        """The seconds of a first run, and the output's largest error. Raises `WrongAnswer`.
+
+        There is no error to give if some output has no finite value to compare with.
+        """
         device, errors = self._device, []
         for inputs, expected in reversed(list(zip(self._inputs, self._expected))):
             for name, output in self._outputs.items():
@@ -45,7 +50,8 @@ class Harness:
             for name, output in self._outputs.items():
                 device.download(tensors[name], output)
                 errors.append(expected[name].compare(output))
-        return seconds, max(errors)
+        blind = any(all(e[name].unchecked == 1 for e in self._expected) for name in self._outputs)
+        return seconds, None if blind else max(errors)
 
     def sampler_of(self, launch: Callable[[], object], more: Sequence[Tensor] = ()) -> Sampler:
         """Times a call on this harness's arrays, with the caches as the user asked."""
