@@ -2,6 +2,7 @@
 
 import uuid
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,6 +17,11 @@ from . import events as ev
 from .checks import check_graph, check_hardware, check_tree, checked_nest
 from .file import UNREADABLE
 
+LEAST_NOISE, MOST_NOISE = 0.05, 0.25
+"""However much the machine drifts, a difference of more than a quarter is not called a tie."""
+
+_NOISE_WINDOW = 24
+
 
 class Lead(NamedTuple):
     """From this moment on, this trial was the best, at this latency."""
@@ -23,6 +29,14 @@ class Lead(NamedTuple):
     elapsed_s: float
     trial: int
     latency_s: float
+
+
+class Retiming(NamedTuple):
+    """A timing side by side that counted."""
+
+    elapsed_s: float
+    latencies_s: dict[int, float]
+    noise: float  # the track's, from this moment on
 
 
 @dataclass(eq=False)
@@ -38,10 +52,22 @@ class Track:
     baselines: dict[str, ev.BaselineMeasured] = field(default_factory=dict)  # by kind
     leads: list[Lead] = field(default_factory=list)  # the best-so-far curve
     waiting: tuple[ev.Waiting, ...] = ()  # planned in the current round and not yet measured
+    retimings: list[Retiming] = field(default_factory=list)
+    # The factors between two timings in a row of one program, the latest few.
+    drifts: deque[float] = field(default_factory=lambda: deque(maxlen=_NOISE_WINDOW))
+
+    @property
+    def noise(self) -> float:
+        """The share by which timings from different moments may differ and mean nothing."""
+        return self.retimings[-1].noise if self.retimings else LEAST_NOISE
 
     @property
     def tree(self) -> tuple[ev.TreeNode, ...]:
         return self.trees[-1][1] if self.trees else ()
+
+    @property
+    def timed_baselines(self) -> list[ev.BaselineMeasured]:
+        return [each for _, each in sorted(self.baselines.items()) if each.latency_s]
 
     @property
     def best(self) -> Lead | None:
@@ -64,6 +90,7 @@ class RunState:
         self.steering = ""  # why the search itself last switched sketches on
         self.rooflines: dict[str, ev.RooflineMeasured] = {}  # by target
         self.network: ev.NetworkMeasured | None = None  # the latest
+        self.dated: list[tuple[float, ev.BaselineMeasured | ev.RooflineMeasured]] = []  # and when
         self.state: ev.State = "finished"
         self.phase: ev.Phase | None = None
         self.message = ""
@@ -114,6 +141,8 @@ class RunState:
                 _check_latency(event.latency_s)
                 _check_latency(event.estimate_s)
                 self.network = event
+        if isinstance(event, ev.BaselineMeasured | ev.RooflineMeasured):
+            self.dated.append((self.elapsed_s, event))
         self.elapsed_s = max(self.elapsed_s, getattr(event, "elapsed_s", 0.0))
         self.events.append(event)
 
@@ -130,6 +159,10 @@ class RunState:
     def latency_of(self, trial: ev.TrialMeasured) -> float | None:
         """The best estimate: from re-timing if there was any, else the first timing."""
         return self.confirmed.get(trial.trial, trial.latency_s)
+
+    def is_checked(self, trial: ev.TrialMeasured) -> bool | None:
+        """Whether its output was compared with any finite value; None in another tool's log."""
+        return None if trial.origin == "imported" else trial.output_error is not None
 
     def search_number(self, trial: ev.TrialMeasured) -> int:
         """Which of `searches` measured the trial; -1 in a log that records none."""
@@ -226,6 +259,12 @@ class RunState:
             if not (trial and trial.status == "ok" and self.track_of(trial) is track):
                 raise FileError(f"trial {number} is not an ok trial of {event.task!r}")
         if event.latencies_s and not event.overruled:
+            for number, now in event.latencies_s.items():
+                before = self.latency_of(self.trials[number]) or now
+                track.drifts.append(max(now / before, before / now))
+            upper_quartile = sorted(track.drifts)[len(track.drifts) * 3 // 4]
+            noise = min(max(LEAST_NOISE, upper_quartile - 1), MOST_NOISE)
+            track.retimings.append(Retiming(event.elapsed_s, event.latencies_s, round(noise, 3)))
             self.confirmed |= event.latencies_s
             winner = min(event.latencies_s, key=event.latencies_s.__getitem__)
             track.leads.append(Lead(event.elapsed_s, winner, event.latencies_s[winner]))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from ..journal.state import RunState, Track
 from ..views.units import counted, digits, printable, seconds
+from ..views.verdict import is_tie
 
 
 def summary(state: RunState) -> str:
@@ -52,6 +53,8 @@ def _track_lines(state: RunState, track: Track) -> Iterator[str]:
                 facts.append(search.hardware.name)
             facts.append(f"{search.cache} cache")
         yield f"  best: {', '.join(facts)}"
+        if state.is_checked(trial) is False:
+            yield "  Its output was not checked: the definition has no finite value on the inputs."
     for baseline in list(track.baselines.values()):
         if baseline.latency_s is None:
             yield f"  {baseline.name}: not timed. {baseline.error}"
@@ -61,4 +64,6 @@ def _track_lines(state: RunState, track: Track) -> Iterator[str]:
         if track.best:
             speedup = digits(baseline.latency_s / track.best.latency_s)
             line += f"; the best is {over}{speedup}× as fast"
+            tied = is_tie(track.best.latency_s, baseline.latency_s, track.noise)
+            line += ", a tie within the noise" * (tied and not baseline.at_least)
         yield line

@@ -115,7 +115,7 @@ def _questions(scene: Scene) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _inspected(scene: Scene, bests: list[int]) -> list[int]:
-    """Most wanted first: the best, the earlier leaders, the best's ancestors, then a sample."""
+    """Most wanted first: the best, each sketch's fastest, leaders, ancestors, then a sample."""
     trials = scene.state.trials
     ancestors = list(bests)
     for number in ancestors:
@@ -124,9 +124,14 @@ def _inspected(scene: Scene, bests: list[int]) -> list[int]:
     firsts = [track.leads[0].trial for track in scene.tracks if track.leads]
     leaders = [lead.trial for track in scene.tracks for lead in reversed(track.leads)]
     working = (trial for trial in trials if trial.status == "ok")
-    fastest = [trial.trial for trial in sorted(working, key=lambda trial: trial.latency_s or 0)]
-    wanted = dict.fromkeys([*bests, *firsts, *leaders, *fastest[:20], *ancestors])
+    ranked = sorted(working, key=lambda trial: scene.state.latency_of(trial) or 0)
+    champions = {
+        (each.task, each.target, scene.sketch_name(scene.state.track_of(each), each)): each.trial
+        for each in reversed(ranked)
+    }
+    promised = dict.fromkeys([*bests, *firsts, *sorted(champions.values())])
+    wanted = dict.fromkeys([*promised, *leaders, *(t.trial for t in ranked[:20]), *ancestors])
     others = [number for number in range(len(trials)) if number not in wanted]
     room = min(len(others), max(0, _MOST_INSPECTED - len(wanted)))
     sample = [others[place * len(others) // room] for place in range(room)]
-    return [*wanted, *sample][: max(_MOST_INSPECTED, 2 * len(bests))]
+    return [*wanted, *sample][: max(_MOST_INSPECTED, len(promised))]

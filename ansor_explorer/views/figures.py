@@ -65,27 +65,31 @@ def _line(drawn: go.Figure, name: str, x: object, y: object, **style: str) -> No
     drawn.add_scatter(x=x, y=y, name=_plain(name), mode="lines", line=style)
 
 
+def _ms(scene: Scene, trial: TrialMeasured) -> float:
+    return 1e3 * (scene.state.latency_of(trial) or 0)
+
+
 def _summary(scene: Scene) -> list[Json]:
     return update(scene, len(scene.state.trials))["run"]["tasks"]
 
 
 def _latency(drawn: go.Figure, scene: Scene, task: int) -> None:
     timed, across = scene.timed, attrgetter("elapsed_s" if scene.timed else "trial")
-    _points(drawn, scene, task, lambda trial: (across(trial), 1e3 * (trial.latency_s or 0)))
+    _points(drawn, scene, task, lambda trial: (across(trial), _ms(scene, trial)))
     steps = curve(scene.track(task))
     along = [step["at" if timed else "count"] for step in steps]
     best = [1e3 * step["seconds"] for step in steps]
     _line(drawn, "best so far", along, best, shape="hv", color=_INK)
-    for each, dash in zip(_summary(scene)[task]["baselines"], ("dash", "dot")):
-        level = [1e3 * each["seconds"]] * 2
-        _line(drawn, each["name"], [0, along[-1]], level, dash=dash, color="grey")
+    for each, dash in zip(scene.track(task).timed_baselines, ("dash", "dot")):
+        level = [1e3 * (each.latency_s or 0)] * 2
+        _line(drawn, each.name, [0, along[-1]], level, dash=dash, color="grey")
     drawn.update_xaxes(title="search time (s)" if timed else "trial number")
     drawn.update_yaxes(title="latency (ms)", type="log")
 
 
 def _model(drawn: go.Figure, scene: Scene, task: int) -> None:
-    fastest = min(t.latency_s for t in scene.track(task).trials if t.status == "ok" and t.latency_s)
-    _points(drawn, scene, task, lambda t: (t.predicted, 100 * fastest / (t.latency_s or 1)))
+    best = 1e3 * scene.track(task).leads[-1].latency_s
+    _points(drawn, scene, task, lambda trial: (trial.predicted, 100 * best / _ms(scene, trial)))
     drawn.update_xaxes(title="predicted score (higher is faster)")
     drawn.update_yaxes(title="measured speed (% of best)")
 
@@ -105,9 +109,10 @@ def _roofline(drawn: go.Figure, scene: Scene, task: int) -> None:
     x = np.array([min(ridge, intensity) / 10, ridge, max(ridge, intensity) * 10])
     y = np.minimum(roof["peak"], x * roof["bandwidth"])
     _line(drawn, "roof", x, y, color=_INK)
-    for each in [summary["bests"][-1] | {"name": "best"}, *summary["baselines"]]:
-        gflops = summary["flops"] / each["seconds"] / 1e9
-        drawn.add_scatter(x=[intensity], y=[gflops], name=_plain(each["name"]), mode="markers")
+    baselines = [(each.name, each.latency_s) for each in scene.track(task).timed_baselines]
+    for name, latency_s in [("best", summary["bests"][-1]["seconds"]), *baselines]:
+        gflops = summary["flops"] / latency_s / 1e9
+        drawn.add_scatter(x=[intensity], y=[gflops], name=_plain(name), mode="markers")
     drawn.update_xaxes(title="arithmetic intensity (FLOP/byte)", type="log")
     drawn.update_yaxes(title="GFLOP/s", type="log")
 
@@ -119,7 +124,7 @@ def _decisions(drawn: go.Figure, scene: Scene, task: int) -> None:
     names = scene.sketch_names(track)
     found = decisions(scene, task, names.setdefault(name, len(names)))
     numbers, *columns = zip(*found["rows"])
-    latencies = [1e3 * (scene.trial(number).latency_s or 0) for number in numbers]
+    latencies = [_ms(scene, scene.trial(number)) for number in numbers]
     dimensions = [
         {
             "label": _plain(axis["name"]),

@@ -9,6 +9,7 @@ from html import escape
 from itertools import count
 from math import ceil, floor, log10
 
+from ..journal.state import Track
 from .listing import Json
 from .questions.compare import curve
 from .questions.program import program
@@ -16,6 +17,7 @@ from .questions.tree import drawn, rule_name
 from .questions.update import title, update
 from .scene import Scene
 from .units import counted, digits, seconds, size
+from .verdict import is_tie
 
 _WIDTH, _HEIGHT = 720, 270
 _LEFT, _RIGHT, _TOP, _BOTTOM = 74, 700, 34, 230
@@ -85,7 +87,7 @@ def run_html(scene: Scene) -> str:
     timed.sort(key=lambda each: -each[1]["weight"] * each[1]["bests"][-1]["seconds"])
     if not timed:
         return "".join(parts)
-    lines = [escape(_headline(task)) for _, task in timed[:_MOST_TASKS]]
+    lines = [escape(_headline(scene.track(number), task)) for number, task in timed[:_MOST_TASKS]]
     if timed[_MOST_TASKS:]:
         lines.append(f"and {counted(len(timed[_MOST_TASKS:]), 'other task')}")
     number, task = timed[0]
@@ -108,22 +110,26 @@ def _tinted(text: str, colour: str) -> str:
     return f'<span style="color: {colour}">{escape(text)}</span>'
 
 
-def _headline(task: Json) -> str:
+def _headline(track: Track, task: Json) -> str:
     best = task["bests"][-1]["seconds"]
     figures = [f"{task['name']} on {task['target']}: {seconds(best)}"]
     if task["flops"]:
         figures.append(f"{digits(task['flops'] / best / 1e9)} GFLOP/s")
-    for each in task["baselines"]:
-        speedup = digits(each["seconds"] / best)
-        figures.append(f"{'over ' * each['atLeast']}{speedup}× {each['name']}")
+    for each in track.timed_baselines:
+        theirs = each.latency_s or 0
+        speedup = f"{'over ' * each.at_least}{digits(theirs / best)}×"
+        tied = not each.at_least and is_tie(best, theirs, track.noise)
+        figures.append(f"{'a tie with' if tied else speedup} {each.name}")
     return " · ".join(figures)
 
 
 def _history(scene: Scene, everything: Json, number: int) -> Iterator[str]:
     task, columns = everything["run"]["tasks"][number], everything["trials"]
-    rows = zip(columns["task"], columns["at"], columns["latency"], columns["sketch"])
+    times = [scene.state.confirmed.get(trial, t) for trial, t in enumerate(columns["latency"])]
+    baselines = [(each.name, each.latency_s or 0) for each in scene.track(number).timed_baselines]
+    rows = zip(columns["task"], columns["at"], times, columns["sketch"])
     points = [row[1:] for row in rows if row[0] == number and row[2] is not None]
-    levels = [latency for _, latency, _ in points] + [each["seconds"] for each in task["baselines"]]
+    levels = [latency for _, latency, _ in points] + [latency for _, latency in baselines]
     levels += [each["seconds"] for each in task["bests"]]
     low, high = log10(min(levels)) - 0.1, log10(max(levels)) + 0.1
     end = max(at for at, _, _ in points) or 1
@@ -161,10 +167,10 @@ def _history(scene: Scene, everything: Json, number: int) -> Iterator[str]:
         name, colour = task["sketches"][sketch]["name"], task["sketches"][sketch]["colour"]
         yield f'<path d="{path}" stroke="{colour}" stroke-width="6" stroke-linecap="round"/>'
         yield label(_LEFT + 50 * place, 16, f"● {name}", "start", colour)
-    for each in task["baselines"]:
-        top = y(each["seconds"])
+    for name, latency in baselines:
+        top = y(latency)
         yield f'<path d="M{_LEFT} {top}H{_RIGHT}" stroke="{_GREY}" stroke-dasharray="4 3"/>'
-        yield label(_LEFT + 4, top - 4, each["name"], "start")
+        yield label(_LEFT + 4, top - 4, name, "start")
     along = "at" if scene.timed else "count"
     first, *later = curve(scene.track(number))
     stairs = "".join(f"H{x(step[along])}V{y(step['seconds'])}" for step in later)

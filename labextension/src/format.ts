@@ -35,12 +35,6 @@ export const percent = (share: number) => `${Math.round(share * 100)}%`;
 export const score = (value: number | null) => (value === null ? '–' : value.toFixed(2));
 export const words = (identifier: string) => identifier.replaceAll('_', ' ');
 
-/** How `latency` compares with `other`: "2.1× faster". */
-export function speedup(latency: number, other: number): string {
-  const ratio = other / latency;
-  return ratio >= 1 ? `${digits(ratio)}× faster` : `${digits(1 / ratio)}× slower`;
-}
-
 /** The least and the greatest, for lists too long to spread into `Math.min`. */
 export function extent(values: Iterable<number>): [number, number] {
   let [low, high] = [Infinity, -Infinity];

@@ -7,6 +7,7 @@ export interface Trial {
   origin: string;
   predicted: number | null;
   status: string;
+  /** Python sends its first timing. The store puts the latest in its place. */
   latency: number | null;
   /** Seconds into the search. */
   at: number;
@@ -22,9 +23,20 @@ export interface Best {
   at: number;
   trial: number;
   seconds: number;
+  /** Whether its output was compared with any finite value; null in another tool's log. */
+  checked: boolean | null;
+}
+
+/** Some trials timed again, side by side. */
+export interface Retiming {
+  at: number;
+  seconds: Record<number, number>;
+  /** From then on, the share by which timings from different moments may differ and mean nothing. */
+  noise: number;
 }
 
 export interface Baseline {
+  at: number;
   name: string;
   seconds: number;
   untuned: boolean;
@@ -38,10 +50,11 @@ export interface Task {
   device: string;
   flops: number | null;
   weight: number;
-  peak: number | null;
-  /** Whether outputs were compared with the definition; not so in other tools' logs. */
-  checked: boolean;
+  peaks: { at: number; peak: number; bandwidth: number }[];
+  /** Every timing of them, in order. One that failed has no seconds. */
   baselines: Baseline[];
+  retimings: Retiming[];
+  leastNoise: number;
   /** Each trial that took the lead, in order. */
   bests: Best[];
   sketches: SketchInfo[];
@@ -132,7 +145,6 @@ export interface Program {
   spread: number | null;
   disturbed: boolean;
   outputError: number | null;
-  confirmed: number | null;
   sources: { kind: string; name: string }[];
   /** The names of the tabs that Python fills in. */
   tables: string[];

@@ -1,6 +1,6 @@
 /** Everything that one explorer knows, as signals. Views read it and do not know where they are shown. */
 
-import { batch, computed, signal } from '@preact/signals';
+import { batch, computed, signal, untracked } from '@preact/signals';
 import { createContext } from 'preact';
 import { useContext } from 'preact/hooks';
 import type { Action, Connection, Other, Rival, Run, Task, Trial, Update, Views } from './protocol';
@@ -16,7 +16,8 @@ const UNKNOWN_SKETCH = { name: '–', colour: '#8a8f98', off: false };
 
 export class Store {
   readonly run = signal<Run | null>(null);
-  readonly trials = signal<Trial[]>([]);
+  /** The trials with their first timings. */
+  private readonly received = signal<Trial[]>([]);
   readonly actions = signal<Action[]>([]);
   readonly others = signal<Other[]>([]);
   /** What went wrong with the latest command. It stays until the next, or until it is dismissed. */
@@ -45,6 +46,34 @@ export class Store {
 
   readonly task = computed<Task | undefined>(() => this.run.value?.tasks[this.taskIndex.value]);
   readonly now = computed(() => this.time.value ?? Infinity);
+  /** Changes only when some trial's time does, so that a long run is not redrawn for nothing. */
+  private readonly retimed = computed(() =>
+    this.run.value?.tasks.map((task) => this.past(task.retimings).length).join(),
+  );
+  /** Each trial has one time, on every part of the screen: its latest. */
+  readonly trials = computed(() => {
+    const trials = [...this.received.value];
+    if (this.retimed.value)
+      untracked(() => {
+        for (const task of this.run.value?.tasks ?? [])
+          for (const { seconds } of this.past(task.retimings))
+            for (const [number, latency] of Object.entries(seconds))
+              if (trials[+number]) trials[+number] = { ...trials[+number], latency };
+      });
+    return trials;
+  });
+  readonly retimings = computed(() => this.past(this.task.value?.retimings));
+  readonly noise = computed(
+    () => this.retimings.value.at(-1)?.noise ?? this.task.value?.leastNoise ?? 0,
+  );
+  readonly peaks = computed(() => this.past(this.task.value?.peaks).at(-1));
+  readonly baselines = computed(() =>
+    [false, true].flatMap((untuned) => {
+      const timings = this.past(this.task.value?.baselines);
+      const latest = timings.findLast((each) => each.untuned === untuned);
+      return latest?.seconds ? [latest] : [];
+    }),
+  );
   readonly taskTrials = computed(() => {
     const task = this.taskIndex.value;
     return this.trials.value.filter((trial) => trial.task === task);
@@ -61,13 +90,27 @@ export class Store {
   });
   readonly best = computed(() => this.task.value && this.bestOf(this.task.value));
   /** The trial on show: the one picked, or else the best so far. */
-  readonly current = computed(() => this.trial(this.picked.value ?? this.best.value?.trial));
+  readonly current = computed(
+    () => this.trial(this.picked.value) ?? this.trial(this.best.value?.trial),
+  );
 
   constructor(readonly connection: Connection) {}
 
+  /** What had happened by the second being replayed. */
+  past<T extends { at: number }>(events: T[] = []): T[] {
+    const now = this.now.value;
+    return events.filter(({ at }) => at <= now);
+  }
+
   trial(number: number | null | undefined): Trial | undefined {
-    const trials = this.trials.value;
-    return number == null ? undefined : trials[number - (trials[0]?.number ?? 0)];
+    const trial = number == null ? undefined : this.trials.value[number];
+    return trial && trial.at <= this.now.value ? trial : undefined;
+  }
+
+  /** Whether its time is under the best's, though it has not beaten the best side by side. */
+  isUnconfirmed({ number, task, latency }: Trial): boolean {
+    const best = task === this.taskIndex.value ? this.best.value : undefined;
+    return !!best && latency !== null && number !== best.trial && latency < best.seconds;
   }
 
   bestOf(task: Task) {
@@ -75,7 +118,8 @@ export class Store {
   }
 
   sketch(index: number) {
-    return this.task.value?.sketches[index] ?? UNKNOWN_SKETCH;
+    const sketch = this.task.value?.sketches[index] ?? UNKNOWN_SKETCH;
+    return sketch.off && this.time.value !== null ? { ...sketch, off: false } : sketch;
   }
 
   can(action: Action): boolean {
@@ -159,15 +203,16 @@ export class Store {
       this.outage.value = '';
       if (differs(this.others.peek(), update.others ?? [])) this.others.value = update.others ?? [];
       if (replaced) {
-        this.trials.value = [];
+        this.received.value = [];
+        this.time.value = null;
         this.openTask(0);
       }
       if (differs(known, update.run)) this.run.value = update.run;
       if (differs(this.actions.peek(), update.actions)) this.actions.value = update.actions;
-      const held = this.trials.peek();
+      const held = this.received.peek();
       if (update.since > held.length) return void this.refresh(); // a message was missed
       const added = rows(update.trials).slice(held.length - update.since);
-      if (added.length) this.trials.value = held.concat(added);
+      if (added.length) this.received.value = held.concat(added);
       if (replaced) this.taskChosen = false;
       if (!this.taskChosen && !this.branch.value)
         this.taskIndex.value = costliest(update.run.tasks);

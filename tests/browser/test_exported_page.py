@@ -49,7 +49,7 @@ def test_the_keyboard_walks_the_table_and_a_pinned_program_is_diffed(app):
     for _ in range(2):
         app.keyboard.press("ArrowDown")
     expect(program.get_by_role("heading")).to_have_text("#1 S1 4 ms")
-    expect(program).to_contain_text("2× slower than #4")
+    expect(program).to_contain_text("about 2× slower than #4")
     expect(program.locator("[data-change=added] code")).to_have_text(
         ["for k.0 in 8", "for k.1 in 8"]
     )

@@ -1,5 +1,6 @@
 """Run files and logs opened in JupyterLab, with no kernel."""
 
+import gzip
 import json
 import re
 import subprocess
@@ -87,6 +88,12 @@ def test_a_run_file_follows_another_process_survives_a_reload_and_shows_every_vi
     check_why_roofline_brushing_and_replay(page, run)
 
     latency = open_tab(page, "Measured latency", "Compare")
+    latency.get_by_label("Run to compare with").fill("missing.ansor")
+    button(latency, "Add").click()
+    expect(latency.get_by_role("alert")).to_contain_text("missing.ansor")
+    for _ in range(2):  # the viewer goes on following its file
+        page.wait_for_event("response", lambda response: response.url.count("ansor-explorer/view"))
+    assert latency.get_by_role("alert").is_visible()
     latency.get_by_label("Run to compare with").fill("other.ansor")
     button(latency, "Add").click()
     expect(latency.locator(".ax-rival")).to_have_count(1)
@@ -97,6 +104,31 @@ def test_a_run_file_follows_another_process_survives_a_reload_and_shows_every_vi
     assert (lab.root / "saved.html").stat().st_size < 1_000_000
     page.goto((lab.root / "saved.html").as_uri())
     expect(points(page)).to_have_count(working)
+    expect(page.locator(".ax-rival")).to_have_count(1)
+
+
+def test_a_compressed_run_opens_on_a_double_click_and_fits_a_small_screen(lab, page):
+    packed = gzip.compress(small_run.write(lab.root / "plain.ansor").read_bytes())
+    (lab.root / "a.small.ansor.gz").write_bytes(packed)
+    logs = ["a.log", "a.json.gz", "a.jsonl"]
+    for name in logs:
+        (lab.root / name).write_bytes(packed)
+    page.set_viewport_size({"width": 1024, "height": 768})
+    lab.open(page)
+    page.locator(".jp-DirListing-item", has_text="a.small.ansor.gz").dblclick()
+    expect(points(page)).to_have_count(6)
+    expect(page.get_by_label("Replay position")).to_be_in_viewport(ratio=1)
+    cut = page.locator(".ax [role=tablist]").evaluate_all(
+        """all => all.filter((tabs) => tabs.scrollWidth > tabs.clientWidth
+            || tabs.parentElement.scrollWidth > tabs.parentElement.clientWidth
+        ).map((tabs) => tabs.innerText)"""
+    )
+    assert cut == []
+    for name in logs:
+        ways = page.evaluate(
+            "name => jupyterapp.docRegistry.preferredWidgetFactories(name).map((f) => f.name)", name
+        )
+        assert "Ansor Explorer" in ways[1:]
 
 
 def test_an_ansor_log_opens_with_the_explorer_and_a_click_opens_a_task(lab, page):

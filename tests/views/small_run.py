@@ -78,6 +78,7 @@ def events():
             status="ok" if latency else "build_error",
             error="" if latency else f"{MARKUP} at line {number}\n" + "detail " * 500 + "the end",
             latency_s=latency,
+            output_error=latency and 0.0,
             elapsed_s=number + 1.0,
         )
         if number in (1, 4):

@@ -11,9 +11,10 @@ from ansor_explorer.ir.hardware import Hardware
 from ansor_explorer.ir.steps import Annotate, CacheRead, ComputeAt, Reorder, Split, replay
 from ansor_explorer.journal import events as ev
 from ansor_explorer.journal.state import RunState
-from ansor_explorer.views import anatomy, listing, picture
+from ansor_explorer.views import anatomy, export, listing, picture
 from ansor_explorer.views.registry import answer
 from ansor_explorer.views.scene import Scene
+from ansor_explorer.views.verdict import verdict
 
 TILED = (
     Split("C", "i", (4,)),
@@ -212,3 +213,33 @@ def test_sketches_and_programs_display_on_their_own():
     text = re.sub("<.*?>", "", program._repr_mimebundle_()["text/html"])
     for _, loop in program.loops.iterrows():
         assert f"{loop.annotation or 'for'} {loop['name']} in {loop.extent}" in text
+
+
+def test_an_export_keeps_the_fastest_program_of_a_sketch_that_never_led():
+    slow = [trial(n, 1.0 + abs(n - 777), sketch="S2") for n in range(300, 999)]
+    scene = Scene(RunState([*opening(), *(trial(n, 1e-3) for n in range(300)), *slow]))
+    inspected = export._inspected(scene, [0])
+    assert len(inspected) == 250 and inspected[:2] == [0, 777]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "words"),
+    [
+        (1, 0, "2× faster than #0 side by side"),  # not 4 ms against the later 2.2 ms
+        (1, 2, "a tie with #2"),  # 1% apart, side by side
+        (3, 1, "a tie with #1"),  # 9% apart, on a machine that drifted by 10%
+        (4, 1, "about 4× slower than #1"),
+        (5, 1, "not confirmed against #1"),
+        (1, 5, "not confirmed against #5"),
+    ],
+)
+def test_two_programs_are_judged_by_timings_taken_together_or_else_with_the_noise(
+    ours, theirs, words
+):
+    def again(latencies):
+        return ev.TrialsRetimed(task="mm", target="cpu", latencies_s=latencies, elapsed_s=9)
+
+    trials = [trial(n, ms / 1e3) for n, ms in enumerate([4, 2, 2.1, 2.02, 8.8, 1])]
+    retimings = again({0: 0.004, 1: 0.002}), again({1: 0.0022, 2: 0.00222})
+    state = RunState([*opening(), *trials, *retimings])
+    assert verdict(state, trials[ours], trials[theirs]) == words

@@ -15,7 +15,8 @@ _MOST_NEIGHBOURS = 200
 def neighbours(scene: Scene) -> list[str]:
     """The other run files in the folder, to offer for comparing."""
     own = scene.path and scene.path.resolve()
-    others = (path.name for path in _folder(scene).glob("*.ansor") if path.resolve() != own)
+    files = (path for form in ("*.ansor", "*.ansor.gz") for path in _folder(scene).glob(form))
+    others = (path.name for path in files if path.resolve() != own)
     return sorted(others)[:_MOST_NEIGHBOURS]
 
 

@@ -27,7 +27,6 @@ def program(scene: Scene, trial: int) -> Json:
         "spread": measured.spread,
         "disturbed": measured.disturbed,
         "outputError": measured.output_error,
-        "confirmed": scene.state.confirmed.get(trial),
     }
     try:
         nest, hardware = scene.state.nest_of(measured), scene.hardware(measured)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from ...journal.events import BaselineMeasured
-from ...journal.state import Track
+from ...journal.events import BaselineMeasured, RooflineMeasured
+from ...journal.state import LEAST_NOISE, Track
 from ..scene import colour
 from ..units import counted, titled
 from . import Json, Scene, view
@@ -93,7 +93,7 @@ def _notes(scene: Scene) -> Iterator[str]:
 def _task(scene: Scene, track: Track, trials: int) -> Json:
     state = scene.state
     defined, search = state.tasks[track.task], state.search_on(track.target)
-    roofline = state.rooflines.get(track.target)
+    dated = [(at, each) for at, each in list(state.dated) if each.target == track.target]
     names = scene.sketch_names(track)
     off = state.off.get(track.task, ())
     device = [search.hardware.name] if search else []
@@ -106,13 +106,30 @@ def _task(scene: Scene, track: Track, trials: int) -> Json:
         "device": " · ".join(filter(None, device)),
         "flops": scene.remember(("flops", track), lambda: defined.graph and defined.graph.flops),
         "weight": defined.weight,
-        "peak": roofline and roofline.peak_gflops,
-        "checked": bool(track.best) and state.trials[track.leads[-1].trial].origin != "imported",
-        "baselines": [_baseline(b) for _, b in sorted(track.baselines.items()) if b.latency_s],
+        "peaks": [
+            {"at": at, "peak": each.peak_gflops, "bandwidth": each.bandwidth_gbs}
+            for at, each in dated
+            if isinstance(each, RooflineMeasured)
+        ],
+        "baselines": [
+            _baseline(at, each)
+            for at, each in dated
+            if isinstance(each, BaselineMeasured) and each.task == track.task
+        ],
         "bests": [
-            {"at": at if scene.timed else trial, "trial": trial, "seconds": latency}
+            {
+                "at": at if scene.timed else trial,
+                "trial": trial,
+                "seconds": latency,
+                "checked": state.is_checked(state.trials[trial]),
+            }
             for at, trial, latency in track.leads
             if trial < trials
+        ],
+        "leastNoise": LEAST_NOISE,
+        "retimings": [
+            {"at": at, "seconds": latencies, "noise": noise}
+            for at, latencies, noise in track.retimings
         ],
         "sketches": [
             {"name": name, "colour": colour(number), "off": name in off}
@@ -127,8 +144,9 @@ def _task(scene: Scene, track: Track, trials: int) -> Json:
     }
 
 
-def _baseline(baseline: BaselineMeasured) -> Json:
+def _baseline(at: float, baseline: BaselineMeasured) -> Json:
     return {
+        "at": at,
         "name": baseline.name,
         "seconds": baseline.latency_s,
         "untuned": baseline.kind == "untuned",

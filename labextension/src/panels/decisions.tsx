@@ -57,12 +57,12 @@ function Coordinates({ axes: all, rows, sketch }: Decisions & { sketch: number }
   /** For each brushed axis, the range kept: 0 at its foot and 1 at its head. */
   const [brushes, setBrushes] = useState<Record<number, Range>>({});
   const pressed = useRef(0);
-  const now = store.now.value;
+  const shown = store.shown.value;
 
   const { lines, columns } = useMemo(() => {
     const timed = rows.flatMap(([number, ...ticks]) => {
       const trial = store.trial(number);
-      return trial && isTimed(trial) && trial.at <= now ? [{ trial, ticks }] : [];
+      return trial && isTimed(trial) ? [{ trial, ticks }] : [];
     });
     const speed = scaleLog(extent(timed.map(({ trial }) => trial.latency)), [1, 0]);
     const latencies = timed.length ? [0, 0.5, 1].map((level) => seconds(speed.invert(level))) : [];
@@ -78,7 +78,7 @@ function Coordinates({ axes: all, rows, sketch }: Decisions & { sketch: number }
         }))
         .sort((a, b) => a.levels[0] - b.levels[0]),
     };
-  }, [rows, now, axes.length]);
+  }, [rows, shown, axes.length]);
 
   const kept = useMemo(() => {
     const ranges = Object.entries(brushes).filter(([axis]) => +axis <= axes.length);

@@ -5,15 +5,18 @@ import { clock, count, digits, percent, seconds, whole } from '../format';
 import type { Run, Task } from '../protocol';
 import { isLive, useStore } from '../store';
 import { Button, Icon, TrialLink } from '../ui/panel';
+import { isTie } from '../verdict';
 
 const MORE_SECONDS = 30;
 
 export function Header({ run }: { run: Run }) {
   const store = useStore();
   const task = store.task.value;
-  const trials = store.trials.value.length;
-  const { budget } = run;
-  const live = isLive(run);
+  const replayed = store.time.value;
+  const trials = store.past(store.trials.value).length;
+  const budget = replayed === null ? run.budget : { seconds: null, trials: null };
+  const state = replayed === null ? run.state : 'replay';
+  const live = replayed === null && isLive(run);
   const spent = Math.max(
     run.elapsed / (budget.seconds ?? Infinity),
     trials / (budget.trials ?? Infinity),
@@ -30,13 +33,13 @@ export function Header({ run }: { run: Run }) {
           )}
         </div>
         <div class="ax-progress" hidden={run.state === 'sketches'}>
-          <span class="ax-state" data-state={run.state} role="status" title={run.message}>
-            {run.state === 'running' ? 'searching' : run.state}
+          <span class="ax-state" data-state={state} role="status">
+            {state === 'running' ? 'searching' : state}
           </span>
-          <span class="ax-phase">{(live && run.message) || run.phase}</span>
+          <span class="ax-phase">{live && (run.message || run.phase)}</span>
           <span>
             {run.timed &&
-              `${clock(run.elapsed)}${budget.seconds ? ` / ${clock(budget.seconds)}` : ''} · `}
+              `${clock(replayed ?? run.elapsed)}${budget.seconds ? ` / ${clock(budget.seconds)}` : ''} · `}
             {budget.trials
               ? `${whole(trials)} / ${count(budget.trials, 'trial')}`
               : count(trials, 'trial')}
@@ -45,7 +48,7 @@ export function Header({ run }: { run: Run }) {
         <Controls />
         {live && <div class="ax-spent" style={{ width: percent(Math.min(spent, 1)) }} />}
       </header>
-      {run.state === 'failed' && <p class="ax-note ax-problem">{run.message}</p>}
+      {state === 'failed' && <p class="ax-note ax-problem">{run.message}</p>}
     </>
   );
 }
@@ -119,38 +122,54 @@ export function Headline({ task, named }: { task: Task; named: boolean }) {
       </div>
     );
   }
+  const [noise, peak] = [store.noise.value, store.peaks.value?.peak];
   const gflops = task.flops ? task.flops / best.seconds / 1e9 : null;
   return (
     <div class="ax-headline">
       {name}
       <span class="ax-lead">
-        <b>{seconds(best.seconds)}</b> best, <TrialLink number={best.trial} />
+        <b data-time-of={best.trial}>{seconds(best.seconds)}</b> best,{' '}
+        <TrialLink number={best.trial} />
       </span>
       {gflops && (
         <span>
           <b>{digits(gflops)}</b> GFLOP/s
         </span>
       )}
-      {task.baselines.map(({ name, seconds: time, atLeast }) => (
+      {store.baselines.value.map(({ name, seconds: time, atLeast }) => (
         <span
           key={name}
-          title={`${name} takes ${seconds(time)}; above 1× the best program is faster`}
+          title={`${name} takes ${seconds(time)}. Above 1× the best program is faster; within ${percent(noise)}, the noise of this run, it is a tie.`}
         >
-          <b>
-            {atLeast && '>'}
-            {digits(time / best.seconds)}×
-          </b>{' '}
+          {!atLeast && isTie(best.seconds, time, noise) ? (
+            <>
+              <b>tie</b> with
+            </>
+          ) : (
+            <b>
+              {atLeast && '>'}
+              {digits(time / best.seconds)}×
+            </b>
+          )}{' '}
           {name}
         </span>
       ))}
-      {gflops && task.peak && (
+      {gflops && peak && (
         <span
-          title={`This machine's float32 peak is about ${digits(task.peak)} GFLOP/s. A program that needs fewer operations than its definition can pass it.`}
+          title={`This machine's float32 peak is about ${digits(peak)} GFLOP/s. A program that needs fewer operations than its definition can pass it.`}
         >
-          <b>{percent(gflops / task.peak)}</b> of peak
+          <b>{percent(gflops / peak)}</b> of peak
         </span>
       )}
-      {task.checked && (
+      {best.checked === false && (
+        <span
+          class="ax-caution"
+          title="On the inputs that were tried, the definition gives no finite value to compare with. Pass real ones: inputs={name: array}."
+        >
+          ⚠ output not checked
+        </span>
+      )}
+      {best.checked && (
         <span
           class="ax-good"
           title="Every program's output is compared with the definition's before its time counts"

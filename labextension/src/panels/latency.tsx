@@ -3,7 +3,7 @@
 import { useState } from 'preact/hooks';
 import { digits, extent, seconds, whole } from '../format';
 import type { Baseline, Rival, Task, Trial } from '../protocol';
-import { isTimed, useStore } from '../store';
+import { isLive, isTimed, useStore } from '../store';
 import { Empty, useAnswer } from '../ui/answer';
 import { Legend, Level, type Plot, padded, type Range } from '../ui/chart';
 import { Button, IconButton, Panel, useTabs } from '../ui/panel';
@@ -64,8 +64,8 @@ function HistoryView() {
     store.taskTrials.value,
     store.shown.value,
   ];
-  if (!run || !task || !all.length) {
-    const searching = run?.state === 'running';
+  if (!run || !task || !shown.length) {
+    const searching = run?.state === 'running' || store.time.value !== null;
     return (
       <Empty>
         {searching
@@ -85,18 +85,21 @@ function HistoryView() {
   }));
   const rivalSteps = rivals.flatMap(({ steps }) => steps);
 
-  const timed = all.filter(isTimed);
-  // An untuned program far slower than any trial would squeeze them all into a sliver.
-  const ceiling = FAR_ABOVE * extent(timed.map((trial) => trial.latency))[1];
-  const offScale = task.baselines.filter(
-    (line) => line.untuned && timed.length && line.seconds > ceiling,
-  );
-  const baselines = task.baselines.filter((line) => !offScale.includes(line));
-  const levels = [
-    ...[...baselines, ...task.bests].map((line) => line.seconds),
+  const timed = shown.filter(isTimed);
+  const bests = store.past(task.bests);
+  const lines = store.baselines.value;
+  const [lowest, highest] = extent([
+    ...timed.map((trial) => trial.latency),
+    ...[...lines.filter((line) => !line.untuned), ...bests].map((line) => line.seconds),
     ...rivalSteps.map((step) => step[1]),
-  ];
-  const latencies = [...timed.map((trial) => trial.latency), ...levels];
+  ]);
+  // An untuned program far above all else would squeeze the trials into a sliver.
+  const ceiling = Math.max(FAR_ABOVE * highest, padded([lowest, highest], true)[1]);
+  const offScale = lines.filter((line) => line.seconds > ceiling);
+  const baselines = lines.filter((line) => !offScale.includes(line));
+  const latencies = [lowest, highest, ...baselines.map((line) => line.seconds)].filter(
+    Number.isFinite,
+  );
 
   const end = extent([
     along(all[all.length - 1]),
@@ -107,11 +110,11 @@ function HistoryView() {
   const first =
     rivals.length || run.tasks.length === 1 || along(all[0]) < end / 2 ? 0 : along(all[0]);
   const slack = (end - first || 1) * 0.02;
-  const live = run.state === 'running' || run.state === 'paused';
+  const live = isLive(run);
   const planned = (live && (byTrial ? run.budget.trials : run.budget.seconds)) || 0;
 
   const records: Range[] = [];
-  for (const best of task.bests.filter(({ at }) => at <= store.now.value))
+  for (const best of bests)
     records.push([
       Math.max(records.at(-1)?.[0] ?? 0, byTrial ? best.trial : best.at),
       best.seconds,
@@ -121,7 +124,7 @@ function HistoryView() {
     shown.length ? along(shown[shown.length - 1]) : 0,
   );
   const crowd = timed.length > MOST_AVOIDED ? [] : timed;
-  const strip = timed.length < all.length ? STRIP : 0;
+  const strip = timed.length < shown.length ? STRIP : 0;
 
   return (
     <div class="ax-fill">
@@ -221,13 +224,18 @@ function CompareView() {
   const store = useStore();
   const { rivals } = store;
   const [path, setPath] = useState('');
+  const [problem, setProblem] = useState('');
   const neighbours = useAnswer('neighbours', {}).value ?? [];
   const list = `ax-runs-${store.run.value?.id}`;
   const add = async () => {
-    const rival = await store.command('compare', { path });
-    if (!rival) return;
-    rivals.value = [...rivals.value.filter(({ name }) => name !== rival.name), rival];
-    setPath('');
+    try {
+      const rival = await store.ask('compare', { path });
+      rivals.value = [...rivals.value.filter(({ name }) => name !== rival.name), rival];
+      setPath('');
+      setProblem('');
+    } catch (error) {
+      setProblem((error as Error).message);
+    }
   };
   return (
     <>
@@ -257,10 +265,16 @@ function CompareView() {
             label="Remove the other runs"
             onClick={() => {
               rivals.value = [];
+              setProblem('');
             }}
           />
         )}
       </div>
+      {problem && (
+        <p class="ax-caption ax-bad ax-refusal" role="alert">
+          {problem}
+        </p>
+      )}
       <HistoryView />
     </>
   );

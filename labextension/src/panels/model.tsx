@@ -49,7 +49,7 @@ function Fit({ rounds }: Props) {
   const queue = store.time.value === null ? (store.task.value?.waiting ?? []) : [];
   const waiting = queue.filter((candidate) => candidate.predicted !== null);
   if (!trials.length && !waiting.length) {
-    const searching = store.run.value?.state === 'running';
+    const searching = store.run.value?.state === 'running' || store.time.value !== null;
     return (
       <Empty>
         {searching
@@ -58,7 +58,8 @@ function Fit({ rounds }: Props) {
       </Empty>
     );
   }
-  const fastest = extent(timed.map((trial) => trial.latency))[0];
+  const best = store.best.value?.seconds ?? 0;
+  const top = Math.max(1, extent(trials.map((trial) => best / trial.latency))[1]);
   const scores = [...trials, ...waiting].map((candidate) => candidate.predicted as number);
   return (
     <>
@@ -67,11 +68,11 @@ function Fit({ rounds }: Props) {
           label: 'predicted score (higher is faster)',
           domain: padded(extent([0, 1, ...scores])),
         }}
-        y={{ label: 'measured speed', domain: [0, 1.06], format: percent }}
+        y={{ label: 'measured speed', domain: [0, 1.06 * top], format: percent }}
         trials={trials}
         locate={(trial, plot) => [
           plot.x(trial.predicted as number),
-          plot.y(fastest / (trial.latency as number)),
+          plot.y(best / (trial.latency as number)),
         ]}
       >
         {(plot) => (

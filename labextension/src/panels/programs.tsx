@@ -39,12 +39,14 @@ function Table() {
   const [order, setOrder] = useState({ column: 'measured', sign: 1 });
   const [scrolled, setScrolled] = useState(0);
   const { ref, height } = useSize();
+  const best = store.best.value?.trial;
   const rows = useMemo(() => {
-    const key = ORDERS[order.column];
+    const key = (trial: Trial) =>
+      order.column === 'measured' && trial.number === best ? 0 : ORDERS[order.column](trial);
     return shown
       .filter(matches)
       .sort((a, b) => order.sign * (+(key(a) > key(b)) - +(key(a) < key(b))));
-  }, [shown, matches, order]);
+  }, [shown, matches, order, best]);
 
   const current = store.current.value;
   useLayoutEffect(() => {
@@ -136,8 +138,8 @@ function Table() {
             </span>
             <span role="gridcell">{score(trial.predicted)}</span>
             <span role="gridcell">
-              {trial.number === store.best.value?.trial && (
-                <span title="The best, as timed again">★ </span>
+              {trial.number === best && (
+                <span title="The best, as timed side by side with its rivals">★ </span>
               )}
               <Outcome trial={trial} />
             </span>

@@ -8,20 +8,24 @@ import { Chart, padded, polyline } from '../ui/chart';
 export function RooflineView() {
   const store = useStore();
   const [task, best] = [store.task.value, store.best.value];
-  const answer = useAnswer('roofline', task ? { task: store.taskIndex.value } : null, task?.peak);
+  const unknown = store.time.value !== null && !store.peaks.value;
+  const wanted = task && best && !unknown ? { task: store.taskIndex.value } : null;
+  const answer = useAnswer('roofline', wanted, `${task?.peaks.length} ${store.run.value?.state}`);
   if (!task || !best)
     return <Empty>The best program appears on the roofline once one has been measured.</Empty>;
+  if (unknown) return <Empty>The machine's peaks had not been measured yet.</Empty>;
   const marks = [
     {
       name: `best #${best.trial}`,
       seconds: best.seconds,
       colour: store.sketch(store.trial(best.trial)?.sketch ?? -1).colour,
     },
-    ...task.baselines.map((line) => ({ ...line, colour: 'var(--ax-soft)' })),
+    ...store.baselines.value.map((line) => ({ ...line, colour: 'var(--ax-soft)' })),
   ].map((mark) => ({ ...mark, gflops: (task.flops ?? 0) / mark.seconds / 1e9 }));
   return (
-    <Answered answer={answer}>
-      {({ peak, bandwidth, intensity }) => {
+    <Answered answer={answer} waiting="Measuring this machine's peaks…">
+      {(latest) => {
+        const { peak, bandwidth, intensity } = { ...latest, ...store.peaks.value };
         const ridge = peak / bandwidth;
         const [from, to] = [Math.min(ridge, intensity) / 12, Math.max(ridge, intensity) * 12];
         const roof = Math.min(peak, bandwidth * intensity);

@@ -29,7 +29,7 @@ export function TasksPanel({ run }: { run: Run }) {
     <span class="ax-faint ax-summary">
       estimated total <b>{total ? seconds(total) : '–'}</b>
       {untimed > 0 && ` without ${count(untimed, 'task')} not yet timed`}
-      {schedule?.measured && (
+      {store.time.value === null && schedule?.measured && (
         <>
           {' '}
           · measured end to end <b>{seconds(schedule.measured)}</b>
@@ -77,9 +77,10 @@ export function TasksPanel({ run }: { run: Run }) {
                     <td>{whole(tried[index])}</td>
                     <td>{given[index] ? `${digits(given[index])} s` : '–'}</td>
                     <td class={aside ? 'ax-bad' : 'ax-faint'} title={reason}>
-                      {run.state === 'running' && latest && latest === rounds.at(-1) && (
-                        <b class="ax-good">now · </b>
-                      )}
+                      {run.state === 'running' &&
+                        store.time.value === null &&
+                        latest &&
+                        latest === rounds.at(-1) && <b class="ax-good">now · </b>}
                       {reason}
                     </td>
                   </tr>

@@ -1,17 +1,17 @@
 /** Sketch tree: edges are rules applied to stages, and each leaf shows how its trials went. */
 
 import { useEffect, useMemo } from 'preact/hooks';
-import { compact, count, extent, seconds } from '../format';
+import { compact, count, extent } from '../format';
 import type { Tree } from '../protocol';
-import { isTimed, useStore } from '../store';
+import { isTimed, type Timed, useStore } from '../store';
 import { type Answer, Answered, Empty } from '../ui/answer';
 import { GraphView } from '../ui/graph';
-import { Button, Icon, Panel, SketchChip } from '../ui/panel';
+import { Button, Icon, Outcome, Panel, SketchChip } from '../ui/panel';
 import { useSize } from '../ui/size';
 import { detail, type Layout, layOut, type Placed } from './layout';
 
 const BINS = 10;
-const LEAF_WIDTH = 160;
+const LEAF_WIDTH = 172;
 
 export function TreePanel({ tree }: { tree: Answer<Tree> }) {
   const store = useStore();
@@ -52,31 +52,34 @@ export function TreePanel({ tree }: { tree: Answer<Tree> }) {
 
 interface Tally {
   trials: number;
-  best: number;
+  /** The task's best program if it is of this sketch, or else the one with the least time. */
+  best?: Timed;
   /** Trials by latency, on a log scale from the run's fastest to its slowest. */
   bins: number[];
 }
 
 function useTallies(): Map<number, Tally> {
-  const shown = useStore().shown.value;
+  const store = useStore();
+  const [shown, best] = [store.shown.value, store.best.value?.trial];
   return useMemo(() => {
     const [low, high] = extent(shown.filter(isTimed).map((trial) => trial.latency));
     const tallies = new Map<number, Tally>();
     for (const trial of shown) {
-      const tally = tallies.get(trial.sketch) ?? {
+      const tally: Tally = tallies.get(trial.sketch) ?? {
         trials: 0,
-        best: Infinity,
         bins: Array(BINS).fill(0),
       };
       tallies.set(trial.sketch, tally);
       tally.trials++;
       if (!isTimed(trial)) continue;
-      tally.best = Math.min(tally.best, trial.latency);
+      const leads =
+        tally.best?.number !== best && trial.latency < (tally.best?.latency ?? Infinity);
+      if (leads || trial.number === best) tally.best = trial;
       const position = Math.log(trial.latency / low) / (Math.log(high / low) || 1);
       tally.bins[Math.min(BINS - 1, Math.floor(position * BINS))]++;
     }
     return tallies;
-  }, [shown]);
+  }, [shown, best]);
 }
 
 function edgePath(from: Placed, to: Placed): string {
@@ -200,7 +203,7 @@ function Node(props: { node: Placed; layout: Layout; leafWidth: number; tally?: 
             <>
               <Histogram bins={tally?.bins ?? []} colour={store.sketch(node.sketch).colour} />
               <span class="ax-faint">{resting ? 'off' : compact(tally?.trials ?? 0)}</span>
-              <b>{tally && tally.best < Infinity ? seconds(tally.best) : '–'}</b>
+              <b>{tally?.best ? <Outcome trial={tally.best} /> : '–'}</b>
             </>
           )}
         </button>

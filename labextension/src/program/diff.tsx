@@ -1,23 +1,26 @@
 /** How a program differs from another: in plain facts, in decisions and line by line. */
 
-import { seconds, speedup } from '../format';
-import type { Program, Subject, Trial } from '../protocol';
-import { useStore } from '../store';
+import type { ComponentChildren } from 'preact';
+import { seconds } from '../format';
+import type { Baseline, Program, Subject, Trial } from '../protocol';
+import { isTimed, useStore } from '../store';
 import { Answered, useAnswer } from '../ui/answer';
 import { diffLines, Nest } from '../ui/nest';
+import { Outcome } from '../ui/panel';
+import { againstBaseline, verdict } from '../verdict';
 
+/** A column of the contrast: a trial, or a baseline if that has been timed. */
 export interface Side {
   name: string;
-  latency: number | null;
-  /** The latency is only known to be above this. */
-  atLeast?: boolean;
+  trial?: Trial;
+  baseline?: Baseline;
   values: { name: string; value: string; help?: string }[];
 }
 
 export function side(trial: Trial, program: Program, withDecisions = false): Side {
   return {
     name: `#${trial.number}`,
-    latency: program.confirmed ?? trial.latency,
+    trial,
     values: [...(withDecisions ? program.decisions : []), ...program.facts],
   };
 }
@@ -26,7 +29,9 @@ export function side(trial: Trial, program: Program, withDecisions = false): Sid
 const unbroken = (text: string) => text.replace(/(\d) (?=\p{L})/gu, '$1\u00a0');
 
 /** A program beside others, keeping the rows where they differ. */
-export function Contrast({ ours, others }: { ours: Side; others: Side[] }) {
+export function Contrast(props: { ours: Side; others: Side[]; children?: ComponentChildren }) {
+  const { ours, others, children } = props;
+  const store = useStore();
   const sides = [...others, ours];
   const helps = new Map(
     [ours, ...others].flatMap(({ values }) => values.map(({ name, help }) => [name, help])),
@@ -38,18 +43,21 @@ export function Contrast({ ours, others }: { ours: Side; others: Side[] }) {
       cells: sides.map(({ values }) => values.find((each) => each.name === name)?.value ?? '–'),
     }))
     .filter(({ cells }) => new Set(cells).size > 1);
-  const verdicts = others
-    .toReversed()
-    .flatMap(({ name, latency, atLeast }) =>
-      latency && ours.latency
-        ? `${atLeast ? 'over ' : ''}${speedup(ours.latency, latency)} than ${name}`
-        : [],
-    );
+  const judged = ({ trial, baseline }: Side) => {
+    if (!ours.trial || !isTimed(ours.trial)) return '';
+    if (baseline) return againstBaseline(store, ours.trial, baseline);
+    return trial && isTimed(trial) ? verdict(store, ours.trial, trial) : '';
+  };
+  const verdicts = others.toReversed().map(judged).filter(Boolean).join('; ');
   return (
     <div>
-      <p class="ax-padded">
-        <b>{verdicts.join(', ')}</b>
+      <p
+        class="ax-padded ax-verdict"
+        title="Programs that were timed side by side are judged by that timing. Others must differ by more than the run's noise."
+      >
+        {verdicts}
       </p>
+      {children}
       <table class="ax-grid ax-contrast">
         <thead>
           <tr>
@@ -62,10 +70,10 @@ export function Contrast({ ours, others }: { ours: Side; others: Side[] }) {
         <tbody>
           <tr>
             <td>latency</td>
-            {sides.map(({ name, latency, atLeast }) => (
-              <td key={name}>
-                {atLeast && '> '}
-                {latency ? unbroken(seconds(latency)) : '–'}
+            {sides.map(({ name, trial, baseline }) => (
+              <td key={name} class="ax-unbroken">
+                {baseline?.atLeast && '> '}
+                {trial ? <Outcome trial={trial} /> : baseline ? seconds(baseline.seconds) : '–'}
               </td>
             ))}
           </tr>

@@ -42,6 +42,7 @@ function Editor({ trial, program }: Subject) {
   useEffect(() => {
     if (!arrived) return;
     setMeasuring(false);
+    store.time.value = null;
     store.pinned.value = trial.number;
     store.pick(arrived.number);
   }, [arrived]);

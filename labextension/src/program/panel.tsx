@@ -1,7 +1,7 @@
 /** The Program panel: the selected trial from every side, or the selected node of the tree. */
 
 import { useEffect } from 'preact/hooks';
-import { percent, score, seconds } from '../format';
+import { percent, score } from '../format';
 import type { Fact, Program, Subject, Tree, Trial } from '../protocol';
 import { useStore } from '../store';
 import { type Answer, Answered, Empty, useAnswer } from '../ui/answer';
@@ -34,9 +34,9 @@ export function ProgramPanel({ tree }: { tree: Answer<Tree> }) {
 function TrialPanel({ trial }: { trial: Trial }) {
   const store = useStore();
   const { pinned, picked } = store;
-  const answer = useAnswer('program', { trial: trial.number }, store.task.value?.bests.length);
+  const answer = useAnswer('program', { trial: trial.number });
   const hasNest = !answer.value?.missing;
-  const differs = pinned.value !== null && pinned.value !== trial.number;
+  const differs = !!store.trial(pinned.value) && pinned.value !== trial.number;
   const { tabs, View, choose } = useTabs<Subject>({
     Loops: hasNest && LoopsView,
     ...tableTabs(answer.value?.tables ?? []),
@@ -52,8 +52,9 @@ function TrialPanel({ trial }: { trial: Trial }) {
     if (differs) choose('Diff');
   }, [differs]);
 
-  const { parents = [], confirmed, error } = (!answer.stale && answer.value) || {};
+  const { parents = [], error } = (!answer.stale && answer.value) || {};
   const best = store.best.value?.trial;
+  const again = store.retimings.value.filter(({ seconds }) => trial.number in seconds).length;
   const title = (
     <>
       #{trial.number} <SketchChip index={trial.sketch} /> <Outcome trial={trial} />
@@ -72,12 +73,8 @@ function TrialPanel({ trial }: { trial: Trial }) {
             </span>
           ))}
           {trial.predicted !== null && ` · predicted ${score(trial.predicted)}`}
-          {confirmed != null && (
-            <>
-              {' '}
-              · <span class="ax-unbroken">timed again: {seconds(confirmed)}</span>
-            </>
-          )}
+          {again > 0 && ` · timed ${again + 1} times`}
+          {store.isUnconfirmed(trial) && ' · not confirmed beside the best'}
         </span>
         {picked.value !== null && (
           <Button title="Show whichever program is best" onClick={() => store.pick(null)}>
@@ -104,7 +101,7 @@ function conditions({ spread, disturbed, outputError }: Program): Fact[] {
   const facts = [];
   if (spread !== null)
     facts.push({
-      name: 'timing spread',
+      name: 'spread of its first timing',
       value: `${percent(spread)}${disturbed ? ', machine busy' : ''}`,
       help: 'From the fastest repeat to the slowest, over the median',
     });

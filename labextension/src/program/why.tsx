@@ -15,23 +15,17 @@ export function WhyView({ trial, program }: Subject) {
   const store = useStore();
   const rivals = [
     store.trial(store.pinned.value),
-    store.taskTrials.value.find(isTimed),
+    store.shown.value.find(isTimed),
     store.trial(store.best.value?.trial),
   ];
   const other = rivals.find((each) => each && each !== trial);
   const theirs = useAnswer('program', other ? { trial: other.number } : null);
   const naive = useAnswer('untuned', { task: trial.task }).value;
-  const untuned = store.task.value?.baselines.find((baseline) => baseline.untuned);
+  const untuned = store.baselines.value.find((baseline) => baseline.untuned);
   const others: Side[] = [];
-  if (naive?.length)
-    others.push({
-      name: 'untuned',
-      latency: untuned?.seconds ?? null,
-      atLeast: untuned?.atLeast,
-      values: naive,
-    });
+  if (naive?.length) others.push({ name: 'untuned', baseline: untuned, values: naive });
   const ours = side(trial, program);
-  if (other && theirs.value) {
+  if (other && theirs.value && !theirs.stale) {
     const rival = side(other, theirs.value);
     others.push(rival);
     if (other.sketch === trial.sketch) {

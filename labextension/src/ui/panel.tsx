@@ -149,8 +149,18 @@ export function TrialLink({ number }: { number: number }) {
 }
 
 export function Outcome({ trial }: { trial: Trial }) {
+  const doubted = useStore().isUnconfirmed(trial);
   if (trial.latency === null) return <span class="ax-bad">{words(trial.status)}</span>;
-  return <span>{seconds(trial.latency)}</span>;
+  return (
+    <span
+      class={doubted ? 'ax-unconfirmed' : undefined}
+      data-time-of={trial.number}
+      title={doubted ? 'Under the best’s time, but not confirmed side by side' : undefined}
+    >
+      {doubted && '≈ '}
+      {seconds(trial.latency)}
+    </span>
+  );
 }
 
 export function Facts({ facts }: { facts: Fact[] }) {

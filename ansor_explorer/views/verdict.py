@@ -1,0 +1,41 @@
+"""Which of two programs is faster, if the timings can tell.
+
+An exported page has to judge any pair with no Python, so `verdict.ts` says the same, word for word.
+"""
+
+from ..journal.events import TrialMeasured
+from ..journal.state import RunState
+from .units import digits
+
+SIDE_BY_SIDE_NOISE = 0.03
+
+
+def is_tie(latency_s: float, other_s: float, noise: float) -> bool:
+    return max(latency_s, other_s) <= min(latency_s, other_s) * (1 + noise)
+
+
+def against(latency_s: float, other_s: float, name: str, noise: float, about: str = "") -> str:
+    """Such as "2.1× faster than NumPy"."""
+    if is_tie(latency_s, other_s, noise):
+        return f"a tie with {name}"
+    times = digits(max(latency_s, other_s) / min(latency_s, other_s))
+    return f"{about}{times}× {'faster' if latency_s < other_s else 'slower'} than {name}"
+
+
+def verdict(state: RunState, trial: TrialMeasured, other: TrialMeasured) -> str:
+    """Of two ok trials. It never goes against their times as shown, nor against the best."""
+    track, name = state.track_of(trial), f"#{other.trial}"
+    ours, theirs = state.latency_of(trial) or 0, state.latency_of(other) or 0
+    ahead = ours < theirs
+    pair = {trial.trial, other.trial}
+    together = [each.latencies_s for each in track.retimings if pair <= each.latencies_s.keys()]
+    if together:
+        ours, theirs = together[-1][trial.trial], together[-1][other.trial]
+    noise = SIDE_BY_SIDE_NOISE if together else track.noise
+    if is_tie(ours, theirs, noise) or ahead != (ours < theirs):
+        return f"a tie with {name}"
+    if track.best and track.best.trial == (other if ahead else trial).trial:
+        return f"not confirmed against {name}"
+    if together:
+        return f"{against(ours, theirs, name, noise)} side by side"
+    return against(ours, theirs, name, noise, "about ")
