@@ -1,4 +1,4 @@
-"""The functions that everything starts from: `tune`, `explore`, `load`, `sketches` and `naive`."""
+"""The functions that everything starts from, such as `tune`, `explore` and `load`."""
 
 from __future__ import annotations
 
@@ -29,6 +29,7 @@ from .views.scene import Scene
 
 if TYPE_CHECKING:
     from .jupyter.widget import Explorer
+    from .run.comparison import Comparison
 
 
 def tune(workload: Any, **options: Any) -> Run:
@@ -123,6 +124,19 @@ def load(
         known = ", ".join(sorted(fixed)) or "none"
         raise Error(f"The run has no constant {unknown[0]}. Its constants are: {known}.")
     return Run(source, Setting(definitions, arrays), _widget)
+
+
+def compare(*runs: Run | str | os.PathLike[str]) -> Comparison:
+    """Runs, or their paths, side by side: `.table` races their best programs afresh.
+
+    >>> ax.compare("ansor.ansor", "default.ansor").figure(x="trials")
+    """
+    from .run.comparison import Comparison
+
+    for run in runs or [None]:
+        if not isinstance(run, Run | str | os.PathLike):
+            raise Error(f"compare takes runs or their paths, as in ax.compare(a, b), not {run!r}.")
+    return Comparison([run if isinstance(run, Run) else load(run) for run in runs])
 
 
 def sketches(

@@ -111,6 +111,7 @@ class Explorer(anywidget.AnyWidget):
         if self.run and (self._scene is None or self._scene.state is not self.run._state):
             actions = ("sample", "edit", "compare", "download")
             self._scene = Scene(self.run._state, self.run.path, None, self.run._driver, actions)
+            self._scene.measure_peaks = self.run._measure_peaks
         if self._scene is None:
             raise Error("No search has been started yet.")
         return self._scene

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ..errors import Error, FileError, explain
 from ..ir.sizes import Value
+from ..ir.steps import Steps
 from ..journal import events as ev
 from ..journal.file import Writer
 from ..journal.state import RunState
@@ -33,6 +34,7 @@ from .roster import Entry
 
 if TYPE_CHECKING:
     from ..search.search import Search
+    from ..space.sketch import Candidate
 
 Emit = Callable[[ev.Event], None]
 _Order = Literal["run", "step", "edit", "pause", "stop"]
@@ -159,17 +161,23 @@ class Driver:
 
     def submit(self, task: str, sketch: str, decisions: Mapping[str, Value], parent: int) -> None:
         """Measure an edited program next, also if the search is paused or has ended."""
+        self._queue(lambda search: search.submit(task, sketch, decisions, parent))
 
-        def command(search: Search) -> None:
-            search.submit(task, sketch, decisions, parent)
-            self._edits, self._more = self._edits + 1, True
-            if self._thread is None:
-                self._wake()
-                self._return_to = self.state.state, self.state.message
-            if self._order == "pause":
-                self._give("edit")
+    def await_sketches(self) -> None:
+        """Block until they have been derived, unless the search is paused or has ended."""
+        self._await(lambda: (self._search and self._search.tasks) or self._order == "pause")
 
-        self._command(command)
+    def add(self, task: str, steps: Steps, decisions: Mapping[str, Value]) -> ev.TrialMeasured:
+        """As `submit`, for a program made by hand. Blocks until it has been measured."""
+        candidate = self._queue(lambda search: search.add(task, steps, decisions))
+
+        def shown() -> bool:
+            return candidate.trial is not None and candidate.trial < len(self.state.trials)
+
+        self._await(lambda: shown() and self._order not in ("edit", "stop"))
+        if candidate.trial is None or not shown():
+            raise Error(f"The search ended before the program was measured. {self.state.message}")
+        return self.state.trials[candidate.trial]
 
     def note(self, event: ev.Event) -> None:
         """Record an event from outside, also after the end, unless the file has moved on."""
@@ -191,6 +199,28 @@ class Driver:
         """Block until a step is done."""
         with self._changed:
             self._changed.wait_for(lambda: self._thread is None or self._order != "step")
+
+    def _await(self, condition: Callable[[], object]) -> None:
+        with self._changed:
+            while not (self._thread is None or condition()):
+                self._changed.wait(0.02)
+
+    def _queue(self, enqueue: Callable[[Search], Candidate]) -> Candidate:
+        def command(search: Search) -> Candidate:
+            candidate = enqueue(search)
+            if self._thread is None:
+                try:
+                    self._wake()
+                except Error:
+                    search.edits.clear()
+                    raise
+                self._return_to = self.state.state, self.state.message
+            self._edits, self._more = self._edits + 1, True
+            if self._order == "pause":
+                self._give("edit")
+            return candidate
+
+        return self._command(command)
 
     def _command(self, command: Callable[[Search], Any]) -> Any:
         """Have the search's owner call this, and give back its answer or its error."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -20,21 +21,30 @@ from ..ir.hardware import Hardware
 from ..ir.nest import Nest
 from ..ir.steps import Step, Steps
 from ..journal.checks import checked_nest
-from ..journal.events import SearchStarted, TrialMeasured, decode_steps, encode_steps
+from ..journal.events import (
+    RooflineMeasured,
+    SearchStarted,
+    TrialMeasured,
+    decode_steps,
+    encode_steps,
+)
 from ..journal.state import RunState
 from ..measure.lock import machine_lock, patience
 from ..measure.sources import source_of
 from ..search.measurer import Outcome
+from ..space.checks import MAX_RECOMPUTATION
 from ..space.cpu import finishing
 from ..space.sketch import Candidate
-from ..views import units
+from ..views import anatomy, units
 from .files import as_path, replacing, suffix_of
+from .peaks import peaks
 from .setting import Setting
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from ..backend.runtime.kernel import Kernel
+    from ..views.explanation import Explanation
 
 _SOURCE_SUFFIXES = {
     ".py": "python", ".tir": "tir", ".ll": "llvm", ".s": "asm", ".cu": "cuda", ".cl": "opencl",
@@ -110,6 +120,10 @@ class Program:
         program._by_hand = self._by_hand + steps
         if Bounds(program._nest).ragged:
             raise StepError("An attached stage would change its size from one tile to the next.")
+        for stage, times in anatomy.recomputations(program._nest).items():
+            if times >= MAX_RECOMPUTATION:
+                often = f"{stage} is computed {units.digits(times)} times over"
+                warnings.warn(f"{often}. Attach it to a loop further out.", stacklevel=2)
         return program
 
     @property
@@ -152,11 +166,33 @@ class Program:
         """Build, check and time it now, in a worker process. The result is in seconds."""
         outcome = self._outcome(best_s=None)
         if outcome.latency_s is None:
-            raise _failure(outcome)
+            raise failure(outcome.status, outcome.error)
         timing = Timing(outcome.latency_s)
         timing.spread, timing.threads = outcome.spread, self._here.hardware.cores
         timing.cache = self._setting.measure.cache
         return timing
+
+    def explain(self) -> Explanation:
+        """Why it is as fast as it is, and what limits it. It prints, and displays in a notebook.
+
+        A program that is no trial of a run is timed first, if it can run here.
+        """
+        from ..views.explanation import explanation, rival_of, speed, verdicts
+
+        nest, state, trial, rivals = self._nest, self._state, self._trial, {}
+        try:
+            if trial and trial.status != "ok":
+                raise failure(trial.status, trial.error)
+            latency_s = (state and trial and state.latency_of(trial)) or self.measure()
+            opening = [speed(nest, latency_s, self._peaks())]
+        except Error as error:
+            opening = [f"It has no time. {error}"]
+        if state and trial and trial.status == "ok":
+            if said := "; ".join(verdicts(state, trial)):
+                opening.append(f"That is {said}.")
+            if (rival := rival_of(state, trial)) and not rival.replay_error:
+                rivals[f"#{rival.trial}"] = state.nest_of(rival)
+        return explanation(nest, self._hardware, opening, rivals)
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write a library (.so, with a C header) or source (.py, .tir, .ll, .s, .cu, .cl)."""
@@ -253,6 +289,14 @@ class Program:
         search, _ = self._measured_in
         return search.hardware if search else self._machine.hardware
 
+    def _peaks(self) -> RooflineMeasured | None:
+        if self._state and (recorded := self._state.rooflines.get(self._measured_in[1])):
+            return recorded
+        with suppress(Error):
+            if self._hardware.kind == "cpu":
+                return peaks(self._setting, self._here, self._hardware, self._graph)
+        return None
+
     def _vouched_constants(self) -> Any:
         """The constants to build with, once the program is known to be safe to run."""
         constants = self._setting.definition(self.task, self._nest.graph).constants
@@ -260,7 +304,7 @@ class Program:
         if not (self._checked or (trial and trial.status == "ok" and trial.origin != "imported")):
             outcome = self._outcome(best_s=1e-9)  # so that it is run just once
             if outcome.status != "ok":
-                raise _failure(outcome)
+                raise failure(outcome.status, outcome.error)
         return constants
 
     def _outcome(self, best_s: float | None) -> Outcome:
@@ -272,5 +316,5 @@ class Program:
         return outcome
 
 
-def _failure(outcome: Outcome) -> Error:
-    return Error(f"The program failed ({outcome.status.replace('_', ' ')}): {outcome.error}")
+def failure(status: str, error: str) -> Error:
+    return Error(f"The program failed ({status.replace('_', ' ')}): {error}")

@@ -43,7 +43,7 @@ class Entry:
 
     @property
     def asked_to_stop(self) -> bool:
-        return bool(self._file and os.path.exists(self._file.with_suffix(".stop")))
+        return bool(self._title and self._file and os.path.exists(self._file.with_suffix(".stop")))
 
 
 def others(own: Path | None = None) -> list[Running]:

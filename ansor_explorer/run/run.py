@@ -9,18 +9,22 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from ..errors import Error, FileError
 from ..journal.events import Event, State
 from ..journal.file import is_being_written
 from ..journal.state import RunState, Track
 from ..logs.source import Source
 from ..networks.model import Network
+from ..views.scene import Scene
 from ..views.units import counted
 from .driver import Driver
 from .export import WRITERS, write_database
 from .files import as_path, replacing, suffix_of
 from .options import duration, whole_number
-from .program import Program
+from .peaks import peaks
+from .program import Program, failure
 from .setting import Setting
 from .summary import failures, summary
 
@@ -95,6 +99,34 @@ class Run:
             raise Error(f"There is no trial {trial}: the run has {len(state.trials)}.")
         return Program(state.trials[trial].task, self._setting, state, state.trials[trial])
 
+    def add(self, program: Program) -> Program:
+        """Check and time a program as a trial of this run, and return that trial's program.
+
+        A search that is paused or has ended stays so. When it goes on, it may breed from it.
+        """
+        if not isinstance(program, Program):
+            raise Error(
+                f"add takes an ax.Program, such as ax.naive(...).then(...), not {program!r}."
+            )
+        driver, graph = self._controls(), program._nest.graph
+        driver.await_sketches()
+        task = next((name for name, each in self._state.tasks.items() if each.graph == graph), None)
+        if task is None:
+            raise Error(
+                f"The program computes {program.task}, which is no task of this run "
+                f"({', '.join(self._state.tasks)}). Give ax.naive the same workload and constants."
+            )
+        ours, theirs = self._state.searches[-1].hardware.kind, program._hardware.kind
+        if ours != theirs:
+            raise Error(
+                f"The program is for a {theirs.upper()}, and this run for a {ours.upper()}."
+            )
+        made = program._candidate or program._trial
+        trial = driver.add(task, program.steps, made.decisions if made else {})
+        if trial.status != "ok":
+            raise failure(trial.status, f"{trial.error}\nIt is kept as trial {trial.trial}.")
+        return self.program(trial.trial)
+
     def compile(self, network: Network | None = None) -> Kernel | NetworkKernel:
         """The best program as a kernel to call, or the whole network, checked end to end.
 
@@ -108,7 +140,7 @@ class Run:
         """A Plotly figure: "latency", "model", "accuracy", "roofline", "decisions" or "tasks"."""
         from ..views.figures import figure
 
-        return figure(self._state, kind, task)
+        return figure(Scene(self._state, measure_peaks=self._measure_peaks), kind, task)
 
     def export(self, path: str | os.PathLike[str], network: Network | None = None) -> None:
         """Write the run (.ansor), the explorer (.html), the trials (.csv) or the kernel (.so).
@@ -212,6 +244,14 @@ class Run:
         from .network import AssembledNetwork
 
         return AssembledNetwork(network, self._state, self._setting, self._note)
+
+    def _measure_peaks(self, track: Track) -> None:
+        """A search that is under way measures them itself, with its first baselines."""
+        state = self._state
+        if state.state != "running" and (search := state.search_on(track.target)):
+            here = self._setting.here(search, track.target)
+            measured = peaks(self._setting, here, search.hardware, state.graph_of(track.task))
+            self._note(replace(measured, target=track.target))
 
     def _note(self, event: Event) -> None:
         """A fact from outside the search. A loaded run keeps it without touching its file."""

@@ -5,19 +5,22 @@ One thread at a time owns a `Search`. Nothing in it takes a lock.
 
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import count
 from random import Random
 from typing import Any
 
 from ..errors import Error
 from ..ir.hardware import Hardware
+from ..ir.steps import Steps
 from ..journal import events
 from ..journal.events import Event
 from ..journal.state import RunState
 from ..model.cost_model import CostModel
 from ..space.rule import Rule
-from ..space.sketch import summary
+from ..space.sketch import Candidate, summary
 from ..space.space import Space
 from .budget import Budget
+from .by_hand import adopted
 from .history import tree_nodes
 from .measurer import Measurer
 from .parts import parts_of
@@ -175,7 +178,8 @@ class Search:
     def steer(self, name: str, off: set[str], why: str = "") -> events.SketchesSteered:
         """Give these sketches no more trials, and all others theirs again."""
         task = self._task(name)
-        if len({task.space[sketch] for sketch in off}) == len(task.space.sketches):
+        past = {each.sketch for each in task.track.trials} - {s.name for s in task.space.sketches}
+        if len({task.space[sketch] for sketch in off - past}) == len(task.space.sketches):
             raise Error("One sketch has to stay on. To end the search, press Stop.")
         task.off, task.empty_rounds, self.scheduler.progress[name].set_aside = frozenset(off), 0, ""
         at = self.budget.elapsed_s
@@ -185,14 +189,29 @@ class Search:
         candidate = self._task(name).space[sketch].candidate(decisions)
         return None if self.ranker.kind == "none" else self.ranker.scores(name, [candidate])[0]
 
-    def submit(self, name: str, sketch: str, decisions: Mapping[str, Any], parent: int) -> None:
+    def submit(
+        self, name: str, sketch: str, decisions: Mapping[str, Any], parent: int
+    ) -> Candidate:
         """Measure an edited program next, whatever is left of the budget."""
-        task, halt = self._task(name), self.budget.halt_when(self.budget.stopped)
+        task = self._task(name)
         candidate = task.space[sketch].candidate(decisions)
-        candidate.origin = "edited"
         candidate.parents = (task.measured[parent],) if parent in task.measured else ()
-        why, picked = Allocation(name, "You edited a program."), {candidate.identity(): candidate}
-        self.edits.append(Plan(task, 1, self.ranker, halt, (), why, edited=True, picked=picked))
+        return self._queue(task, candidate, "You edited a program.")
+
+    def add(self, name: str, steps: Steps, decisions: Mapping[str, Any]) -> Candidate:
+        """Likewise, a program made by hand. `decisions` are its own, if it came from a sketch."""
+        task = self._task(name)
+        taken = {each.sketch for each in task.track.trials} | {s.name for s in task.space.sketches}
+        sketch = next(f"H{n}" for n in count(1) if f"H{n}" not in taken)
+        candidate = adopted(task.space, sketch, steps, decisions)
+        task.empty_rounds, self.scheduler.progress[name].set_aside = 0, ""
+        return self._queue(task, candidate, "You added a program.")
+
+    def _queue(self, task: TaskSearch, candidate: Candidate, why: str) -> Candidate:
+        candidate.origin, halt = "edited", self.budget.halt_when(self.budget.stopped)
+        given, picked = Allocation(task.name, why), {candidate.identity(): candidate}
+        self.edits.append(Plan(task, 1, self.ranker, halt, (), given, edited=True, picked=picked))
+        return candidate
 
     def _task(self, name: str) -> TaskSearch:
         if name not in self.tasks:

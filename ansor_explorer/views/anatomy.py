@@ -36,6 +36,16 @@ def enclosing(bounds: Bounds, stage: Stage) -> list[tuple[str, Loop, int]]:
     return [(owner, loop, int(n)) for owner, loop in loops if (n := bounds.extent(owner, loop)) > 1]
 
 
+def recomputations(nest: Nest) -> dict[str, float]:
+    """For each attached stage, how many times over its elements are computed."""
+    bounds = Bounds(nest)
+    return {
+        s.name: prod(n for *_, n in enclosing(bounds, s)) / (s.node.size * s.node.reduce_size)
+        for s in nest.computed
+        if s.site and not s.role  # a cache is copied for each tile on purpose
+    }
+
+
 def facts(nest: Nest, hardware: Hardware) -> Iterator[Fact]:
     bounds, stage = Bounds(nest), heaviest(nest)
     yield from (_on_gpu if hardware.kind == "gpu" else _on_cpu)(bounds, stage, hardware)

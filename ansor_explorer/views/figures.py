@@ -10,7 +10,6 @@ import plotly.graph_objects as go
 
 from ..errors import Error
 from ..journal.events import TrialMeasured
-from ..journal.state import RunState
 from .listing import Json
 from .questions.compare import curve
 from .questions.decisions import decisions
@@ -23,11 +22,10 @@ _INK = "#1f2328"
 _plain = partial(escape, quote=False)  # Plotly reads some tags in its labels
 
 
-def figure(state: RunState, kind: str = "latency", task: str | None = None) -> go.Figure:
+def figure(scene: Scene, kind: str = "latency", task: str | None = None) -> go.Figure:
     """One of the plots in `_KINDS`. All but "tasks" are of one task, named if there are several."""
     if kind not in _KINDS:
         raise Error(f"There is no {kind!r} figure. The kinds are: {', '.join(_KINDS)}.")
-    scene = Scene(state)
     if not any(track.best for track in scene.tracks):
         raise Error("There is nothing to plot: no program has been timed.")
     drawn = go.Figure(layout={"template": "simple_white", "height": 400})

@@ -35,6 +35,7 @@ class Scene:
     with_tvm: Callable[..., Any] = operator.call  # calls a function that imports TVM
     searched: bool = True  # False for sketches that were only derived
     rivals: list[dict[str, Any]] = field(default_factory=list)  # other runs to draw over this one
+    measure_peaks: Callable[[Track], None] | None = None  # where code may be run
     _memory: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @property

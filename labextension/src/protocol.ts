@@ -219,6 +219,9 @@ export interface Tiles {
 }
 
 export interface Why {
+  /** What limits it, in words, and each cause's share of its modelled time. */
+  limit: string;
+  shares: { name: string; value: number }[];
   summary: string;
   contributions: { name: string; value: number }[];
 }

@@ -2,19 +2,29 @@
 
 from ...errors import Error
 from ...ir.expr import dtype_bytes
+from ...ir.graph import Graph
 from . import Json, Scene, view
 
 
 @view
 def roofline(scene: Scene, task: int) -> Json:
     track = scene.track(task)
+    graph = scene.state.graph_of(track.task)
+    if not graph.flops:
+        raise Error("This workload only moves data, so it has no place on a roofline.")
+    search = scene.state.search_on(track.target)
+    if not (track.target in scene.state.rooflines or (search and search.hardware.kind == "cpu")):
+        raise Error("Peak arithmetic and bandwidth are measured only on CPUs.")
+    if track.target not in scene.state.rooflines and scene.measure_peaks:
+        scene.measure_peaks(track)
     machine = scene.state.rooflines.get(track.target)
     if machine is None or min(machine.peak_gflops, machine.bandwidth_gbs) <= 0:
         yet = " yet" if scene.state.is_live else " for this run"
         raise Error(f"The machine's peak arithmetic and bandwidth have not been measured{yet}.")
-    graph = scene.state.graph_of(track.task)
-    if not graph.flops:
-        raise Error("This workload only moves data, so it has no place on a roofline.")
-    moved = sum(graph[name].size * dtype_bytes(graph[name].dtype) for name in graph.params)
     roof = {"peak": machine.peak_gflops, "bandwidth": machine.bandwidth_gbs}
-    return roof | {"intensity": graph.flops / moved}
+    return roof | {"intensity": intensity(graph)}
+
+
+def intensity(graph: Graph) -> float:
+    """Operations for each byte, if every input and output is moved once."""
+    return graph.flops / sum(graph[n].size * dtype_bytes(graph[n].dtype) for n in graph.params)

@@ -1,5 +1,7 @@
-"""Why does the model like it? What each factor added to the score that it gave before measuring."""
+"""Why is it as fast as it is? What limits it, and what made the score that it got beforehand."""
 
+from ...journal.events import TrialMeasured
+from ..limits import limit, shares
 from . import Json, Scene, view
 
 _SHOWN = 9
@@ -8,6 +10,15 @@ _SHOWN = 9
 @view
 def why(scene: Scene, trial: int) -> Json:
     measured = scene.trial(trial)
+    nest, hardware = scene.state.nest_of(measured), scene.hardware(measured)
+    causes = shares(nest, hardware) if hardware and measured.status == "ok" else {}
+    return _prediction(scene, measured) | {
+        "limit": limit(nest, causes),
+        "shares": [{"name": name, "value": value} for name, value in causes.items()],
+    }
+
+
+def _prediction(scene: Scene, measured: TrialMeasured) -> Json:
     if measured.predicted is None:
         return {"summary": "No prediction was made for this program.", "contributions": []}
     track = scene.state.track_of(measured)

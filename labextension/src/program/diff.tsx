@@ -52,6 +52,7 @@ export function Contrast(props: { ours: Side; others: Side[]; children?: Compone
   return (
     <div>
       <p
+        hidden={!verdicts}
         class="ax-padded ax-verdict"
         title="Programs that were timed side by side are judged by that timing. Others must differ by more than the run's noise."
       >

@@ -1,6 +1,7 @@
-/** Why: what sets this program apart from the untuned and the first one, and what the model saw in it. */
+/** Why: what sets this program apart from others, what limits it, and what the model saw in it. */
 
-import type { Program, Subject } from '../protocol';
+import { percent } from '../format';
+import type { Program, Subject, Why } from '../protocol';
 import { isTimed, useStore } from '../store';
 import { Answered, useAnswer } from '../ui/answer';
 import { Contrast, type Side, side } from './diff';
@@ -34,38 +35,68 @@ export function WhyView({ trial, program }: Subject) {
     }
   }
   const why = useAnswer('why', { trial: trial.number });
+  const limit = !why.stale && why.value?.limit;
   return (
     <div class="ax-scroll">
       <div class="ax-split ax-even">
-        {others.length > 0 && <Contrast ours={ours} others={others} />}
+        <Contrast ours={ours} others={others}>
+          {limit && <p class="ax-padded">{limit}</p>}
+        </Contrast>
         <Answered answer={why}>
-          {({ summary, contributions }) => {
-            const largest = Math.max(...contributions.map(({ value }) => Math.abs(value))) || 1;
-            return (
-              <>
-                <p class="ax-padded">{summary}</p>
-                <div class="ax-bars ax-signed ax-padded">
-                  {contributions.map(({ name, value }) => (
-                    <div key={name}>
-                      <span title={name}>{name}</span>
-                      <span>
-                        <i
-                          class={value < 0 ? 'ax-against' : ''}
-                          style={{ width: `${(50 * Math.abs(value)) / largest}%` }}
-                        />
-                      </span>
-                      <span>
-                        {value < 0 ? '−' : '+'}
-                        {Math.abs(value).toFixed(3)}
-                      </span>
-                    </div>
-                  ))}
-                </div>
-              </>
-            );
-          }}
+          {(value) => (
+            <>
+              <Shares {...value} />
+              <Prediction {...value} />
+            </>
+          )}
         </Answered>
       </div>
     </div>
+  );
+}
+
+function Shares({ shares }: Why) {
+  if (!shares.length) return null;
+  return (
+    <>
+      <p class="ax-padded">Where its time goes, modelled and not measured:</p>
+      <div class="ax-bars ax-padded">
+        {shares.map(({ name, value }) => (
+          <div key={name}>
+            <span title={name}>{name}</span>
+            <span>
+              <i style={{ width: percent(value) }} />
+            </span>
+            <span>{percent(value)}</span>
+          </div>
+        ))}
+      </div>
+    </>
+  );
+}
+
+function Prediction({ summary, contributions }: Why) {
+  const largest = Math.max(...contributions.map(({ value }) => Math.abs(value))) || 1;
+  return (
+    <>
+      <p class="ax-padded">{summary}</p>
+      <div class="ax-bars ax-signed ax-padded">
+        {contributions.map(({ name, value }) => (
+          <div key={name}>
+            <span title={name}>{name}</span>
+            <span>
+              <i
+                class={value < 0 ? 'ax-against' : ''}
+                style={{ width: `${(50 * Math.abs(value)) / largest}%` }}
+              />
+            </span>
+            <span>
+              {value < 0 ? '−' : '+'}
+              {Math.abs(value).toFixed(3)}
+            </span>
+          </div>
+        ))}
+      </div>
+    </>
   );
 }
