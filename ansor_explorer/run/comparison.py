@@ -16,7 +16,7 @@ from ..errors import Error
 from ..journal.state import RunState, Track
 from ..measure.lock import machine_lock
 from ..search.policy import Policy, restored, stored
-from ..views.units import counted, digits, titled
+from ..views.units import counted, digits, printable, seconds, titled
 from ..views.verdict import SIDE_BY_SIDE_NOISE, is_tie
 from .program import Program
 from .run import Run
@@ -113,10 +113,17 @@ class Comparison:
         return progress.figure(groups, x, list(dict.fromkeys(filter(None, twins))))
 
     def __repr__(self) -> str:
-        return self.table.drop(columns="best").to_string()
+        return printable(self._readable().to_string(index=False))
 
     def _repr_html_(self) -> str:
-        return self.table.drop(columns="best").to_html(index=False)
+        return self._readable().to_html(index=False)
+
+    def _readable(self) -> pd.DataFrame:
+        """The table with units on its times, and without the columns that are empty."""
+        table = self.table.drop(columns="best")
+        for name in "seconds", "best_s", "raced_s":
+            table[name] = [seconds(each) if each > 0 else "" for each in table[name]]
+        return table.loc[:, table.astype(str).ne("").any()]
 
     def _row(self, each: _Entrant) -> list:
         state, track = each.state, each.track
@@ -154,8 +161,8 @@ def _race(entrants: list[_Entrant]) -> None:
             steps = list(dict.fromkeys(program.steps for program in programs.values()))
             outcomes = dict(zip(steps, measurer.measure(task, steps, None, bool)))
             passed = {each: done.latency_s for each, done in outcomes.items() if done.latency_s}
-            seconds = min(max(least, 100 * sum(passed.values())), most)
-            raced = dict(zip(passed, measurer.retime(task, list(passed), seconds, bool)))
+            length = min(max(least, 100 * sum(passed.values())), most)
+            raced = dict(zip(passed, measurer.retime(task, list(passed), length, bool)))
     except Error as error:
         for each in entrants:
             each.note = f"Not raced. {error}"

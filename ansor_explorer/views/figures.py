@@ -82,7 +82,7 @@ def _latency(drawn: go.Figure, scene: Scene, task: int) -> None:
         level = [1e3 * (each.latency_s or 0)] * 2
         _line(drawn, each.name, [0, along[-1]], level, dash=dash, color="grey")
     drawn.update_xaxes(title="search time (s)" if timed else "trial number")
-    drawn.update_yaxes(title="latency (ms)", type="log")
+    drawn.update_yaxes(title="latency (ms)", type="log", tickformat=".3~r")
 
 
 def _model(drawn: go.Figure, scene: Scene, task: int) -> None:

@@ -8,7 +8,7 @@ from .units import digits
 
 _LEAST_SHARE = 0.02
 _MEANINGS = {
-    "arithmetic": "Only fewer operations would take that away",
+    "arithmetic": "That is the work itself, and the rest is overhead",
     "idle threads": "The work is not shared out evenly among the cores",
     "waiting for accumulators": "Each update waits for the one before; a larger tile overlaps them",
     "empty SIMD lanes": "The innermost loop does not fill the vector registers",

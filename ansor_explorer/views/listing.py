@@ -32,9 +32,15 @@ def lines(nest: Nest, hardware: Hardware | None = None, sketch: Nest | None = No
                 text += f"[{', '.join(map(str, tile))}]"
             drawn.append({"depth": line.depth, "kind": "buffer", "keyword": scope, "text": text})
             begun.add(line.stage)
+        if line.kind == "pragma":  # a stage's notes share one line: its buffer's, if it has one
+            note = line.text.removeprefix(f"# {stage.name}: ")
+            if line.stage not in begun:
+                drawn.append({"depth": line.depth, "kind": "pragma", "keyword": "", "text": ""})
+                begun.add(line.stage)
+                note = f"{stage.name}: {note}"
+            drawn[-1]["note"] = "; ".join(filter(None, (drawn[-1].get("note"), note)))
+            continue
         entry = _line(line, chosen)
-        if line.kind == "pragma" and line.stage in begun:  # the buffer's line names the stage
-            entry["text"] = line.text.replace(f"# {stage.name}:", "#", 1)
         if line.loop and bounds and hardware:
             touched = sum(printing.footprint(bounds, line.stage, line.loop).values())
             entry |= {"bytes": int(touched), "fits": fits(touched, hardware)}
@@ -52,8 +58,7 @@ def fits(touched: int, hardware: Hardware) -> str:
 
 def _line(line: printing.Line, chosen: Mapping[tuple[str, str], tuple[str, ...]]) -> Json:
     if line.loop is None:
-        kind = "body" if line.kind == "statement" else "pragma"
-        return {"depth": line.depth, "kind": kind, "keyword": "", "text": line.text}
+        return {"depth": line.depth, "kind": "body", "keyword": "", "text": line.text}
     entry = {
         "depth": line.depth,
         "kind": "loop",

@@ -41,6 +41,8 @@ def nest_html(lines: list[Json]) -> str:
         keyword = line["keyword"]
         tint = _KEYWORDS.get(keyword.split(".")[0], _GREY)
         row = escape(head).replace(keyword, _tinted(keyword, tint), 1) if keyword else escape(head)
+        if "note" in line:
+            row += _tinted("  " * bool(line["text"]) + f"# {line['note']}", _GREY)
         if "bytes" in line:
             note = f"{size(line['bytes']):>12}  {line['fits']}"
             row += " " * (column - len(head)) + _tinted(note, _GREY)

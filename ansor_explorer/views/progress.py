@@ -65,7 +65,8 @@ def figure(groups: Mapping[str, Sequence[Curve]], axis: str, notes: Sequence[str
         shared["mode"] = "lines" if len(x) > 1 else "markers"
         drawn.add_scatter(y=np.nanmedian(ms, 0), name=label, line=line, **shared)
     drawn.update_xaxes(title=AXES[axis], rangemode="tozero")
-    drawn.update_yaxes(title="best latency so far (ms)", type="log")
+    drawn.update_yaxes(title="best latency so far (ms)", type="log", tickformat=".3~r")
+    drawn.update_layout(margin={"t": 30 + 20 * len(notes), "b": 50})
     if notes:
         text = "<br>".join(escape(note, quote=False) for note in notes)
         drawn.update_layout(title={"text": text, "font": {"size": 12}})

@@ -119,6 +119,8 @@ export interface Line {
   /** `for`, an annotation, or a buffer's scope. */
   keyword: string;
   text: string;
+  /** A comment on the stage that begins here. */
+  note?: string;
   extent?: string;
   /** The decision that set this line, in words. */
   decision?: string;

@@ -168,6 +168,7 @@ def test_seeds_of_one_policy_make_a_band_and_the_best_programs_are_raced_afresh(
     table = compared.table.set_index("run")
     assert list(table.best_s) == [4e-3, 2e-3, 1e-3]
     assert list(table.raced_s) == [1e-3, 1.01e-3, 2e-3]
+    assert re.search(r"c.ansor .* 1 ms +2 ms +2× slower", str(compared))
     assert list(table.verdict) == ["tie", "tie", "2× slower"]
     assert ["same programs in the first 2 trials" in note for note in table.note] == [1, 0, 1]
 

@@ -1,6 +1,9 @@
 """The exported page, opened from disk with the network switched off."""
 
+import shutil
+
 import pytest
+from firefox import running_firefox
 from playwright.sync_api import expect
 from screen import brush_upper_half, button, open_tab, points, region
 from views import small_run
@@ -82,3 +85,33 @@ def test_markup_stays_text_and_what_a_page_cannot_do_is_not_offered(app):
     expect(app.get_by_role("tab", name="Edit")).to_have_count(0)
     expect(button(app, "Pause")).to_have_count(0)
     expect(app.get_by_text("read-only")).to_be_visible()
+
+
+WALK_EVERY_TAB = """async () => {
+  const frame = () => new Promise((resolve) => requestAnimationFrame(resolve));
+  while (!document.querySelector('.ax-line')) await frame();
+  const seen = {};
+  for (const panel of document.querySelectorAll('[role=region]'))
+    for (const tab of panel.querySelectorAll('header [role=tab]')) {
+      tab.click();
+      for (let turn = 0; turn < 4; turn++) await frame();
+      const body = panel.querySelector('.ax-body').cloneNode(true);
+      const points = body.querySelectorAll('circle[data-trial]').length;
+      // Ticks depend on the fonts, and the walk through the tiles on the clock.
+      for (const part of body.querySelectorAll('svg, .ax-tiles, output')) part.remove();
+      seen[tab.textContent] = [points, body.textContent];
+    }
+  return seen;
+}"""
+
+
+def test_every_tab_reads_the_same_in_firefox(app, exported, tmp_path):
+    program = shutil.which("firefox-esr") or shutil.which("firefox")
+    if not program:
+        pytest.skip("there is no Firefox")
+    with running_firefox(program, tmp_path) as firefox:
+        firefox.open(exported.as_uri(), app.viewport_size)
+        seen = firefox.evaluate(WALK_EVERY_TAB)
+    assert firefox.errors == []
+    assert seen["History"][0] == 6 and "4× faster than #0" in seen["Why"][1]
+    assert seen == app.evaluate(WALK_EVERY_TAB)

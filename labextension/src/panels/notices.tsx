@@ -16,7 +16,7 @@ export function Notices() {
           {file && (
             <>
               {' '}
-              Its trials are kept: <code>ax.load({JSON.stringify(file)})</code>
+              The trials are kept: <code>ax.load({JSON.stringify(file)})</code>
             </>
           )}
         </span>

@@ -11,7 +11,7 @@ type Marked = Line & { removed?: boolean };
 /** The lines of `after`, with its changes marked and those of `before` that it lost. */
 export function diffLines(before: Line[], after: Line[]): Marked[] {
   const comparator = (a: Line, b: Line) =>
-    a.keyword === b.keyword && a.text === b.text && a.extent === b.extent;
+    a.keyword === b.keyword && a.text === b.text && a.extent === b.extent && a.note === b.note;
   return diffArrays(before, after, { comparator }).flatMap(({ value, added, removed }) =>
     value.map((line) => ({ ...line, changed: added, removed })),
   );
@@ -63,12 +63,8 @@ export function Nest({ lines, reveal }: { lines: Marked[]; reveal?: unknown }) {
             {line.extent && <span class="ax-faint"> in </span>}
             {line.extent &&
               (line.decision ? <mark title={line.decision}>{line.extent}</mark> : line.extent)}
-            {!line.extent && line.decision && (
-              <>
-                {' '}
-                <mark title={line.decision}>chosen</mark>
-              </>
-            )}
+            {line.note && line.text && ' '}
+            {line.note && <i class="ax-comment"># {line.note}</i>}
           </code>
           {line.bytes !== undefined && <Footprint bytes={line.bytes} fits={line.fits} />}
         </div>
