@@ -50,7 +50,7 @@ class Track:
     # A resumed search may derive another tree. Each is listed with the first trial number under it.
     trees: list[tuple[int, tuple[ev.TreeNode, ...]]] = field(default_factory=list)
     baselines: dict[str, ev.BaselineMeasured] = field(default_factory=dict)  # by kind
-    leads: list[Lead] = field(default_factory=list)  # the best-so-far curve
+    leads: list[Lead] = field(default_factory=list)  # each as it was timed then
     waiting: tuple[ev.Waiting, ...] = ()  # planned in the current round and not yet measured
     retimings: list[Retiming] = field(default_factory=list)
     # The factors between two timings in a row of one program, the latest few.
@@ -64,6 +64,12 @@ class Track:
     @property
     def tree(self) -> tuple[ev.TreeNode, ...]:
         return self.trees[-1][1] if self.trees else ()
+
+    @property
+    def course(self) -> list[Lead]:
+        """The leads, each at its trial's latest time, so that a line meets its trial's point."""
+        latest = {n: s for each in list(self.retimings) for n, s in each.latencies_s.items()}
+        return [Lead(at, trial, latest.get(trial, s)) for at, trial, s in list(self.leads)]
 
     @property
     def timed_baselines(self) -> list[ev.BaselineMeasured]:

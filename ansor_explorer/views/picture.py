@@ -132,7 +132,6 @@ def _history(scene: Scene, everything: Json, number: int) -> Iterator[str]:
     rows = zip(columns["task"], columns["at"], times, columns["sketch"])
     points = [row[1:] for row in rows if row[0] == number and row[2] is not None]
     levels = [latency for _, latency, _ in points] + [latency for _, latency in baselines]
-    levels += [each["seconds"] for each in task["bests"]]
     low, high = log10(min(levels)) - 0.1, log10(max(levels)) + 0.1
     end = max(at for at, _, _ in points) or 1
 

@@ -31,7 +31,7 @@ def total(tracks: Mapping[Track, int], axis: str) -> Curve:
     times, numbers = np.array([(each.elapsed_s, each.trial) for each in trials]).T
     parts = []
     for track, weight in tracks.items():
-        at, best, latency_s = np.array(track.leads).T
+        at, best, latency_s = np.array(track.course).T
         if axis == "trials":  # a lead counts once it is confirmed; a log may have no clock
             found = np.searchsorted(numbers, best) + 1
             at = np.maximum(found, np.searchsorted(times, at, "right") if times[-1] else 0)

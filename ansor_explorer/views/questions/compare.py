@@ -37,7 +37,7 @@ def curve(track: Track) -> list[Json]:
     """The best so far, as timed again, by second and by trial number, up to the last trial."""
     steps: list[Json] = []
     count = 0
-    for at, trial, latency in list(track.leads):
+    for at, trial, latency in track.course:
         count = max(count, trial)
         steps.append({"at": at, "count": count, "seconds": latency})
     if steps:

@@ -90,7 +90,7 @@ function HistoryView() {
   const lines = store.baselines.value;
   const [lowest, highest] = extent([
     ...timed.map((trial) => trial.latency),
-    ...[...lines.filter((line) => !line.untuned), ...bests].map((line) => line.seconds),
+    ...lines.filter((line) => !line.untuned).map((line) => line.seconds),
     ...rivalSteps.map((step) => step[1]),
   ]);
   // An untuned program far above all else would squeeze the trials into a sliver.
@@ -117,7 +117,7 @@ function HistoryView() {
   for (const best of bests)
     records.push([
       Math.max(records.at(-1)?.[0] ?? 0, byTrial ? best.trial : best.at),
-      best.seconds,
+      store.trial(best.trial)?.latency ?? best.seconds,
     ]);
   const reached = Math.max(
     records.at(-1)?.[0] ?? 0,
