@@ -87,7 +87,7 @@ def python_source(graph: Graph, steps: Steps, machine: Machine) -> str:
         return f"{text}\n\n# {str(error).splitlines()[0]}\n"
     return (
         f"{text}\n\n# The same loops as a schedule of the definition, to work on in TVM. It lacks\n"
-        "# peeled tails, vector maths, prefetches and chunks, and so can be much slower.\n"
+        "# peeled tails, vector maths and the other finishing steps, and so can be much slower.\n"
         f"main = {_parsed(script.function)}\n\n{script.source()}"
     )
 

@@ -142,7 +142,8 @@ def _where_false(expr: Expr, test: Expr) -> Expr:
     if isinstance(expr, Op) and expr.op in BRANCHES:
         for taken, other in (True, expr.args[2]), (False, expr.args[1]):
             if not reads(expr.args[0]) and test in _required(expr.args[0], taken):
-                return _where_false(other, test)
+                low = isinstance(other, Const) and other.number <= MINUS_INFINITY
+                return Const("-inf", other.dtype) if low else _where_false(other, test)
     if isinstance(expr, Op):
         return Op(expr.op, tuple(_where_false(arg, test) for arg in expr.args), expr.dtype)
     return expr
@@ -152,7 +153,7 @@ def _constant(expr: Expr, test: Expr, facts: Facts, nodes: Sequence[Node]) -> fl
     """0 or minus infinity, if that is the value wherever the test fails."""
     match expr:
         case Const():
-            return 0 if expr.number == 0 else -inf if expr.number <= MINUS_INFINITY else None
+            return expr.number if expr.number in (0, -inf) else None
         case Read(tensor, args):
             source = next(node for node in nodes if node.name == tensor)
             at = dict(zip((axis.name for axis in source.axes), args))
