@@ -78,6 +78,8 @@ class _Maker:
         ]
         if any(node.is_recurrent for node in self._graph.nodes):
             recipes.insert(1, recipes.pop(4))  # a long product of these neither ends nor explodes
+        if any(located_best(node, self._graph) for node in self._graph.nodes):
+            recipes.insert(1, self._random.standard_normal)  # inexact keys must seldom tie
         if terms := max((node.reduce_size for node in floating if node.is_recurrent), default=0):
             small = np.float32(4 << isqrt(terms).bit_length())  # larger weights would be chaotic
             recipes.insert(0, lambda shape: self._whole(shape, 4) / small)

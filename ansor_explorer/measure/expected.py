@@ -52,7 +52,9 @@ class Expected:
             return 0.0
         useful = np.isfinite(self.tolerance) & np.isfinite(self.value)
         size = float(np.abs(self.value[useful] * 1.0).sum())
-        return float(self.tolerance[useful].sum()) / size if size else np.inf
+        allowed = self.rivals[0].slack if self.rivals else self.tolerance
+        total = float(np.broadcast_to(allowed, useful.shape)[useful].sum())
+        return total / size if size else np.inf
 
     def spoil(self, output: np.ndarray) -> None:
         """Fill an output with values that no sum, minimum or maximum would get past."""

@@ -1,7 +1,6 @@
 """The values of a recurrence in float64, with no account of rounding, so that a step is quick."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 
 import numpy as np
 
@@ -82,14 +81,14 @@ def linear_parts(members: Sequence[Node]) -> tuple[Expr, Expr] | None:
         if expr.op == "*" and is_free(right):
             left, right = right, left
         if expr.op == "*" and is_free(left):
-            pairs = (left, left), split(right)
+            first: tuple[Expr, Expr] | None = left, left
         elif expr.op in ("+", "-", *BRANCHES) and all(map(is_free, tests)):
-            pairs = split(left), split(right)  # type: ignore[assignment]
+            first = split(left)
         else:
             return None
-        if pairs[0] is None or pairs[1] is None:
+        if first is None or (second := split(right)) is None:
             return None
-        a, b = (Op(expr.op, (*tests, x, y), expr.dtype) for x, y in zip(pairs[0], pairs[1]))
+        a, b = (Op(expr.op, (*tests, x, y), expr.dtype) for x, y in zip(first, second))
         return a, b
 
     return split(node.body)
@@ -134,7 +133,8 @@ class _Stepper:
         kept, lengths = len(node.axes), [axis.extent for axis in node.reduce_axes]
         start, operator = self.of(node.reducer.identity), str(node.reducer.operator)
         parts = [*map(self.of, factors(node.body) if operator == "+" else [node.body])]
-        combine = Op(node.reducer.combine.op, (), node.dtype)  # type: ignore[union-attr]
+        combine = node.reducer.combine
+        assert isinstance(combine, Op)
 
         def values(now: slice) -> Array:
             terms = [part(now) for part in parts]
@@ -149,18 +149,15 @@ class _Stepper:
 
     def of(self, expr: Expr) -> Callable[[slice], Array]:
         function = self._function(expr)
-        if self._time in variables(expr):
-            return function
-        fixed = function(slice(0))
-        return lambda now: fixed
+        return function if self._time in variables(expr) else _always(function(slice(0)))
 
     def _function(self, expr: Expr) -> Callable[[slice], Array]:
         if isinstance(expr, Const):
-            return lambda now: literal(expr)
+            return _always(literal(expr))
         if isinstance(expr, Var):
             at = self._axes[expr.name].astype(expr.dtype)
             before = (slice(None),) * time_of(self._node)
-            return (lambda now: at[(*before, now)]) if expr.name == self._time else lambda now: at
+            return (lambda now: at[(*before, now)]) if expr.name == self._time else _always(at)
         args = [*map(self.of, expr.args)]
         if not isinstance(expr, Read):
             return lambda now: operate(expr, [arg(now) for arg in args])
@@ -168,10 +165,14 @@ class _Stepper:
         for n, index in enumerate(expr.args if expr.tensor in self._members else ()):
             for name, places in self._places.items():
                 if affine(index) == affine(Var(name)) and array.shape[n] == places.size:
-                    args[n] = partial(lambda now, places: places, places=places)
+                    args[n] = _always(places)
 
         def read(now: slice) -> Array:  # what a guard keeps out of range wraps, and is not used
             taken = array[tuple(arg(now) % n for arg, n in zip(args, array.shape))]
             return np.asarray(taken, dtype)
 
         return read
+
+
+def _always(value: Array) -> Callable[[slice], Array]:
+    return lambda now: value

@@ -37,7 +37,7 @@ def definition():
 def run(tmp_path_factory):
     path = tmp_path_factory.mktemp("runs") / "peaks.ansor"
     ax.tune(definition(), trials=2, progress=False, path=path)
-    return ax.tune(definition(), trials=3, progress=False, path=path)
+    return ax.tune(definition(), trials=1, progress=False, path=path)
 
 
 def test_a_resumed_run_is_loaded_and_its_kernel_takes_numbers(run):

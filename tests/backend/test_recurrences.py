@@ -75,6 +75,15 @@ def test_a_handwritten_loop_may_read_its_earlier_elements():
     data = np.abs(normal(3, 8) * 9).astype("int32")
     assert_array_equal(tuned(running)(data), np.maximum.accumulate(data, 1))
 
+    @T.prim_func(s_tir=True)
+    def sums(a: T.Buffer((3, 8), "int32"), b: T.Buffer((3, 8), "int32")):
+        for i in range(3):
+            b[i, 0] = a[i, 0]
+            for j in range(1, 8):
+                b[i, j] = b[i, j - 1] + a[i, j]
+
+    assert_array_equal(tuned(sums)(data), data.cumsum(1))
+
 
 def test_a_scan_reads_its_neighbours_at_the_step_before():
     rows = [normal(37)]
@@ -99,6 +108,11 @@ def test_coupled_reductions_take_their_terms_in_order(form):
     data = normal(21, 50)
     assert_allclose(tuned(form(welford(21, 50)))(data), (data.mean(1), data.var(1)), atol=1e-5)
     assert_allclose(tuned(form(log_sum_exp(21, 50)))(data), np.log(np.exp(data).sum(1)), 1e-5)
+
+
+def test_a_state_that_no_output_needs_is_dropped():
+    x, mean, _ = welford(4, 6)
+    assert sum(node.is_state for node in to_graph([x, mean]).nodes) == 2
 
 
 def test_an_argmax_under_a_condition_keeps_its_start_where_no_term_counts():

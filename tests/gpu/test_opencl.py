@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from gpu_programs import SMALL
 from gpu_properties import check_random_graph
-from tvm import te
+from tvm import te, topi
 
 import ansor_explorer as ax
 
@@ -38,6 +38,14 @@ def test_a_search_gives_a_kernel_on_numpy_arrays_and_names_its_device(opencl, tm
     np.testing.assert_array_equal(out, a[::-1] @ b)
     with pytest.raises(ax.Error, match=r"as a \.cl file"):
         run.best.export(tmp_path / "kernel.so")
+
+
+def test_an_argmax_that_threads_share_gives_the_first_of_a_tie_and_the_first_nan(opencl):
+    x, data = te.placeholder((3, 200), name="x"), np.zeros((3, 200), "float32")
+    data[0, [70, 133]], data[1, [150, 99]], data[2] = 1, np.nan, -np.inf
+    sketches = ax.sketches([x, topi.argmax(x, 1)], target=opencl.config)
+    program = next(s for s in sketches if str(s).count("threadIdx") > 1).sample(1)[0]
+    assert program.compile()(data).tolist() == [70, 99, 0]
 
 
 def test_a_constant_keeps_all_its_digits(opencl):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 import ansor_explorer as ax
 from ansor_explorer.ir.expr import Call, Const, Op, Read, Var
-from ansor_explorer.ir.graph import Axis, Graph, Node
+from ansor_explorer.ir.graph import Axis, Graph, Hints, Node, Recurrence
 from ansor_explorer.ir.numeric import FUNCTIONS
 from ansor_explorer.ir.steps import Annotate, CacheWrite, Inline, Split, UnrollLimit
 from ansor_explorer.journal.checks import check_graph
@@ -21,6 +21,13 @@ X = Read("X", (Var("i"),), F)
 
 def elementwise(body):
     return Graph((Node("X", F, AXES), Node("Y", F, AXES, body)), ("X", "Y"))
+
+
+def recurrent(axis):
+    """Y reads the very element that it is writing."""
+    own = Read("Y", (Var("i"),), F)
+    node = Node("Y", F, AXES, own, hints=Hints(stored=True), recurrence=Recurrence("Y", axis, True))
+    return Graph((Node("X", F, AXES), node), ("X", "Y"))
 
 
 def nested(depth):
@@ -43,6 +50,8 @@ def loaded(tmp_path, graph, steps=None):
         (elementwise(Op("+", (X,), F)), r"gives \+ 1 operands"),
         (elementwise(nested(160)), "nests over the limit of 150"),
         (product(100_000), r"111\.8 GiB of memory, which is over the limit of 16 GiB"),
+        (recurrent("i"), "needs Y at the very step"),
+        (recurrent("t"), "Y has no time axis"),
         (product(0), "axis i of length 0"),
         (replace(product(), params=("A", "C")), "parameters"),
     ],

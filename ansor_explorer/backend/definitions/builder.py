@@ -73,7 +73,10 @@ class GraphBuilder:
     def graph(self) -> Graph:
         """The nodes that the parameters need, in Ansor's order."""
         ordered: dict[str, Node] = {}
-        members = recurrences(self.nodes.values())
+        needed = [*self.params]
+        for name in needed:
+            needed += {read.tensor for read in self.nodes[name].reads}.difference(needed)
+        members = recurrences(node for node in self.nodes.values() if node.name in needed)
 
         def visit(name: str) -> None:
             if name not in ordered:

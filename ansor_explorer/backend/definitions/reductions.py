@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from ...ir.expr import Const, substitute
+from ...ir.expr import Const, Expr, rewrite, substitute
 from ...ir.graph import ACCUMULATOR, VALUE, Node, Reducer
 from ...ir.indices import element
 from .builder import GraphBuilder, guarded
@@ -12,10 +12,19 @@ from .scans import add_in_order
 
 
 def add_fold(builder: GraphBuilder, fold: Fold) -> None:
+    if not fold.results[0].node.reduce_axes:
+        return _add_single_term(builder, fold)
     for part in fold.parts():
         add = _add_plain if len(part.results) == 1 else add_extreme
         if not add(builder, part):
             add_in_order(builder, part)
+
+
+def _add_single_term(builder: GraphBuilder, fold: Fold) -> None:
+    starts: dict[Expr, Expr] = {so_far(result.node): result.start for result in fold.results}
+    for result in fold.results:
+        update = rewrite(result.update, lambda part: starts.get(part, part))
+        builder.add(replace(result.node, body=guarded(update, fold.conditions, result.start)))
 
 
 def _add_plain(builder: GraphBuilder, fold: Fold) -> bool:

@@ -39,16 +39,17 @@ def is_running(loop: Any) -> bool:
 def add_running(builder: GraphBuilder, loop: Any) -> None:
     first, inner = loop.body.seq
     stage = NodeBuilder(builder, first.buffer)
-    stage.scope |= {loop.loop_var: Var("row", "int64"), inner.loop_var: Var("k", "int64")}
+    walked = index_op("+", Var("k"), stage.convert(inner.min))
+    stage.scope |= {loop.loop_var: Var("row"), inner.loop_var: walked}
     node = builder.declare(first.buffer)
     (start_at, start), (update_at, update) = (
         (Read(node.name, tuple(map(stage.convert, s.indices)), node.dtype), stage.convert(s.value))
         for s in (first, inner.body)
     )
-    ends = [_number(end) for each in (loop, inner) for end in (each.min, each.extent)]
+    ends = [_number(end) for end in (loop.min, loop.extent, inner.extent)]
     plain = all(each.step is None or _number(each.step) == 1 for each in (loop, inner))
     for at, time in enumerate(node.axes):
-        if plain and ends == [0, node.size // time.extent, 0, time.extent - 1]:
+        if plain and ends == [0, node.size // time.extent, time.extent - 1]:
             line = _Line(builder, node, at)
             first_step, later = line.restated(start, 0), line.restated(update, 1)
             if line.back(start_at, 0) != 0 or first_step is None:
