@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from math import prod
-from typing import cast
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -57,6 +57,13 @@ class Reducer(msgspec.Struct, frozen=True):
             return False
         infinite = {"min": "inf", "max": "-inf"}.get(operator)
         return start.value == infinite or start == self.plain(operator, start.dtype).identity
+
+    @property
+    def start(self) -> Expr:
+        """TVM starts a maximum from the lowest number, which minus infinity could not beat."""
+        infinite: Any = {"min": "inf", "max": "-inf"}.get(self.operator or "")
+        floats = infinite and self.is_splittable and is_float(self.identity.dtype)
+        return Const(infinite, self.identity.dtype) if floats else self.identity
 
 
 class Hints(msgspec.Struct, frozen=True, omit_defaults=True):

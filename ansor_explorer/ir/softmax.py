@@ -30,6 +30,17 @@ class Softmaxes:
                     self._maxima.remove(shift[1].tensor)
         sums = (node for node in graph.nodes if node.reducer and node.reducer.is_sum)
         self.totals = {node.name for node in sums if node.body and self._is_summand(node.body)}
+        self.peaks = {name for name in self._maxima if self._is_normalised(graph, name)}
+        """The maxima that reach no output without their sum, which a NaN in the row spoils."""
+
+    def _is_normalised(self, graph: Graph, peak: str) -> bool:
+        after, summed = {peak}, set()
+        for node in graph.nodes:
+            sources = {read.tensor for read in node.reads}
+            after.update([node.name] * bool(sources & after))
+            if sources & summed or (node.name in after and node.name in self.totals):
+                summed.add(node.name)
+        return after.intersection(graph.outputs) <= summed
 
     def is_term(self, expr: Expr) -> bool:
         return self._shift(expr) is not None

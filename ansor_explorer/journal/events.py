@@ -174,6 +174,7 @@ class TrialMeasured(_Event, frozen=True, tag="trial_measured", kw_only=True):
     output_error: float | None = None  # the largest, relative to the size of the output
     build_s: float | None = None
     replay_error: str = ""  # why the steps of an imported record cannot be replayed here
+    special_difference: str = ""  # where it differs from NumPy on NaN or infinite inputs
 
 
 class TrialsRetimed(_Event, frozen=True, tag="trials_retimed", kw_only=True):

@@ -5,7 +5,7 @@ they do not suit the definition (a logarithm, an exponential that overflows), ot
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import isqrt
 
@@ -17,6 +17,7 @@ from ..ir.graph import Graph, Node
 from . import reference
 from .expected import Expected
 from .rounding import whole_limit
+from .special_values import SpecialCase
 
 Recipe = Callable[[tuple[int, ...]], np.ndarray]
 
@@ -28,6 +29,7 @@ _MOST_SPIKY_CASES = 32
 class Case:
     inputs: dict[str, np.ndarray]
     expected: dict[str, Expected]
+    special: SpecialCase | None = None
 
     @property
     def flaws(self) -> tuple[float, float]:
@@ -45,6 +47,8 @@ def make_cases(graph: Graph, given: Mapping[str, np.ndarray], seed: int = 0) -> 
         if case.flaws <= (0.0, _USELESS):
             break
         case = min(case, maker.case(recipe), key=lambda each: each.flaws)
+    if not case.flaws[0]:
+        case = replace(case, special=SpecialCase.of(graph, case.inputs))
 
     # Rounding could hide one term of a sum. With few large terms among small ones it cannot.
     if not (free and case.flaws[1] * maker.longest_sum > 0.1):

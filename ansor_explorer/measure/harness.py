@@ -25,6 +25,7 @@ class Harness:
         self._graph, self._device, self._cold = graph, device, cold
         self._outputs = {name: _output(graph[name]) for name in graph.outputs}
         self._expected = [case.expected for case in cases]
+        self._special = cases[0].special
         self._inputs = [{name: _copy(a) for name, a in case.inputs.items()} for case in cases]
         arrays = self._inputs[0] | self._outputs
         self._tensors = {name: device.upload(array) for name, array in arrays.items()}
@@ -52,6 +53,24 @@ class Harness:
                 errors.append(expected[name].compare(output))
         blind = any(all(e[name].unchecked == 1 for e in self._expected) for name in self._outputs)
         return seconds, None if blind else max(errors)
+
+    def special_difference(self, built: Built, guard: Callable[[Sampler], Sampler]) -> str:
+        """Where the program differs from NumPy when some inputs are NaN or infinite, if it does."""
+        if not self._special:
+            return ""
+        inputs, changes = self._inputs[0], self._special.changes
+        usual = [(name, place, inputs[name].flat[place]) for name, place, _ in changes]
+        try:
+            for name, place, value in changes:
+                inputs[name].flat[place] = value
+            tensors = {n: self._device.upload(a) for n, a in (inputs | self._outputs).items()}
+            guard(self.sampler(built, tensors))(1)
+        finally:
+            for name, place, value in usual:
+                inputs[name].flat[place] = value
+        for name, output in self._outputs.items():
+            self._device.download(tensors[name], output)
+        return self._special.difference(self._outputs)
 
     def sampler_of(self, launch: Callable[[], object], more: Sequence[Tensor] = ()) -> Sampler:
         """Times a call on this harness's arrays, with the caches as the user asked."""

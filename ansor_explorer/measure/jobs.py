@@ -5,6 +5,7 @@ import signal
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from math import inf
 from pathlib import Path
 from time import perf_counter
 
@@ -20,7 +21,7 @@ from ..errors import explain
 from ..ir.graph import Graph
 from ..ir.steps import Steps
 from ..journal.events import Status
-from ..search.measurer import Outcome
+from ..search.measurer import RIVAL, Outcome
 from ..space.gpu.annotation import untuned_steps
 from ..workloads.libraries import Library
 from .baselines import bandwidth_gbs, extrapolated_untuned_s, is_short, peak_gflops
@@ -112,11 +113,13 @@ class Bench(Builder):
             with self._device.steadied():
                 first_s, output_error = harness.check(built, self._guarded)
                 timing = time_candidate(self._guarded(harness.sampler(built)), first_s, best_s)
+                rival = timing.latency_s < RIVAL * (best_s or inf)
+                special = harness.special_difference(built, self._guarded) if rival else ""
         except WrongAnswer as wrong:
             return Outcome("wrong_answer", error=str(wrong))
         except Exception as error:
             return Outcome("run_error", error=explain(error))
-        return Outcome("ok", *timing, output_error=output_error)
+        return Outcome("ok", *timing, output_error=output_error, special_difference=special)
 
     def sample(self, graph: Graph, cases: Path, steps: Steps) -> float:
         """One more timing of a program that this worker has built."""

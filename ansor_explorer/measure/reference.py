@@ -239,7 +239,7 @@ class _Grid:
             value = getattr(np, reducer.operator)(value, -1, keepdims=True)
             error = None if error is None else error.max(-1, keepdims=True)
         assert value is not None
-        total = self._value(reducer.identity, ())
+        total = self._value(reducer.start, ())
         for n in range(value.shape[-1]):
             term = Value(value[..., n], None if error is None else error[..., n])
             self._variables = {ACCUMULATOR: total, VALUE: term}

@@ -131,7 +131,7 @@ class _Stepper:
         if node.reducer is None:
             return self.of(node.body)
         kept, lengths = len(node.axes), [axis.extent for axis in node.reduce_axes]
-        start, operator = self.of(node.reducer.identity), str(node.reducer.operator)
+        start, operator = self.of(node.reducer.start), str(node.reducer.operator)
         parts = [*map(self.of, factors(node.body) if operator == "+" else [node.body])]
         combine = node.reducer.combine
         assert isinstance(combine, Op)

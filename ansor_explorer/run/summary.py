@@ -55,6 +55,8 @@ def _track_lines(state: RunState, track: Track) -> Iterator[str]:
         yield f"  best: {', '.join(facts)}"
         if state.is_checked(trial) is False:
             yield "  Its output was not checked: the definition has no finite value on the inputs."
+        if trial.special_difference:
+            yield f"  With NaN or infinite inputs it differs: {trial.special_difference}."
     for baseline in list(track.baselines.values()):
         if baseline.latency_s is None:
             yield f"  {baseline.name}: not timed. {baseline.error}"

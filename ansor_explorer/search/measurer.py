@@ -7,6 +7,9 @@ from typing import Protocol
 from ..ir.steps import Steps
 from ..journal.events import BaselineMeasured, RooflineMeasured, Status
 
+RIVAL = 1.25
+"""The machine drifts, so a program that was timed up to this much slower may still be the best."""
+
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
@@ -19,6 +22,7 @@ class Outcome:
     output_error: float | None = None
     build_s: float | None = None
     error: str = ""
+    special_difference: str = ""
 
     def best_with(self, best_s: float | None) -> float | None:
         """The best latency so far, now that this one is known too."""

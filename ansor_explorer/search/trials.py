@@ -12,7 +12,7 @@ from ..journal.state import RunState
 from ..space.sketch import Candidate
 from . import history
 from .budget import Budget
-from .measurer import Halt, Measurer
+from .measurer import RIVAL, Halt, Measurer
 from .plan import Plan
 from .ranking import Ranker
 from .task import TaskSearch
@@ -40,9 +40,6 @@ FINAL_SHARE = 0.04
 
 DOUBT = 0.05
 """The most that a challenger must win by, when the machine ran slow while they were timed."""
-
-RIVAL = 1.25
-"""The machine drifts, so a program that was timed up to this much slower may still be the best."""
 
 CLEARLY_FASTER = 0.8
 """A trial under this share of the best time is confirmed at once, not after its round."""

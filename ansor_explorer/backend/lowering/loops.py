@@ -13,6 +13,7 @@ from ...ir.expr import Const, Expr, Op, Read, Var, dtype_bytes, substitute, vari
 from ...ir.indices import element
 from ...ir.nest import BLOCKS, THREADS, Loop, Stage
 from ...ir.simplify import below
+from ...ir.softmax import softmaxes
 from .addressing import Addressing
 from .folds import folded
 from .statements import (
@@ -62,8 +63,9 @@ class Loops(Addressing):
         update = self._store(stage, self._body(stage))
         if node.reducer is None:
             return self._nested(stage, loops, (update,), limit)
-        start = self._store(stage, node.reducer.identity, starting=True)
-        update, inner = replace(update, reducer=node.reducer), loops[first:]
+        start = self._store(stage, node.reducer.start, starting=True)
+        drops_nan = node.name.partition(".")[0] in softmaxes(self.nest.graph).peaks
+        update, inner = replace(update, reducer=node.reducer, drops_nan=drops_nan), loops[first:]
         space = [x for x in inner if not x.reduce and self.bounds.extent(stage.name, x) > 1]
         if not (threads := [x.annotation for x in inner if x.reduce and x.annotation in THREADS]):
             starting = self._start(stage, first, space, start, limit)
@@ -75,7 +77,7 @@ class Loops(Addressing):
             total = Read(f"{node.name}.total", (Const(0),), node.dtype)
             body = (
                 *(Allocate(each.tensor, 1, node.dtype, "local") for each in (part, total)),
-                Store(part, node.reducer.identity),
+                Store(part, node.reducer.start),
                 *self._nested(stage, inner, (replace(update, target=part),), limit),
                 AllReduce(total, part, node.reducer, tuple(map(Var, threads))),
                 replace(start, value=total),

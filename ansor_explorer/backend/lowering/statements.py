@@ -43,6 +43,7 @@ class Store:
     peeled: frozenset[str] = frozenset()  # the loops along which its tests may be peeled off
     transposes: bool = False
     streams: bool = False
+    drops_nan: bool = False  # its maximum may, since the NaN reaches the result another way
 
 
 @dataclass(frozen=True)

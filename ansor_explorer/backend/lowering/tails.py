@@ -137,7 +137,7 @@ def _simplified(statement: Statement, ranges: Ranges) -> Body:
         case Store(target, value, reducer, guards):
             guards = tuple(guard for guard in map(ranges.value, guards) if guard != TRUE)
             value, target = ranges.value(value), ranges.read(target)
-            neutral = reducer and reducer.is_splittable and value == reducer.identity
+            neutral = reducer and reducer.is_splittable and value == reducer.start
             if FALSE in guards or neutral:
                 return ()
             return (replace(statement, target=target, value=value, guards=guards),)

@@ -12,7 +12,7 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from ...ir.expr import Const, Expr, Read, Var, dtype_bytes, substitute
+from ...ir.expr import Call, Const, Expr, Read, Var, dtype_bytes, substitute
 from ...ir.graph import ACCUMULATOR, VALUE
 from ...ir.hardware import Hardware
 from ...ir.indices import affine, index_op, linear, number
@@ -22,6 +22,7 @@ from ..definitions.expressions import cast, to_tvm
 from ..definitions.te import to_reducer
 from . import intrinsics
 from .sharing import shared
+from .special_values import AS_IN_NUMPY, with_exact_ties
 from .statements import (
     Allocate,
     AllReduce,
@@ -77,7 +78,7 @@ class _Emitter:
         return buffer
 
     def expr(self, expr: Expr) -> Any:
-        return to_tvm(expr, self.variables, self.loads, self.formulas)
+        return to_tvm(expr, self.variables, self.loads, self.formulas | AS_IN_NUMPY)
 
     def body(self, body: Body) -> Any:
         return _sequence([self.statement(statement) for statement in body])
@@ -91,7 +92,10 @@ class _Emitter:
             case Transposition(target, _, source):
                 return self._moved(intrinsics.transposition(statement), target, source)
             case Store(target, value, reducer, guards):
-                if reducer:
+                value = with_exact_ties(value) if self.hardware.kind == "cpu" else value
+                if reducer and statement.drops_nan:
+                    value = Call("max_of_numbers", (target, value), target.dtype)
+                elif reducer:
                     value = substitute(reducer.combine, {ACCUMULATOR: target, VALUE: value})
                 value, index = cast(self._value(value), target.dtype), self.expr(target.args[0])
                 store = tirx.BufferStore(self.buffers[target.tensor], value, [index])
@@ -126,7 +130,9 @@ class _Emitter:
                 one, always = tirx.const(1, "uint32"), tirx.const(True)
                 values, among = (self.expr(part), always, self.expr(total)), map(self.expr, threads)
                 call = tirx.Evaluate(tirx.tvm_thread_allreduce(one, *values, *among))
-                return tirx.AttrStmt(to_reducer(reducer, part.dtype), "reduce_scope", 0, call)
+                return tirx.AttrStmt(
+                    to_reducer(reducer, part.dtype, AS_IN_NUMPY), "reduce_scope", 0, call
+                )
 
     def _value(self, value: Expr) -> Any:
         bound, rest = shared(value)

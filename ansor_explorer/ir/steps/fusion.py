@@ -39,7 +39,7 @@ class Expand(Step, frozen=True, tag="expand"):
         def combined(total: Expr, term: Expr) -> Expr:
             return substitute(reducer.combine, {ACCUMULATOR: total, VALUE: term})
 
-        body = reduce(combined, terms if reducer.is_sum else [reducer.identity, *terms])
+        body = reduce(combined, terms if reducer.is_splittable else [reducer.identity, *terms])
         written = changed(node, body=body, reduce_axes=(), reducer=None)
         return nest.with_stage(Stage.naive(written, stage.role, stage.scope))
 

@@ -147,7 +147,7 @@ class Rfactor(Step, frozen=True, tag="rfactor"):
         body = substitute(node.body, unfused(index, fused))
         if total % factor:
             inside = Op("<", (index, Const(total)), "bool")
-            body = Op("if_then_else", (inside, body, node.reducer.identity), node.dtype)
+            body = Op("if_then_else", (inside, body, node.reducer.start), node.dtype)
         partial = changed(
             node,
             name=nest.unused_name(f"{node.name}.rf"),

@@ -35,6 +35,9 @@ _FORMULAS: Formulas = {
     )
 }  # fmt: skip
 _FORMULAS |= {f"pow_{k:g}": partial(powers.small_pow, k) for k in SMALL_POWERS}
+_FORMULAS["rounded"] = lambda x: x.function.emit(  # nothing is fused across it
+    x.element, f"call {x.function.type(x.element)} @llvm.arithmetic.fence({x})"
+)
 
 _MENDED = ("exp10", "tanh", "sinh", "cosh", "atanh", "fmod")
 """TVM's own forms of these do not build or lose their digits, so no CPU program uses them."""
