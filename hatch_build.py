@@ -23,6 +23,10 @@ class FrontEndHook(BuildHookInterface):
         node(["build.mjs"], **checked)
         if version != "editable":  # a checkout has its notebooks beside the package
             lessons = Path(self.root, "notebooks")
-            for file in [*lessons.glob("*.ipynb"), *lessons.glob("recorded/*.*")]:
+            for file in [
+                *lessons.glob("*.ipynb"),
+                *lessons.glob("*.py"),
+                *lessons.glob("recorded/*.*"),
+            ]:
                 target = f"ansor_explorer/notebooks/{file.relative_to(lessons).as_posix()}"
                 build_data["force_include"][str(file)] = target
