@@ -26,7 +26,7 @@ def place_tour(folder: Path) -> Path:
         return folder / tour.relative_to(here)
     copy = folder if (folder / tour.name).exists() else folder / _COPY_NAME
     try:
-        for source in [*home.glob("*.ipynb"), *home.glob("recorded/*.*")]:
+        for source in [*home.glob("*.ipynb"), *home.glob("*.py"), *home.glob("recorded/*.*")]:
             if not (target := copy / source.relative_to(home)).exists():
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(source, target)

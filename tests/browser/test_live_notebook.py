@@ -196,6 +196,6 @@ def test_the_lab_command_and_the_launcher_open_the_tour_in_a_copy_of_the_lessons
     lab.open(page)
     page.locator(".jp-LauncherCard", has_text="Ansor Explorer Tour").click()
     expect(page.locator(".jp-Notebook")).to_contain_text("ax.explore(")
-    assert len(list(lessons.glob("*.ipynb"))) == 8
+    assert len(list(lessons.glob("*.ipynb"))) == 10 and (lessons / "exercises.py").exists()
     assert (lessons / "8-an-old-log.ipynb").read_text() == "my own work"
     assert len(ax.load(lessons / "recorded" / "conv-default.ansor.gz").trials) == 96
