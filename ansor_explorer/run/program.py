@@ -121,7 +121,7 @@ class Program:
         if Bounds(program._nest).ragged:
             raise StepError("An attached stage would change its size from one tile to the next.")
         for stage, times in anatomy.recomputations(program._nest).items():
-            if times >= MAX_RECOMPUTATION:
+            if times >= MAX_RECOMPUTATION and program._nest[stage].site:
                 often = f"{stage} is computed {units.digits(times)} times over"
                 warnings.warn(f"{often}. Attach it to a loop further out.", stacklevel=2)
         return program

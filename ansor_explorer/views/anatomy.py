@@ -37,12 +37,19 @@ def enclosing(bounds: Bounds, stage: Stage) -> list[tuple[str, Loop, int]]:
 
 
 def recomputations(nest: Nest) -> dict[str, float]:
-    """For each attached stage, how many times over its elements are computed."""
-    bounds = Bounds(nest)
+    """For each attached or inlined stage that does arithmetic, how many times over it is done."""
+    bounds, updates = Bounds(nest), dict[str, float]()
+    stages = [stage for stage in nest.stages if not stage.node.is_input]
+    for stage in reversed(stages):
+        if stage.has_loops:
+            updates[stage.name] = prod(n for *_, n in enclosing(bounds, stage))
+        else:
+            reads = ((s.name, read.tensor) for s in stages for read in set(s.node.reads))
+            updates[stage.name] = sum(updates[s] for s, tensor in reads if tensor == stage.name)
     return {
-        s.name: prod(n for *_, n in enclosing(bounds, s)) / (s.node.size * s.node.reduce_size)
-        for s in nest.computed
-        if s.site and not s.role  # a cache is copied for each tile on purpose
+        s.name: updates[s.name] / (s.node.size * s.node.reduce_size)
+        for s in stages
+        if s.node.flops and not s.role and (s.site or not s.has_loops)
     }
 
 

@@ -39,6 +39,6 @@ def limit(nest: Nest, causes: dict[str, float]) -> str:
         if times >= 2
     ]
     for cause, share in list(causes.items())[:1]:
-        said[:0] = [f"What limits it: {cause}, {share:.0%} of its modelled time"]
-        said[1:1] = [_MEANINGS[cause]] if cause in _MEANINGS else []
-    return " ".join(f"{sentence}." for sentence in said)
+        meaning = "" if said and cause == "arithmetic" else _MEANINGS.get(cause, "")
+        said[:0] = [f"What limits it: {cause}, {share:.0%} of its modelled time", meaning]
+    return " ".join(f"{sentence}." for sentence in said if sentence)

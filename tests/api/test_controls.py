@@ -9,6 +9,7 @@ from waiting import until
 
 import ansor_explorer as ax
 from ansor_explorer.measure.lock import machine_lock
+from ansor_explorer.run import roster
 from ansor_explorer.run.clock import Clock
 from ansor_explorer.search.search import Search
 
@@ -124,6 +125,43 @@ def test_a_sketch_that_is_switched_off_gets_no_more_trials(start):
     until(lambda: len(run.trials) > before + 20)
     assert set(run.trials.sketch[before:]) == {"S2"}
     assert set(ax.load(run.path)._state.off[WORKLOAD]) == others
+
+
+def test_a_focus_that_is_used_up_hands_the_budget_back_to_the_other_sketches(start, pretend):
+    pretend.trial_s, workload = 0, "norm:1,64,64"
+    run = start(workload)
+    run._driver.await_sketches()
+    sizes = {n.sketch: n.size for n in run._state.tracks[workload, "cpu"].tree if n.sketch}
+    run._driver.steer(workload, sizes.keys() - {min(sizes, key=sizes.get)})
+    until(lambda: "the other sketches are on again" in run._state.steering)
+    count = len(run.trials)
+    until(lambda: len(run.trials) > count)
+    assert (run.state, run._state.off[workload]) == ("running", ())
+
+
+def test_running_searches_are_listed_and_can_be_asked_to_stop(start):
+    run, paused = start(), start("matmul:48,48,48")
+    paused.pause()
+    [listed] = until(lambda: [each for each in roster.others() if each.title == WORKLOAD])
+    assert (roster.others(), roster.others(run.path)) == ([listed], [])
+    roster.ask_to_stop(listed.path)
+    assert (run.wait().state, roster.others()) == ("stopped", [])
+    count = len(run.trials)
+    run.resume()
+    until(lambda: len(run.trials) > count + 2)
+
+
+def test_the_form_comes_back_if_its_search_fails_before_the_first_trial(pretend):
+    def refuse(*_):
+        raise ax.Error("There is no room for its arrays.")
+
+    explorer, measure = ax.explore(trials=2), pretend.measure
+    fields = {"workload": WORKLOAD, "seconds": 600, "target": "cpu", "policy": "default"}
+    for pretend.measure, shown in (refuse, "form"), (measure, "finished"):
+        explorer._answer("start", fields)
+        explorer.run.wait()
+        run = explorer._answer("update", {"since": 0})["answer"]["run"]
+        assert (run["state"], "no room" in run["message"]) == (shown, shown == "form")
 
 
 @pytest.mark.parametrize("state", ["paused", "finished", "stopped"])

@@ -15,7 +15,7 @@ import ansor_explorer as ax
 from ansor_explorer.journal import events as ev
 from ansor_explorer.search.measurer import Outcome
 from ansor_explorer.search.policy import stored
-from ansor_explorer.steps import Annotate, CacheWrite, ComputeAt, Reorder, Split
+from ansor_explorer.steps import Annotate, CacheWrite, ComputeAt, Inline, Reorder, Split
 from ansor_explorer.views.registry import answer
 from ansor_explorer.views.scene import Scene
 
@@ -73,6 +73,7 @@ def test_a_stage_that_is_computed_a_thousand_times_over_is_warned_of_and_explain
     with pytest.warns(UserWarning, match="Y is computed 2,000 times over"):
         program = ax.naive([x, z]).then(ComputeAt("Y", "Z", "r"))
     assert "Y is computed 2,000 times over" in str(program.explain())
+    assert "Y is computed 2,000 times over" in str(ax.naive([x, z]).then(Inline("Y")).explain())
 
 
 @pytest.mark.parametrize("policy", ["default", "ansor"])

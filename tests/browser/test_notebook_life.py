@@ -13,6 +13,7 @@ from screen import button, open_tab, points, region, turn_a_knob
 
 import ansor_explorer as ax
 from ansor_explorer.measure.lock import machine_lock
+from ansor_explorer.run.roster import ask_to_stop
 
 SEARCH = """import ansor_explorer as ax
 runs = globals().get("runs", [])
@@ -156,6 +157,19 @@ def test_a_search_in_another_process_is_named_and_can_be_stopped(lab, page):
             expect(note).to_have_count(0)
         finally:
             other.kill()
+
+
+@pytest.mark.slow
+def test_the_picture_catches_up_with_a_search_that_ended_while_its_tab_was_closed(lab, page):
+    book = searching_notebook(lab, page, "closed.ipynb")
+    path = book.value("str(explorer.run.path)")
+    assert "was searching" in saved_picture(book)
+    page.goto("about:blank")
+    ask_to_stop(path)
+    count = len(ax.load(path).wait().trials)
+    lab.open(page, "closed.ipynb")
+    expect(page.get_by_text(f"· stopped · {count} trial")).to_be_attached()
+    assert f"· stopped · {count} trial" in saved_picture(book)
 
 
 @pytest.mark.slow
