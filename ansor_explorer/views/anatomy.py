@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from math import prod
 
 from ..ir.bounds import Bounds
-from ..ir.expr import dtype_bytes
+from ..ir.expr import Call, dtype_bytes
 from ..ir.hardware import Hardware
 from ..ir.nest import BLOCKS, THREADS, Loop, Nest, Stage
 from ..model.cpu_costs import traffic
@@ -49,7 +49,8 @@ def recomputations(nest: Nest) -> dict[str, float]:
     return {
         s.name: updates[s.name] / (s.node.size * s.node.reduce_size)
         for s in stages
-        if s.node.flops and not s.role and (s.site or not s.has_loops)
+        if s.node.flops or any(isinstance(part, Call) for part in s.node.walk())
+        if not s.role and (s.site or not s.has_loops)
     }
 
 
