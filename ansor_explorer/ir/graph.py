@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 from math import prod
 from typing import Any, cast
 
@@ -152,7 +153,7 @@ class Graph(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
     index_dtype: str = "int32"  # of TVM's loop variables and shapes
 
     def __getitem__(self, name: str) -> Node:
-        return {node.name: node for node in self.nodes}[name]
+        return _by_name(self)[name]
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -166,6 +167,11 @@ class Graph(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
     @property
     def flops(self) -> int:
         return sum(node.flops for node in self.nodes)
+
+
+@lru_cache(maxsize=64)
+def _by_name(graph: Graph) -> dict[str, Node]:
+    return {node.name: node for node in graph.nodes}
 
 
 def _operations(expr: Expr, floating: bool) -> int:

@@ -151,7 +151,15 @@ class Nest:
     def with_stage(self, stage: Stage) -> Nest:
         """The nest in which this stage replaces the one of the same name."""
         at = self.index(stage.name)
-        return replace(self, stages=(*self.stages[:at], stage, *self.stages[at + 1 :]))
+        nest, old = (
+            Nest(self.graph, (*self.stages[:at], stage, *self.stages[at + 1 :])),
+            self.stages[at],
+        )
+        kept = ["_indices"]  # most steps change loops alone, and a graph may have many stages
+        if stage.node is old.node and stage.inlined == old.inlined:
+            kept += ["_dataflow", *["precomputed", "fixed"] * (stage.site == old.site)]
+        vars(nest).update((name, vars(self)[name]) for name in kept if name in vars(self))
+        return nest
 
     def inserting(self, at: int, stage: Stage) -> Nest:
         return replace(self, stages=(*self.stages[:at], stage, *self.stages[at:]))
@@ -178,7 +186,7 @@ class Nest:
 
     def readers(self, name: str) -> tuple[str, ...]:
         """The stages, inlined or not, whose own body reads this one."""
-        return tuple(s.name for s in self.stages if any(r.tensor == name for r in s.node.reads))
+        return self._dataflow.readers.get(name, ())
 
     def attached_at(self, stage: str, loop: Loop) -> tuple[Stage, ...]:
         """The stages computed directly inside this loop."""
@@ -273,24 +281,38 @@ class _Dataflow:
     bodies: dict[str, Expr]
     reads: dict[str, tuple[Read, ...]]
     consumers: dict[str, tuple[str, ...]]
+    readers: dict[str, tuple[str, ...]]
 
 
 @lru_cache(maxsize=512)  # few steps change the nodes, so most nests of a search share an answer
 def _dataflow(nodes: tuple[tuple[Node, bool], ...]) -> _Dataflow:
-    inlined = {node.name: node for node, is_inlined in nodes if is_inlined}
-    flow = _Dataflow({}, {}, {})
+    flow = _Dataflow({}, {}, {}, {})
+    inlined: dict[str, tuple[Node, Expr]] = {}
+    for node, is_inlined in nodes:
+        if node.body is None:
+            continue
+        sources = _tensors(node.body)
+        body = _written_out(node.body, tuple(inlined[name] for name in sources if name in inlined))
+        flow.bodies[node.name], flow.reads[node.name] = body, reads(body)
+        inlined |= {node.name: (node, body)} if is_inlined else {}
+        for tensor in sources:
+            flow.readers[tensor] = (*flow.readers.get(tensor, ()), node.name)
+        for tensor in () if is_inlined else _tensors(body):
+            flow.consumers[tensor] = (*flow.consumers.get(tensor, ()), node.name)
+    return flow
 
+
+@lru_cache(maxsize=8192)
+def _tensors(body: Expr) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(read.tensor for read in reads(body)))
+
+
+@lru_cache(maxsize=8192)
+def _written_out(body: Expr, producers: tuple[tuple[Node, Expr], ...]) -> Expr:
     def expand(expr: Expr) -> Expr:
-        if isinstance(expr, Read) and expr.tensor in inlined:
-            names = (axis.name for axis in inlined[expr.tensor].axes)
-            return substitute(flow.bodies[expr.tensor], dict(zip(names, expr.args)))
+        for node, value in producers if isinstance(expr, Read) else ():
+            if isinstance(expr, Read) and expr.tensor == node.name:
+                return substitute(value, dict(zip((axis.name for axis in node.axes), expr.args)))
         return expr
 
-    for node, is_inlined in nodes:
-        if node.body is not None:
-            flow.bodies[node.name] = rewrite(node.body, expand)
-            flow.reads[node.name] = reads(flow.bodies[node.name])
-            if not is_inlined:
-                for tensor in dict.fromkeys(read.tensor for read in flow.reads[node.name]):
-                    flow.consumers[tensor] = (*flow.consumers.get(tensor, ()), node.name)
-    return flow
+    return rewrite(body, expand) if producers else body

@@ -34,7 +34,7 @@ class Softmaxes:
         """The maxima that reach no output without their sum, which a NaN in the row spoils."""
 
     def _is_normalised(self, graph: Graph, peak: str) -> bool:
-        after, summed = {peak}, set()
+        after, summed = {peak}, set[str]()
         for node in graph.nodes:
             sources = {read.tensor for read in node.reads}
             after.update([node.name] * bool(sources & after))

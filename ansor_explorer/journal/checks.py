@@ -25,7 +25,7 @@ MAX_AXES = 32  # of one stage
 MAX_EXTENT = (1 << 31) - 1
 MAX_EXPRESSION_DEPTH = 150  # also with inlined stages written out
 MAX_EXPRESSION_PARTS = 200_000  # in one program, with inlined stages written out
-MAX_STEPS = 5000
+MAX_STEPS = 50_000
 MAX_LOOPS = 256  # of one stage
 MAX_UNROLLED = 1 << 20  # copies of one statement, by unrolling and vectorising
 

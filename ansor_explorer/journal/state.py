@@ -97,7 +97,7 @@ class RunState:
         self.rooflines: dict[str, ev.RooflineMeasured] = {}  # by target
         self.network: ev.NetworkMeasured | None = None  # the latest
         self.dated: list[tuple[float, ev.BaselineMeasured | ev.RooflineMeasured]] = []  # and when
-        self.state: ev.State = "finished"
+        self.state: ev.State = "stopped"
         self.phase: ev.Phase | None = None
         self.message = ""
         self.elapsed_s = 0.0

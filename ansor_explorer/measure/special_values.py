@@ -55,4 +55,4 @@ _KINDS = "a number", "NaN", "infinity", "minus infinity"
 
 
 def _kind(values: np.ndarray) -> np.ndarray:
-    return np.select([np.isnan(values), values == np.inf, values == -np.inf], np.int8([1, 2, 3]), 0)
+    return np.asarray(np.isnan(values) + 2 * (values == np.inf) + 3 * (values == -np.inf))

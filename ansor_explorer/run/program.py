@@ -10,8 +10,6 @@ from functools import cached_property
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
 from ..backend.targets.target import Machine
 from ..errors import Error, StepError
 from ..ir import printing
@@ -19,14 +17,12 @@ from ..ir.bounds import Bounds
 from ..ir.graph import Graph
 from ..ir.hardware import Hardware
 from ..ir.nest import Nest
-from ..ir.steps import Step, Steps
+from ..ir.steps import Step, Steps, checked
 from ..journal.checks import checked_nest
 from ..journal.events import (
     RooflineMeasured,
     SearchStarted,
     TrialMeasured,
-    decode_steps,
-    encode_steps,
 )
 from ..journal.state import RunState
 from ..measure.lock import machine_lock, patience
@@ -106,13 +102,7 @@ class Program:
 
         On a CPU it ends in the steps that a search would add, such as the peeling of tails.
         """
-        try:  # as a file would give them back: with tuples for lists, and of the right types
-            steps = decode_steps(encode_steps(steps))
-        except (TypeError, msgspec.ValidationError) as error:
-            raise Error(
-                f"then() takes steps such as ax.steps.Split('C', 'i', [8]): {error}"
-            ) from None
-        graph = self._nest.graph
+        steps, graph = checked(steps), self._nest.graph
         definitions = {self.task: self._setting.definition(self.task, graph)}
         setting = replace(self._setting, definitions=definitions, machine=self._here)
         program = Program(self.task, setting)

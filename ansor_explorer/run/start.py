@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..backend.targets.target import Machine, resolve
 from ..errors import Error, FileError
+from ..ir.graph import Graph
+from ..ir.renaming import anonymous
 from ..journal import events as ev
 from ..journal.checks import check_graph
 from ..journal.file import HEADER, Writer
@@ -204,6 +206,11 @@ def _named_as_before(
 ) -> list[Definition]:
     """The definitions under their names in the file, which must hold the same ones."""
     names = {task.graph: name for name, task in state.tasks.items()}
+    alike = {anonymous(graph): graph for graph in names if graph}
+    definitions = [
+        each if each.graph in names else _renamed(each, alike.get(anonymous(each.graph)))
+        for each in definitions
+    ]
     graphs = {definition.graph for definition in definitions}
     # A search that was killed as it started may not have listed all its tasks.
     if not (names.keys() == graphs or (names.keys() < graphs and not state.tracks)):
@@ -213,6 +220,16 @@ def _named_as_before(
             "its programs, pass it as warm_start."
         )
     return [replace(each, name=names.get(each.graph, each.name)) for each in definitions]
+
+
+def _renamed(definition: Definition, graph: Graph | None) -> Definition:
+    """Its tensors take the names that the file's programs know them by."""
+    if graph is None:
+        return definition
+    names = dict(zip(definition.graph.params, graph.params))
+    constants = {names[name]: array for name, array in definition.constants.items()}
+    inputs = {names[name]: array for name, array in definition.inputs.items()}
+    return replace(definition, graph=graph, constants=constants, inputs=inputs)
 
 
 def _events_of(earlier: Any, definitions: list[Definition]) -> Sequence[ev.Event]:

@@ -22,12 +22,14 @@ class Construction(Proposer):
             return []
         most = {s.family: s.promise for s in sorted(plan.sketches, key=lambda s: s.promise)}
         promising = [sketch for sketch in plan.sketches if sketch.promise == most[sketch.family]]
+        count = max(2, round(VARIANTS * plan.task.space.effort))
         variants: dict[Candidate, int] = {}
-        for sketch in sorted(promising, key=lambda sketch: not sketch.family)[:SKETCHES]:
-            plan.task.constructed.add(sketch)
-            drawn = (sketch.draw(plan.rng, plan.rejected, variant) for variant in range(VARIANTS))
+        chosen = sorted(promising, key=lambda sketch: not sketch.family)[:SKETCHES]
+        for sketch in chosen:
+            drawn = (sketch.draw(plan.rng, plan.rejected, variant) for variant in range(count))
             for variant, candidate in enumerate({c.key: c for c in drawn if c}.values()):
                 candidate.origin, variants[candidate] = "constructed", variant
+        plan.task.constructed.update(chosen)
         plan.samples += variants
         scores = {c: c.score or 0 for c in plan.scored(list(variants))}
         if plan.ranker.kind == "none":

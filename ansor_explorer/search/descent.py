@@ -7,12 +7,13 @@ from random import Random
 
 from ..errors import StepError
 from ..space.sketch import Candidate
+from ..space.space import effort
 from .plan import Plan, Proposer, best_first
 
 CLEAR_GAIN = 1.3
 """The estimate is trusted unmeasured only where it sees this much: a flaw, not a fine point."""
 
-MOST_REPAIRS = 3
+MOST_REPAIRS, MOST_CHOICES = 3, 48
 STARTS = 3
 
 
@@ -45,7 +46,9 @@ class Descent(Proposer):
 
 def neighbours(start: Candidate, rng: Random, tiles: bool = True) -> list[Candidate]:
     found = []
-    for choice in (c for c in start.choices if tiles or c.kind != "tile"):
+    choices = [choice for choice in start.choices if tiles or choice.kind != "tile"]
+    most = max(1, round(MOST_CHOICES * effort(start.nest.graph) ** 2))
+    for choice in choices if len(choices) <= most else rng.sample(choices, most):
         for value in choice.neighbours(start.decisions[choice.name], start.decisions):
             with suppress(StepError):
                 found.append(start.changing(choice, value, rng, "descent"))

@@ -54,7 +54,7 @@ class Evolution(Proposer):
         fitness = list(accumulate(max(c.score or 0, 1e-6) ** self.pressure for c in population))
         children: list[Candidate] = []
         for _ in range(4):  # a mutation that fails fills no place
-            count = self.population - len(children)
+            count = max(2, round(self.population * plan.task.space.effort**2)) - len(children)
             parents = rng.choices(population, cum_weights=fitness, k=count)
             mutations = rng.choices(list(weights), list(weights.values()), k=count)
             mates: dict[object, Candidate] = {}  # the last parent drawn from each sketch

@@ -23,7 +23,8 @@ def tree_nodes(space: Space) -> tuple[TreeNode, ...]:
     nodes = list(dict.fromkeys(node for leaf in space.leaves for node in leaf.path()))
     ids = {node: number for number, node in enumerate(nodes)}
     walks = max(1, 24 // len(sketches))
-    sized = sorted(space.sketches, key=lambda sketch: -sketch.promise)[:MOST_SIZED]
+    most = int(MOST_SIZED * space.effort**3)
+    sized = sorted(space.sketches, key=lambda sketch: -sketch.promise)[:most]
     return tuple(
         TreeNode(
             id=ids[node],

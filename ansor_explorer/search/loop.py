@@ -16,7 +16,8 @@ def phases(search: Search) -> Generator[Phase, None, str]:
     """Search until the budget is spent, and return the reason for ending."""
     if not search.tasks:
         yield "derive"
-        search.derive()  # the sketches (section 4.1)
+        if not search.derive():  # the sketches (section 4.1)
+            return search.ending()
     done = search.trials.count
     while True:
         while search.edits:
@@ -43,11 +44,11 @@ def propose(plan: Plan, parts: Parts) -> Iterator[Phase]:
     """In the paper: sample a population at random (section 4.2), and evolve it (section 5.1)."""
     yield "sample"
     for opener in parts.openers:  # these take their places before anything is sampled
-        plan.pick(opener.order(plan, plan.scored(opener.propose(plan))), opener.places(plan))
+        plan.pick(opener.order(plan, plan.scored(plan.ask(opener))), opener.places(plan))
     for proposer in parts.proposers:
         yield proposer.phase
         if plan.free and not plan.halt():
-            plan.proposals.append((proposer, proposer.propose(plan)))
+            plan.proposals.append((proposer, plan.ask(proposer)))
 
 
 def rank(plan: Plan) -> None:

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from random import Random
 from typing import ClassVar
 
 from ..journal.events import Phase
+from ..space.halting import Halted, halting
 from ..space.sketch import Candidate, Sketch
 from .measurer import Halt
 from .ranking import Ranker
@@ -63,6 +65,12 @@ class Plan:
     def blurred(self, score: float) -> float:
         """What the estimate might have said, were it off by as much as it often is."""
         return score * self.rng.lognormvariate(0, ESTIMATE_ERROR)
+
+    def ask(self, proposer: "Proposer") -> list[Candidate]:
+        """Its proposals; none if the round is halted while it works."""
+        with suppress(Halted), halting(self.halt):
+            return proposer.propose(self)
+        return []
 
     def scored(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """Give each its `score`, and leave out those that are not valid programs."""

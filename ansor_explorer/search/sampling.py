@@ -18,11 +18,14 @@ class Sampling(Proposer):
     def propose(self, plan: Plan) -> list[Candidate]:
         sketches = plan.sketches
         wanted = 4 * plan.size if plan.ranker.kind == "none" else self.samples
+        wanted = max(2, round(wanted * plan.task.space.effort**2))
         weights = [self.favour**sketch.promise for sketch in sketches]
         distinct: dict[object, Candidate] = {}
         for drawn, sketch in enumerate(plan.rng.choices(sketches, weights, k=20 * wanted)):
             attempt = max(drawn, len(distinct) + plan.rejected.total())  # a draw may try many
-            enough = attempt >= wanted and (len(distinct) >= plan.size or attempt >= _PATIENCE)
+            enough = attempt >= wanted and (
+                len(distinct) >= min(plan.size, wanted) or attempt >= _PATIENCE
+            )
             if enough or plan.halt():
                 break
             if (found := sketch.draw(plan.rng, plan.rejected)) and found.key not in plan.task.tried:

@@ -16,6 +16,7 @@ from ..journal import events
 from ..journal.events import Event
 from ..journal.state import RunState
 from ..model.cost_model import CostModel
+from ..space.halting import Halted, halting
 from ..space.rule import Rule
 from ..space.sketch import Candidate, summary
 from ..space.space import Space
@@ -33,7 +34,7 @@ from .trials import RESERVE_SHARE, Trials, failure
 EMPTY_ROUNDS = 2
 """After this many rounds in a row with nothing new to measure, a task's space is used up."""
 
-GRACE_S = 60
+GRACE_S = 20
 """A late result is better than none: the first trial may overrun the budget by this much."""
 
 HOPELESS = 16
@@ -71,22 +72,32 @@ class Search:
         self._journal.apply(event)
         self._emit(event)
 
-    def derive(self) -> None:
+    def derive(self) -> bool:
+        """False if the search was halted first."""
         if self.ranker.learns:
             CostModel.check()
+        graphs = {name: progress.task.graph for name, progress in self.scheduler.progress.items()}
+        try:
+            with halting(self._halted):
+                recipe = self.parts.recipe
+                spaces = {
+                    n: Space(g, self.hardware, recipe, self._rules) for n, g in graphs.items()
+                }
+                trees = {name: tree_nodes(space) for name, space in spaces.items()}
+        except Halted:
+            return False
         for name, progress in self.scheduler.progress.items():
-            graph, weight = progress.task.graph, progress.task.weight
-            space = Space(graph, self.hardware, self.parts.recipe, self._rules)
+            graph, weight, space = graphs[name], progress.task.weight, spaces[name]
             if name not in self._journal.tasks:
                 self.emit(events.TaskDefined(task=name, graph=graph, weight=weight))
-            tree = tree_nodes(space)
-            self.emit(events.SketchesDerived(task=name, target=self.target, nodes=tree))
+            self.emit(events.SketchesDerived(task=name, target=self.target, nodes=trees[name]))
             track = self._journal.tracks[name, self.target]
             rng = Random(f"{self._seed} {name} {self.trials.first}")
             self.tasks[name] = TaskSearch(name, graph, weight, space, track, rng, self._warm_start)
             self.trials.resume(self.tasks[name], self._journal)
             progress.history = [self.tasks[name].best_s] * len({t.round for t in track.trials})
         del self._warm_start  # it is freed once every task has used it
+        return True
 
     def allocate(self) -> Allocation | None:
         """Which task gets the next round, if the budget has room for one."""
@@ -171,7 +182,7 @@ class Search:
         if all(task.best is None for task in self.tasks.values()):
             if reasons := [failure(task) for task in self.tasks.values() if task.measured] or aside:
                 raise Error("\n".join(reasons))
-            return "The time ran out before the first trial: give the search more seconds."
+            raise Error("The time ran out before the first trial: give the search more seconds.")
         spent = [] if len(aside) == len(self.tasks) else ["The budget is spent."]
         return "\n".join(spent + [x if several else x[0].upper() + x[1:] for x in aside])
 

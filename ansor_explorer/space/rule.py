@@ -6,13 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal
 
-import msgspec
-
 from ..ir import printing
 from ..ir.hardware import Hardware
 from ..ir.nest import Nest, Stage
 from ..ir.sizes import Blank
-from ..ir.steps import Split, Step, Steps, apply, from_builtins
+from ..ir.steps import Split, Step, Steps, apply, checked
 from .choices import Choice
 
 
@@ -69,7 +67,7 @@ class Draft:
         return printing.text(self.nest)
 
     def then(self, *steps: Step) -> Draft:
-        steps = from_builtins(msgspec.to_builtins(steps))  # lists become tuples
+        steps = checked(steps)
         return replace(self, nest=apply(self.nest, steps), steps=self.steps + steps)
 
     def tile(self, stage: str, loop: str, levels: int) -> Draft:

@@ -20,6 +20,7 @@ from ..ir.sizes import Blank, Value
 from ..ir.steps import Annotate, Fuse, Split, Steps, UnrollLimit, apply, replay
 from ..ir.steps.finishing import Finishing
 from .choices import Choice, Context, tile_choice
+from .halting import checkpoint
 from .rule import Draft
 
 Annotation = Callable[[Nest, Stage, Hardware], Choice | Steps]
@@ -55,6 +56,7 @@ class Template:
     def __init__(self, nest: Nest, steps: Steps, todo: Todo, hardware: Hardware) -> None:
         self.choice: Choice | None = None
         while todo and self.choice is None:
+            checkpoint()
             item, todo = todo[0], todo[1:]
             if callable(item):  # an annotation visits the stages from the last to the first
                 todo = (*((item, s.name) for s in reversed(nest.computed)), *todo)

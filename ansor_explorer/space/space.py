@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from ..errors import Error
 from ..ir.graph import Graph
@@ -12,6 +13,9 @@ from .ansor.mutation import Mutation
 from .rule import Rule
 from .sketch import Annotation, Check, Sketch
 from .tree import MAX_SKETCHES, Derivation, derive
+
+USUAL_STAGES, MANY_STAGES = 16, 48
+"""Past the second, stages are not moved into one another: weighing each move takes too long."""
 
 
 @dataclass(frozen=True)
@@ -26,12 +30,24 @@ class Recipe:
     most_sketches: int = MAX_SKETCHES
 
 
+def effort(graph: Graph) -> float:
+    """A program costs more to draw the more stages it has, so fewer are drawn."""
+    return min(1.0, USUAL_STAGES / stage_count(graph))
+
+
+@lru_cache(maxsize=64)
+def stage_count(graph: Graph) -> int:
+    return sum(not node.is_input for node in graph.nodes)
+
+
 class Space:
     def __init__(
         self, graph: Graph, hardware: Hardware, recipe: Recipe, rules: Sequence[Rule] = ()
     ) -> None:
         self.graph, self.hardware, self.recipe = graph, hardware, recipe
-        leaves = derive(graph, hardware, [*rules, *recipe.rules], recipe.most_sketches)
+        self.effort = effort(graph)
+        most = max(1, int(recipe.most_sketches * self.effort**2))
+        leaves = derive(graph, hardware, [*rules, *recipe.rules], most)
         self.leaves = recipe.keep(leaves)
         self.checks = [*recipe.checks, *map(checks.of_rule, rules)]
         self.sketches = [

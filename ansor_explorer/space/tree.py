@@ -10,6 +10,7 @@ from ..errors import Error
 from ..ir.graph import Graph
 from ..ir.hardware import Hardware
 from ..ir.nest import Nest
+from .halting import checkpoint
 from .rule import Draft, Rule, Verdict
 
 MAX_SKETCHES = 512
@@ -33,7 +34,10 @@ class Derivation:
 
     def path(self) -> list[Derivation]:
         """Its ancestors from the root down, and itself."""
-        return [*self.parent.path(), self] if self.parent else [self]
+        nodes = [self]
+        while nodes[-1].parent:
+            nodes.append(nodes[-1].parent)
+        return nodes[::-1]
 
 
 def derive(
@@ -47,7 +51,7 @@ def derive(
         kept, taken = set(), Counter(leaf.draft.family for leaf in leaves)
         for child in sorted(children, key=lambda child: -child.draft.promise):
             taken[child.draft.family] += 1
-            if taken[child.draft.family] <= (most // 4 if child.draft.family else most):
+            if taken[child.draft.family] <= (-(-most // 4) if child.draft.family else most):
                 kept.add(child)
         leaves += [child for child in children if child in kept and child.cursor < 0]
         frontier = [child for child in children if child in kept and child.cursor >= 0]
@@ -61,6 +65,7 @@ def derive(
 
 
 def _children(node: Derivation, rules: Sequence[Rule]) -> Iterator[Derivation]:
+    checkpoint()
     draft = replace(node.draft, label="", revisit=None)
     stage = draft.nest.stages[node.cursor]
     for rule in rules:

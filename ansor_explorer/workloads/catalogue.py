@@ -13,10 +13,19 @@ def operators() -> list[Operator]:
 
 
 def parse(text: str) -> Entry:
-    """`matmul:64,64,64`, `conv2d:1,56,56,64,64,padding=1`, or a preset: `C2D:paper3,batch=16`."""
-    name, _, rest = text.partition(":")
-    operator = _find(name.strip())
-    words = [word.strip() for word in rest.split(",")] if rest.strip() else []
+    """`matmul:64,64,64`, `conv2d:1,56,56,64,64,padding=1`, or a preset: `C2D:paper3,batch=16`.
+
+    Case does not matter, and spaces, `x` or `×` may stand for the commas between sizes.
+    """
+    name, rest = [*re.split(r"\s*:\s*|\s+", text.strip().lower(), maxsplit=1), ""][:2]
+    operator = _find(name)
+    rest = re.sub(r"\s*=\s*", "=", rest)
+    words = re.split(r"\s*,\s*|(?<=\d)\s*[x×*]\s*(?=\d)|\s+", rest) if rest else []
+    if padded := next((word for word in words if re.fullmatch(r"0\d+", word)), None):
+        raise DefinitionError(
+            f"In {text!r}, {padded!r} begins with a zero. Commas part the sizes, so write 1024, "
+            "not 1,024."
+        )
     if not words:
         raise DefinitionError(
             f"{operator.name} needs its sizes ({operator.usage}) or a preset "

@@ -3,7 +3,9 @@
 import gzip
 import sys
 
+import numpy as np
 import pytest
+from tvm import te
 
 import ansor_explorer as ax
 from ansor_explorer.journal import events as ev
@@ -131,3 +133,35 @@ def test_a_bug_in_the_search_fails_the_run_and_keeps_its_traceback(tune, pretend
     with pytest.raises(ZeroDivisionError):
         tune(trials=5)
     assert "ZeroDivisionError" in str(ax.load(tmp_path / "run.ansor"))
+
+
+def test_renaming_tensors_and_axes_does_not_make_another_definition(tmp_path):
+    def tuned(a, b, axis):
+        A, B, k = (
+            te.placeholder((8, 32), name=a),
+            te.placeholder((32,), name=b),
+            te.reduce_axis((0, 32), axis),
+        )
+        tensors = [A, B, te.compute((8,), lambda i: te.sum(A[i, k] * B[k], k), a + b)]
+        fixed = {b: np.full(32, 2, "f")}
+        return ax.tune(
+            tensors, trials=1, constants=fixed, path=tmp_path / "r.ansor", progress=False
+        )
+
+    tuned("A", "B", "k")
+    run = tuned("B", "weights", "depth")
+    assert len(run.trials) == 2
+    assert (run.compile()(np.ones((8, 32), "f")) == 64).all()
+
+
+def test_a_file_with_only_its_header_has_not_finished(tmp_path):
+    ax.tune("matmul:4,4,4", trials=1, path=(path := tmp_path / "r.ansor"), progress=False)
+    path.write_text(path.read_text().splitlines(keepends=True)[0])
+    assert ax.load(path).state == "stopped"
+
+
+def test_a_wrong_argument_of_a_step_is_named():
+    with pytest.raises(
+        ax.Error, match="In Split, `lengths` takes a list, each a whole number, not 16"
+    ):
+        ax.naive("matmul:32,32,32").then(ax.steps.Split("C", "i", 16))

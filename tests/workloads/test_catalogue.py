@@ -224,3 +224,18 @@ def test_listing_and_parsing_import_no_tvm():
         "sys.exit('tvm' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["matmul:64x32x16", "matmul:64 × 32 × 16", "matmul: 64 32 16", "MatMul 64, 32, 16",
+     "matmul:M=64,N=32,K = 16"],
+)  # fmt: skip
+def test_sizes_are_read_as_people_type_them(text):
+    assert parse(text).text == "matmul:64,32,16"
+
+
+def test_a_preset_may_be_in_capitals_and_a_thousands_comma_is_refused():
+    assert parse("matmul:SMALL") == parse("matmul:small")
+    with pytest.raises(DefinitionError, match="1024"):
+        parse("matmul:1,024,64")

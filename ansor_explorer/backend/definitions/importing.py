@@ -32,18 +32,22 @@ def to_graph(workload: Any) -> Graph:
                 "Pick one, or give a whole model to ax.Network.from_relax."
             )
         workload = functions[0]
-    if isinstance(workload, tirx.PrimFunc):
-        graph = read_prim_func(workload)
-    elif isinstance(workload, Sequence) and not isinstance(workload, str):
-        graph = _read_tensors(list(workload))
-    else:
+    if not isinstance(workload, tirx.PrimFunc | Sequence) or isinstance(workload, str):
         raise DefinitionError(
             "A definition is a list of TE tensors (inputs, then outputs), a PrimFunc or an "
             f"IRModule, not {type(workload).__name__}."
         )
-    if reason := recurrence.problem(graph):
-        raise DefinitionError(reason)
-    check_reads(graph)
+    try:
+        listed = isinstance(workload, Sequence)
+        graph = _read_tensors(list(workload)) if listed else read_prim_func(workload)
+        if reason := recurrence.problem(graph):
+            raise DefinitionError(reason)
+        check_reads(graph)
+    except RecursionError:
+        raise DefinitionError(
+            "The definition nests too deeply. A chain of 600 stages is safe, and an expression may "
+            "nest 150 deep: add a long sum in several stages."
+        ) from None
     return graph
 
 

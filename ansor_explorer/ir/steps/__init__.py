@@ -12,7 +12,7 @@ from .finishing import Chunk, Peel, Prefetch, Stream, Transpose, VectorMath
 from .fusion import ComputeBeside, Expand, SkipMasked
 from .loops import Annotate, ComputeAt, ComputeRoot, Fuse, Inline, Reorder, Split, UnrollLimit
 from .stages import CacheRead, CacheWrite, Pack, Pad, Relayout, Rfactor
-from .step import Foreign, Step, Steps, from_builtins  # noqa: F401
+from .step import Foreign, Step, Steps, checked, from_builtins  # noqa: F401
 from .winograd import Winograd
 
 __all__ = [  # what `ax.steps` offers

@@ -39,7 +39,12 @@ class Expand(Step, frozen=True, tag="expand"):
         def combined(total: Expr, term: Expr) -> Expr:
             return substitute(reducer.combine, {ACCUMULATOR: total, VALUE: term})
 
-        body = reduce(combined, terms if reducer.is_splittable else [reducer.identity, *terms])
+        def in_halves(some: list[Expr]) -> Expr:
+            half = len(some) // 2
+            return combined(in_halves(some[:half]), in_halves(some[half:])) if half else some[0]
+
+        ordered = not reducer.is_splittable
+        body = reduce(combined, terms, reducer.identity) if ordered else in_halves(terms)
         written = changed(node, body=body, reduce_axes=(), reducer=None)
         return nest.with_stage(Stage.naive(written, stage.role, stage.scope))
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Self
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any, Literal, Self, get_args, get_origin
 
 import msgspec
 
@@ -11,7 +12,7 @@ from ...errors import StepError
 from ..bounds import Bounds
 from ..hardware import Hardware
 from ..nest import Nest, Stage
-from ..sizes import Blank, Decisions, resolve
+from ..sizes import Blank, Decisions, Length, resolve
 
 KINDS: list[type[Step]] = []
 
@@ -80,6 +81,33 @@ class Foreign(Step, frozen=True, tag="foreign"):
 
     def apply(self, nest: Nest) -> Nest:
         raise StepError("this step is another tool's, or its class is not defined here.")
+
+
+def checked(steps: Iterable[Any]) -> Steps:
+    """Steps that a person wrote, as a file would give them back: with tuples for lists."""
+    for step in (steps := tuple(steps)):
+        if not isinstance(step, Step):
+            raise StepError(f"{step!r} is not a step, such as ax.steps.Split('C', 'i', [8]).")
+        for field in _fields(type(step)):
+            value = getattr(step, field.name)
+            try:
+                msgspec.convert(msgspec.to_builtins(value), field.type)
+            except (TypeError, msgspec.ValidationError):
+                where, wanted = f"In {type(step).__name__}, `{field.name}`", _described(field.type)
+                raise StepError(f"{where} takes {wanted}, not {value!r}.") from None
+    return from_builtins(msgspec.to_builtins(steps))
+
+
+_fields = cache(msgspec.structs.fields)
+
+
+def _described(kind: Any) -> str:
+    if get_origin(kind) is tuple:
+        return f"a list, each {_described(get_args(kind)[0])}"
+    if get_origin(kind) is Literal:
+        return " or ".join(map(repr, get_args(kind)))
+    names = {str: "a name", int: "a whole number", Length: "a whole number", bool: "True or False"}
+    return names.get(kind, f"a {getattr(kind, '__name__', kind)}")
 
 
 def from_builtins(steps: Any) -> Steps:

@@ -1,9 +1,13 @@
 """What the derivation rules want to know about a stage (the paper's table 1 and its predicates)."""
 
-from ...ir.expr import BRANCHES, Call, Op, Read, Var, variables
+from functools import lru_cache
+
+from ...ir.expr import BRANCHES, Call, Expr, Op, Read, Var, variables
 from ...ir.hardware import Hardware
 from ...ir.indices import affine
 from ...ir.nest import Nest, Stage
+
+MOST_PARTS, DEEPEST = 8000, 64
 
 
 def is_output(nest: Nest, stage: Stage) -> bool:
@@ -41,6 +45,24 @@ def inlining_obstacle(stage: Stage) -> str | None:
         if axes is None or axes != sorted(set(axes)):
             return f"it does not read {read.tensor} element by element, in order"
     return None
+
+
+def bloats(nest: Nest, stage: Stage) -> bool:
+    """Whether inlining it would make a consumer too large. Each stencil of a chain triples it."""
+    parts, depth = _measures(nest.body(stage.name))
+    for name in nest.consumers(stage.name):
+        times = sum(read.tensor == stage.name for read in nest.reads(name))
+        own_parts, own_depth = _measures(nest.body(name))
+        if own_parts + times * parts > MOST_PARTS or own_depth + depth > DEEPEST:
+            return True
+    return False
+
+
+@lru_cache(maxsize=8192)
+def _measures(body: Expr) -> tuple[int, int]:
+    """Its parts, and how deep they nest."""
+    parts, depths = zip((0, 0), *map(_measures, getattr(body, "args", ())))
+    return 1 + sum(parts), 1 + max(depths)
 
 
 def reused_inputs(stage: Stage) -> list[str]:

@@ -44,6 +44,8 @@ class AlwaysInline(Rule):
         strict = draft.hardware.kind == "cpu" or stage.node.hints.stored
         if strict and (obstacle := analysis.inlining_obstacle(stage)):
             return Skip(f"{stage.name} keeps its own loops: {obstacle}.")
+        if analysis.bloats(draft.nest, stage):
+            return Skip(f"{stage.name} would make the body of its reader too large.")
         return ApplyAndStop(f"{stage.name} is cheaper to compute where it is read than to store.")
 
     def apply(self, draft: Draft, stage: Stage) -> list[Draft]:

@@ -15,9 +15,10 @@ from ...ir.nest import Loop, Nest, Stage
 from ...ir.sizes import ceil_div
 from ...ir.steps import Annotate, ComputeAt, Inline, Reorder, Split, Steps
 from .. import checks
-from ..ansor import annotation
+from ..ansor import analysis, annotation
 from ..ansor.annotation import ROOT
 from ..choices import Choice, Context
+from ..space import MANY_STAGES, stage_count
 from .vector_reduction import SHARED_WORK
 
 INLINE = "inline"
@@ -27,7 +28,11 @@ FEW_READS = 16
 def compute_location(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
     """Any loop that holds all of a stage's consumers will do. For softmax, that is the row loop."""
     consumers = nest.consumers(stage.name)
-    if not annotation.is_movable(nest, stage) or not consumers:
+    if (
+        not annotation.is_movable(nest, stage)
+        or not consumers
+        or stage_count(nest.graph) > MANY_STAGES
+    ):
         return ()
     last = nest[consumers[-1]]
     places: dict[str, ComputeAt] = {}
@@ -38,6 +43,7 @@ def compute_location(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | S
         if not annotation.is_unit(nest[owner], loop) and annotation.holds_all_consumers(nest, step):
             places[annotation.place(step)] = step
     inlinable = not (stage.node.reduce_axes or stage.node.hints.stored or nest.holds_any(stage))
+    inlinable = inlinable and not analysis.bloats(nest, stage)
 
     def construct(context: Context) -> str:
         if inlinable and _is_cheap_inline(nest, stage):

@@ -6,17 +6,17 @@ once, costs less inside its reader than in a buffer. What is left is then fused 
 
 from dataclasses import replace
 
-from ...ir.expr import BRANCHES, Call, Expr, Op, Read, is_float, reads, variables, walk
+from ...ir.expr import BRANCHES, Call, Expr, Op, is_float, reads, variables, walk
 from ...ir.nest import Nest, Stage
 from ...ir.steps import Expand, Inline, Steps
 from ...ir.steps.fusion import MOST_TERMS
 from ..ansor import analysis
 from ..rule import Apply, ApplyAndStop, Draft, Rule, Skip, Verdict
+from ..space import MANY_STAGES, stage_count
 from .groups import group_of
 
 FUSED = "fused"
 FEW = 4  # iterations that are always unrolled, and so share what they have in common
-LARGEST_BODY = 4000  # parts of an expression
 _FUNCTION, _STORE = 12, 3  # in operations, and in loads
 
 
@@ -28,6 +28,8 @@ class Dissolve(Rule):
             return ApplyAndStop(f"{stage.name} has been written out where it is read.")
         if draft.steps or draft.family or stage != draft.nest.stages[-1]:
             return Skip("It is asked once, for the whole graph.")
+        if stage_count(draft.nest.graph) > MANY_STAGES:
+            return Skip(f"Over {MANY_STAGES} stages are too many to weigh against one another.")
         steps, fused = _dissolving(draft.nest), self.apply(draft, stage)[0].nest
         gone = [s.stage for s in steps if isinstance(s, Expand) or _is_costly(draft.nest[s.stage])]
         if gone:
@@ -76,12 +78,7 @@ def may_inline(nest: Nest, stage: Stage) -> bool:
         or stage.name in (*nest.graph.params, *nest.precomputed)
     ):
         return False
-    own = _size(nest.body(stage.name))
-    grown = (
-        _size(nest.body(each)) + own * sum(read.tensor == stage.name for read in nest.reads(each))
-        for each in nest.consumers(stage.name)
-    )
-    return max(grown) <= LARGEST_BODY and not nest.holds_any(stage)
+    return not (analysis.bloats(nest, stage) or nest.holds_any(stage))
 
 
 def uses(nest: Nest, stage: Stage) -> float:
@@ -119,7 +116,3 @@ def _is_border(part: Expr) -> bool:
 
 def _is_costly(stage: Stage) -> bool:
     return analysis.inlining_obstacle(stage) is not None
-
-
-def _size(body: Expr) -> int:
-    return 1 if isinstance(body, Read) else 1 + sum(map(_size, getattr(body, "args", ())))

@@ -17,8 +17,9 @@ from ...ir.sizes import Blank
 from ...ir.steps import Annotate, ComputeAt, Reorder, Rfactor, Split, Transpose
 from ..ansor import analysis
 from ..ansor.rules import splitting_obstacle
-from ..choices import MAX_INNERMOST, Choice, Context, divisors
+from ..choices import MAX_INNERMOST, Choice, divisors
 from ..rule import Apply, Draft, Rule, Skip, Verdict
+from ..space import MANY_STAGES, stage_count
 
 SHARED_WORK = 1 << 14  # terms below which waking other threads costs more than it saves
 
@@ -94,14 +95,26 @@ def in_lanes(draft: Draft, stage: Stage, length: str | None, tiles_rows: bool = 
     def widths(decided: dict[str, Any]) -> list[int]:
         return _widths(decided[length] if length else axis.extent, lanes, not rows)
 
-    def construct(context: Context) -> int:
+    def good(decided: dict[str, Any], variant: int) -> int:
         ideal = lanes * (1 if rows else 4 if axis.extent >= 64 * lanes or length else 2)
-        best = sorted(widths(context.decided), key=lambda n: max(n / ideal, ideal / n))
-        return best[context.variant % min(3, len(best))]
+        best = sorted(widths(decided), key=lambda n: max(n / ideal, ideal / n))
+        return best[variant % min(3, len(best))]
 
     interleaved = any(_interleaves(draft, read, axis) for read in draft.nest.reads(node.name))
-    choice = Choice(name, node.name, "tile", widths, construct=construct, reshapes=True)
-    draft = draft.choosing(choice).then(Rfactor(node.name, (axis.name,), Blank.of(name), "inner"))
+    if length or stage_count(draft.nest.graph) <= MANY_STAGES:
+        choice = Choice(
+            name,
+            node.name,
+            "tile",
+            widths,
+            construct=lambda c: good(c.decided, c.variant),
+            reshapes=True,
+        )
+        draft = draft.choosing(choice).then(
+            Rfactor(node.name, (axis.name,), Blank.of(name), "inner")
+        )
+    else:  # each such decision makes the whole nest anew
+        draft = draft.then(Rfactor(node.name, (axis.name,), good({}, 0), "inner"))
     partial = draft.nest.stages[at]
     kept = partial.node.axes[-1].name
     inner = (*(row.name for row in rows), kept)
