@@ -78,7 +78,7 @@ def elementwise(formula, values, dtype="float32"):
         (lambda x: x != 0, NAN, "float32", True),
         (lambda x: (x + 12582912.0) - 12582912.0, 0.3, "float32", 0),
         (lambda x: x + tirx.const(200, "uint8") > x, 100, "uint8", False),
-        (lambda x: te.copysign(tirx.const(1.0), -x), 0.0, "float32", -1),
+        (lambda x: 1 / -x, 0.0, "float32", -INF),
     ],
 )
 def test_single_cases(formula, value, dtype, right):

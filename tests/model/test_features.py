@@ -16,6 +16,7 @@ from ansor_explorer.ir.steps import (
     Relayout,
     Reorder,
     Split,
+    Transpose,
     VectorMath,
     replay,
 )
@@ -34,7 +35,7 @@ def assert_has(row, prefix="", **expected):
 
 def test_ansors_164_features_keep_their_positions_and_ours_follow():
     names = [feature.name for feature in FEATURES]
-    assert len(set(names)) == len(names) == 168
+    assert len(set(names)) == len(names) == 171
     assert names[164:] == ["tails", "vector_math", "prefetches", "chunks"]
     assert [names[at] for at in (15, 16, 27, 38, 49, 56, 57, 146, 147, 157, 161, 163)] == [
         "select", "vectorize_count", "unroll_count", "parallel_count", "is_gpu", "vthread",
@@ -130,7 +131,7 @@ def test_a_population_has_the_features_of_its_members_taken_one_by_one():
 
 
 def test_no_programs_and_scalar_stages_have_features_too():
-    assert extract([], CPU).rows.shape == (0, 168)
+    assert extract([], CPU).rows.shape == (0, 171)
     double = Node("Y", F32, (), Op("*", (Read("X", (), F32), Const(2.0, F32)), F32))
     (row,) = values(replay(Graph((Node("X", F32, ()), double), ("X", "Y")), []))
     assert_has(row, iterations=1, loops=0, float_mul=1, buffer1_unique_bytes=4)
@@ -138,8 +139,8 @@ def test_no_programs_and_scalar_stages_have_features_too():
 
 def test_the_finishing_steps_are_features():
     steps = Split("C", "i", (7,)), Annotate("C", "i.0", "parallel")
-    finishing = Chunk("C", 6), Prefetch("C", "B", 64), VectorMath("C")
+    finishing = Chunk("C", 6), Prefetch("C", "B", 64), VectorMath("C"), Transpose("C")
     graph = matmul(32)
     plain, finished = (replay(graph, each) for each in (steps, steps + finishing))
     rows = 2 ** extract([(replay(graph, ()), {}), (plain, {}), (finished, {})], CPU).rows - 1
-    assert rows[:, 164:].round().tolist() == [[0, 0, 0, 0], [1, 0, 0, 0], [1, 1, 1, 6]]
+    assert rows[:, 164:].round().tolist() == [[0] * 7, [1] + [0] * 6, [1, 1, 1, 6, 1, 0, 0]]

@@ -114,7 +114,7 @@ def to_tvm(
 ) -> Any:
     """TVM's form of an expression. Integers of different widths meet in the wider one.
 
-    `formulas` are the functions that TVM does not have, and the operators on floats to replace.
+    `formulas` are the functions that TVM does not have.
     """
     if isinstance(expr, Var):
         return scope[expr.name]
@@ -132,8 +132,6 @@ def to_tvm(
             return tirx.Select(args[0], *_unified(args[1:]))
         case Op("if_then_else"):
             return tirx.if_then_else(args[0], *_unified(args[1:]))
-        case Op(op) if op in formulas and expr.on_floats:
-            return formulas[op](*_unified(args))
         case Op(op):
             return _OPERATORS[op](*_unified(args))
         case Call(function) if function in formulas:

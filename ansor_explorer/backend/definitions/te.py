@@ -1,6 +1,5 @@
 """A graph as TVM's unscheduled function."""
 
-from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -29,10 +28,10 @@ def to_prim_func(graph: Graph) -> tirx.PrimFunc:
     return te.create_prim_func([tensors[name] for name in graph.params])
 
 
-def to_reducer(reducer: Reducer, dtype: str, formulas: Mapping[str, Any] = {}) -> tirx.CommReducer:
+def to_reducer(reducer: Reducer, dtype: str) -> tirx.CommReducer:
     pair = {name: tirx.Var(name, dtype) for name in (ACCUMULATOR, VALUE)}
     combine, identity = (
-        cast(to_tvm(x, pair, {}, formulas), dtype) for x in (reducer.combine, reducer.identity)
+        cast(to_tvm(x, pair, {}), dtype) for x in (reducer.combine, reducer.identity)
     )
     return tirx.CommReducer([pair[ACCUMULATOR]], [pair[VALUE]], [combine], [identity])
 

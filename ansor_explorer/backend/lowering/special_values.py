@@ -1,36 +1,35 @@
 """The operators whose TVM forms differ from NumPy's at NaN, and in how they round."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from functools import cache
 
 from msgspec.structs import replace
-from tvm import tirx
 
-from ...ir.expr import Call, Cast, Expr, Op, is_float, rewrite
-from ..definitions.expressions import dtype_of
+from ...ir.expr import Call, Cast, Const, Expr, Op, Var, is_float, rewrite
 
 _ROUNDINGS = ("floor", "ceil", "trunc", "round", "nearbyint")
 
 
-def _extreme(beats: Any, so_far: Any, value: Any) -> Any:
-    """NaN on either side wins. Against a constant, that is still one instruction."""
-    if isinstance(so_far, tirx.FloatImm):
-        so_far, value = value, so_far
-    a, b = (tirx.Var("t", dtype_of(so_far)) for _ in range(2))
-    if isinstance(value, tirx.FloatImm) and value.value == value.value:
-        return tirx.Let(a, so_far, tirx.Select(beats(value, a), value, a))
-    chosen = tirx.Select(tirx.EQ(b, b), tirx.Select(beats(b, a), b, a), b)
-    return tirx.Let(a, so_far, tirx.Let(b, value, chosen))
+def keeping_nan(value: Expr) -> Expr:
+    """A minimum or maximum is NaN if either side is, and NaN differs from everything."""
 
+    @cache  # equal parts stay one object: each is now named several times
+    def kept(expr: Expr) -> Expr:
+        if not isinstance(expr, Var | Const):
+            expr = replace(expr, args=tuple(map(kept, expr.args)))
+        match expr:
+            case Op("!=", args) if expr.on_floats:
+                return Op("not", (Op("==", args, "bool"),), "bool")
+            case Op("min" | "max" as op, (a, b), dtype) if is_float(dtype):
+                a, b = (b, a) if isinstance(a, Const) else (a, b)
+                chosen = Op(
+                    "select", (Op("<" if op == "min" else ">", (b, a), "bool"), b, a), dtype
+                )
+                if isinstance(b, Const) and b.value != "nan":
+                    return chosen  # still one instruction
+                return Op("select", (Op("==", (b, b), "bool"), chosen, b), dtype)
+        return expr
 
-AS_IN_NUMPY: dict[str, Callable[..., Any]] = {
-    "max": partial(_extreme, tirx.GT),
-    "min": partial(_extreme, tirx.LT),
-    "!=": lambda a, b: tirx.Not(tirx.EQ(a, b)),
-    "max_of_numbers": tirx.Max,
-}
-"""For floats."""
+    return kept(value)
 
 
 def with_exact_ties(value: Expr) -> Expr:

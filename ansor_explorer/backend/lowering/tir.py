@@ -12,8 +12,8 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from ...ir.expr import Call, Const, Expr, Read, Var, dtype_bytes, substitute
-from ...ir.graph import ACCUMULATOR, VALUE
+from ...ir.expr import Const, Expr, Read, Var, dtype_bytes, substitute
+from ...ir.graph import ACCUMULATOR, VALUE, Reducer
 from ...ir.hardware import Hardware
 from ...ir.indices import affine, index_op, linear, number
 from ...ir.nest import BINDINGS
@@ -22,7 +22,7 @@ from ..definitions.expressions import cast, to_tvm
 from ..definitions.te import to_reducer
 from . import intrinsics
 from .sharing import shared
-from .special_values import AS_IN_NUMPY, with_exact_ties
+from .special_values import keeping_nan, with_exact_ties
 from .statements import (
     Allocate,
     AllReduce,
@@ -77,8 +77,8 @@ class _Emitter:
         self.loads[name] = lambda index: tirx.BufferLoad(buffer, [index])
         return buffer
 
-    def expr(self, expr: Expr) -> Any:
-        return to_tvm(expr, self.variables, self.loads, self.formulas | AS_IN_NUMPY)
+    def expr(self, expr: Expr, shared: Mapping[str, Any] = {}) -> Any:
+        return to_tvm(expr, self.variables | dict(shared), self.loads, self.formulas)
 
     def body(self, body: Body) -> Any:
         return _sequence([self.statement(statement) for statement in body])
@@ -93,11 +93,16 @@ class _Emitter:
                 return self._moved(intrinsics.transposition(statement), target, source)
             case Store(target, value, reducer, guards):
                 value = with_exact_ties(value) if self.hardware.kind == "cpu" else value
-                if reducer and statement.drops_nan:
-                    value = Call("max_of_numbers", (target, value), target.dtype)
-                elif reducer:
-                    value = substitute(reducer.combine, {ACCUMULATOR: target, VALUE: value})
-                value, index = cast(self._value(value), target.dtype), self.expr(target.args[0])
+                value = keeping_nan(value)
+                if reducer:
+                    combine = (
+                        reducer.combine if statement.drops_nan else keeping_nan(reducer.combine)
+                    )
+                    value = substitute(combine, {ACCUMULATOR: target, VALUE: value})
+                value, index = (
+                    cast(shared(value, self.expr), target.dtype),
+                    self.expr(target.args[0]),
+                )
                 store = tirx.BufferStore(self.buffers[target.tensor], value, [index])
                 if guards:
                     return tirx.IfThenElse(reduce(tirx.And, map(self.expr, guards)), store, None)
@@ -131,16 +136,11 @@ class _Emitter:
                 values, among = (self.expr(part), always, self.expr(total)), map(self.expr, threads)
                 call = tirx.Evaluate(tirx.tvm_thread_allreduce(one, *values, *among))
                 return tirx.AttrStmt(
-                    to_reducer(reducer, part.dtype, AS_IN_NUMPY), "reduce_scope", 0, call
+                    to_reducer(Reducer(keeping_nan(reducer.combine), reducer.start), part.dtype),
+                    "reduce_scope",
+                    0,
+                    call,
                 )
-
-    def _value(self, value: Expr) -> Any:
-        bound, rest = shared(value)
-        self.variables |= {var.name: tirx.Var("t", var.dtype) for var in bound}
-        code = self.expr(rest)
-        for var, each in reversed(bound.items()):
-            code = tirx.Let(self.variables[var.name], cast(self.expr(each), var.dtype), code)
-        return code
 
     def _moved(self, function: tuple[str, str], target: Read, source: Read) -> Any:
         name, self.llvm[function[1]] = function[0], None
