@@ -18,13 +18,18 @@ def locating(name: str, best: Node, last: bool) -> Node:
     """The node that finds where a maximum or minimum lies. `winner` reads the answer from it.
 
     As in NumPy, a NaN beats every number: it gets its position a whole row ahead of the others.
+    No result is negative, so a plain remainder gives the position back.
     """
     key, count = best.body, best.reduce_size
     assert key is not None
-    dtype = INDEX_DTYPES[2 * count >= 1 << 31]
-    here, nowhere = Cast((position(best),), dtype), Const(-1 if last else count, dtype)
-    ahead = Op("+" if last else "-", (here, Const(count, dtype)), dtype)
-    found = Op("select", (Op("==", (key, element(best)), "bool"), here, nowhere), dtype)
+    dtype = INDEX_DTYPES[3 * count >= 1 << 31]
+
+    def in_row(row: int) -> Expr:
+        here = Cast((position(best),), dtype)
+        return Op("+", (here, Const(row * count, dtype)), dtype) if row else here
+
+    ahead, nowhere = in_row(2 * last), Const(count - 1 if last else 2 * count, dtype)
+    found = Op("select", (Op("==", (key, element(best)), "bool"), in_row(1), nowhere), dtype)
     body = Op("select", (Op("==", (key, key), "bool"), found, ahead), dtype)
     reducer = Reducer.plain("max" if last else "min", dtype)
     return Node(name, dtype, best.axes, body, best.reduce_axes, reducer)
@@ -33,7 +38,7 @@ def locating(name: str, best: Node, last: bool) -> Node:
 def winner(located: Node) -> Expr:
     """Always a valid position. In a row of infinities, which no key equals, it is a tie of all."""
     count = Const(located.reduce_size, located.dtype)
-    return Op("floormod", (element(located), count), located.dtype)
+    return Op("%", (element(located), count), located.dtype)
 
 
 def located_best(node: Node, graph: Graph) -> Node | None:
