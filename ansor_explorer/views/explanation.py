@@ -72,6 +72,7 @@ def speed(nest: Nest, latency_s: float, peaks: RooflineMeasured | None) -> str:
         roof = min(peaks.peak_gflops, peaks.bandwidth_gbs * intensity(nest.graph))
         setter = "arithmetic" if roof == peaks.peak_gflops else "memory bandwidth"
         said += f", {gflops / roof:.0%} of the roof that this machine's {setter} sets"
+        said += ", as its data stays in cache" * (roof < gflops <= peaks.peak_gflops)
     return said + "."
 
 

@@ -84,6 +84,7 @@ def test_an_added_program_is_a_trial_that_can_lead_and_is_bred_from(pretend, pol
     added = run.add(mine)
     assert (added.trial, added.steps, run.state, run.best) == (4, mine.steps, "finished", added)
     assert ax.load(run.path).best.steps == mine.steps
+    assert "made by hand" in answer(Scene(run._state), "edit", {"trial": 4, "changes": []})["error"]
 
     run.resume(trials=24)
     later = run.wait().trials[5:].query("sketch == 'H1'")

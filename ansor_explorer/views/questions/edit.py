@@ -38,7 +38,12 @@ def edited(scene: Scene, trial: TrialMeasured, changes: Changes) -> tuple[Candid
     """The program after the changes that are valid, and why the last one is not, if it is not."""
     if trial.origin == "imported":
         raise Error("A program from another tool's log has steps, but no decisions to change.")
-    sketch = scene.space(scene.state.track_of(trial), scene.state.tree_of(trial))[trial.sketch]
+    tree = scene.state.tree_of(trial)
+    if trial.sketch not in (node.sketch for node in tree):
+        raise Error(
+            "It comes from a program made by hand. Change that one's steps, and run.add it."
+        )
+    sketch = scene.space(scene.state.track_of(trial), tree)[trial.sketch]
     candidate, problem = sketch.candidate(trial.decisions), ""
     for knob, text in changes:
         try:

@@ -17,14 +17,13 @@ export function TreePanel({ tree }: { tree: Answer<Tree> }) {
   const store = useStore();
   const branch = store.branch.value;
   const sketches = store.task.value?.sketches.length ?? 0;
+  const leaves = tree.value?.nodes.filter((node) => node.sketch !== null).length ?? 0;
   const tools = branch ? (
     <Button title="Show every sketch again" onClick={() => store.pickBranch(null)}>
       only {branch.name} <Icon name="close" />
     </Button>
   ) : (
-    <span class="ax-faint">
-      {sketches > 0 && `${sketches} sketch${sketches === 1 ? '' : 'es'}`}
-    </span>
+    <span class="ax-faint">{leaves > 0 && `${leaves} sketch${leaves === 1 ? '' : 'es'}`}</span>
   );
   if (!sketches)
     return (

@@ -73,7 +73,7 @@ function TrialPanel({ trial }: { trial: Trial }) {
             </span>
           ))}
           {trial.predicted !== null && ` · predicted ${score(trial.predicted)}`}
-          {again > 0 && ` · timed ${again > 1 ? `${again + 1} times` : 'twice'}`}
+          {again > 0 && ` · timed\u00a0${again > 1 ? `${again + 1}\u00a0times` : 'twice'}`}
           {store.isUnconfirmed(trial) && ' · not confirmed beside the best'}
         </span>
         {picked.value !== null && (
