@@ -56,7 +56,7 @@ def test_a_search_is_watched_picked_from_paused_and_found_again_after_a_reload(l
     expect(page.get_by_text("saw paused")).to_be_visible()
 
     assert book.value("explorer.selected") is None
-    slowest = book.value("explorer.run.trials.latency_s.idxmax()")
+    slowest = book.value("(t := explorer.run.trials).confirmed_s.fillna(t.latency_s).idxmax()")
     points(explorer).and_(page.locator(f'[data-trial="{slowest}"]')).click(force=True)
     program = region(explorer, "Program")
     expect(program.get_by_role("heading")).to_contain_text(f"#{slowest} ")
