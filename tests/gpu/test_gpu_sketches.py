@@ -1,16 +1,19 @@
 """The GPU sketches are those that Ansor's own tests assert, and samples keep within the limits."""
 
+import math
 from collections import Counter
 from random import Random
 
+import msgspec
 import pytest
-from gpu_programs import SM_90, best_sketch, constructed, sm_90, space_for
+from gpu_programs import SM_90, best_sketch, constructed, graph_of, sm_90, space_for
 from tvm import te
 
 import ansor_explorer as ax
 from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.ir.bounds import Bounds
 from ansor_explorer.space.ansor.gpu_kernels import launches, reduces_across_threads
+from ansor_explorer.space.gpu.tile_sizes import plan
 
 
 def two_products(n=512):
@@ -170,3 +173,13 @@ def test_a_sum_of_a_million_values_is_shared_among_many_blocks():
 def test_an_extent_that_no_block_can_share_still_has_programs():
     *_, tiled = space_for("matmul:1031,1,64").sketches
     assert [kernels(sample)[0].threads for sample in tiled.sample(2, Random(0))] == [1, 1]
+
+
+@pytest.mark.parametrize("cores", [1, 6, 20])
+@pytest.mark.parametrize("workload", ["conv2d:small", "batch_matmul:7,7,20,4", "matmul:25,28,8"])
+def test_constructed_blocks_fill_a_warp_whatever_the_factors_of_the_shape(workload, cores):
+    hardware = msgspec.structs.replace(sm_90().hardware, cores=cores)
+    (node,) = [node for node in graph_of(workload).nodes if node.reducer]
+    for variant in range(8):
+        tiles = plan(node, hardware, variant)
+        assert 32 <= math.prod(tiles[axis.name][1] for axis in node.axes) <= 1024

@@ -71,14 +71,21 @@ def plan(node: Node, hardware: Hardware, variant: int) -> dict[str, Any]:
     # Results come first, but leave enough elements for the threads.
     most = min(aim_results, max(1, node.size // aim_threads))
     _grow(results, space, most, lambda a, n: legal(a, 1, n), lambda s: _loads(node, s))
-    for axes, count in (space[:1], hardware.warp_size // 2), (space, aim_threads):
+
+    def add_threads(axes: list[str], limit: int) -> None:
         _grow(
             threads,
             axes,
-            min(count, aim_threads),
+            limit,
             lambda axis, n: legal(axis, n, results[axis]),
             lambda sizes: _loads(node, block(sizes)),
         )
+
+    add_threads(space[:1], min(hardware.warp_size // 2, aim_threads))
+    add_threads(space, limit := aim_threads)
+    while prod(threads.values()) < hardware.warp_size and limit < hardware.max_threads_per_block:
+        # The factors that are left, such as 5, overshoot the aim. Part of a warp would be worse.
+        add_threads(space, limit := min(2 * limit, hardware.max_threads_per_block))
 
     sizes, room = block(threads), hardware.shared_bytes_per_block // _RESIDENT_BLOCKS
     sizes |= {axis.name: axis.extent for axis in node.reduce_axes}
