@@ -14,7 +14,7 @@ from ...ir.graph import Graph
 from ...ir.hardware import Hardware
 from ...ir.steps import Steps
 from ..targets.target import Machine, tvm_target
-from . import gpu_code
+from . import cubins, gpu_code
 from . import pipeline as pipeline
 from .lower import Lowered
 
@@ -74,5 +74,5 @@ def compiled(functions: Mapping[str, Any], machine: Machine, checked: bool = Fal
     with tvm.transform.PassContext(config={"tirx.disable_assert": not checked}):
         if config["kind"] == "opencl":
             return gpu_code.generate(module, config)
-        with gpu_code.compiled_for(config):
+        with cubins.compiled_for(config):
             return tirx.build(module, tvm_target(config), f"loops on a {machine.hardware.kind}")
