@@ -110,7 +110,9 @@ def test_several_outputs_come_as_a_tuple_and_bad_indices_are_refused():
 
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="needs CPU affinity")
 @pytest.mark.parametrize("threads", [1, 2, 5])
-def test_a_kernel_uses_the_runs_threads_and_leaves_the_affinity_alone(threads):
+def test_a_kernel_uses_the_runs_threads_and_leaves_the_affinity_alone(threads, monkeypatch):
+    monkeypatch.setattr("ansor_explorer.backend.runtime.cpu._YOUNG_S", 0)
+
     def call():
         before = os.sched_getaffinity(0)
         assert_array_equal(
