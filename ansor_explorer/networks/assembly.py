@@ -9,78 +9,37 @@ import tvm_ffi
 from tvm import relax, s_tir, tirx
 
 from ..backend.lowering.build import PREPARE, compiled
-from ..backend.lowering.gpu_code import compiled_for
+from ..backend.lowering.cubins import compiled_for
 from ..backend.lowering.lower import lower
 from ..backend.lowering.pipeline import passes
 from ..backend.runtime.arrays import placed
 from ..backend.runtime.opening import open_device
 from ..backend.targets.target import Machine, packing_machine, tvm_target
-from ..errors import Error
 from ..ir.graph import Graph
 from ..ir.steps import Steps
+from .hosted import Hosted
 from .parts import Call, Parts
+from .weaving import reshaped, weave
 
 _OURS, _OPAQUE = "ansor_explorer.lowered", 8  # TVM's number for a pattern that it never fuses
 
 
 def assemble(parts: Parts, programs: Mapping[str, Steps], machine: Machine) -> Any:
-    """TVM's executable, whose function `main` takes the network's inputs."""
+    """TVM's executable, whose function `main` takes the network's inputs; on OpenCL, `Hosted`."""
     if (kind := machine.config["kind"]) == "opencl":
-        raise Error(
-            "TVM's runtime cannot launch OpenCL, so it has no whole network. See run.tasks."
-        )
-    module, bindings, taken, given = tvm.ir.load_json(parts.remainder.code)
-    builder, main = relax.BlockBuilder(module), module["main"]
-    layers = {
-        name: _Layer(builder, f"task_{number}", graph, programs[name], machine)
-        for number, (name, graph) in enumerate(parts.tasks.items())
-    }
-    outside = dict(zip(taken, parts.remainder.taken))
-    wanted = dict(zip(given, parts.remainder.given))
-    values = {outside[param]: param for param in main.params}
-    waiting = list(parts.calls)
+        return Hosted(parts, programs, machine)
+    layers: dict[str, _Layer] = {}
 
-    def catch_up() -> None:
-        """Make every call that has its arguments, and hand the results to the remaining code."""
-        for call in list(waiting):
-            if all(name in values or name in parts.weights for name in call.arguments):
-                if call.task is None:
-                    values[call.result] = values[call.arguments[0]]
-                else:
-                    values[call.result] = layers[call.task].emit(call, values, parts.weights)
-                waiting.remove(call)
-        for var, names in list(wanted.items()):
-            if isinstance(names, str) and names in values:
-                value = _reshaped(builder, values[names], var.ty.shape)
-            elif isinstance(names, tuple) and all(name in values for name in names):
-                shapes = (field.shape for field in var.ty.fields)
-                value = relax.Tuple(
-                    [_reshaped(builder, values[n], s) for n, s in zip(names, shapes)]
-                )
-            else:
-                continue
-            builder.emit_normalized(relax.VarBinding(var, builder.normalize(value)))
-            del wanted[var]
+    def emit(builder: Any, call: Call, values: Mapping[str, Any]) -> Any:
+        if (task := call.task or "") not in layers:
+            name = f"task_{len(layers)}"
+            layers[task] = _Layer(builder, name, parts.tasks[task], programs[task], machine)
+        return layers[task].emit(call, values, parts.weights)
 
-    builder._begin_binding_block()
-    catch_up()
-    for binding in bindings:
-        builder.emit_normalized(binding)
-        if binding.var in outside:
-            values[outside[binding.var]] = binding.var
-            catch_up()
-    body = relax.SeqExpr([builder._end_block()], main.body.body)
-    module = builder.get()
-    module["main"] = relax.Function(main.params, body, main.ret_ty, attrs=main.attrs)
-
-    # Within a dataflow block, TVM makes a reshape a view.
-    T = relax.transform
-    tidy = tvm.transform.Sequential(
-        [T.Normalize(), T.ConvertToDataflow(), T.DeadCodeElimination(["main"])]
-    )
+    module = weave(parts, emit)
     tirx.register_tir_pipeline("network", lambda: _pipeline(on_gpu=kind == "cuda"))
     with compiled_for(machine.config):
-        return tvm.compile(tidy(module), tvm_target(machine.config), tir_pipeline="network")
+        return tvm.compile(module, tvm_target(machine.config), tir_pipeline="network")
 
 
 def _opaque(function: tirx.PrimFunc) -> tirx.PrimFunc:
@@ -140,7 +99,7 @@ class _Layer:
         arguments = [
             _constant(fixed[name])
             if name in fixed
-            else _reshaped(self._builder, values[sources[name]], graph[name].shape)
+            else reshaped(self._builder, values[sources[name]], graph[name].shape)
             for name in self._inputs
         ]
         if packs := [placed(*buffer) for buffer in self._packed]:
@@ -155,9 +114,3 @@ class _Layer:
 
 def _constant(array: np.ndarray) -> Any:
     return relax.const(array, str(array.dtype))
-
-
-def _reshaped(builder: Any, value: Any, shape: Sequence[Any]) -> Any:
-    wanted = [*map(int, shape)]
-    same = wanted == [*map(int, value.ty.shape)]
-    return value if same else builder.emit(relax.op.reshape(value, wanted))

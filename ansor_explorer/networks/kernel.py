@@ -12,6 +12,7 @@ from ..backend.runtime.opening import open_device
 from ..backend.targets.target import Machine
 from ..errors import Error
 from .assembly import flattened
+from .hosted import Hosted
 from .parts import Parts, input_node
 
 _TOLERANCES = {"float16": 3e-2, "float32": 1e-3, "float64": 1e-6}
@@ -24,6 +25,9 @@ class NetworkKernel:
     """`kernel(*inputs, out=None)` returns the output, or a tuple of them, in the model's order."""
 
     def __init__(self, parts: Parts, executable: Any, machine: Machine) -> None:
+        self._more: tuple[Any, ...] = ()
+        if isinstance(hosted := executable, Hosted):
+            executable, machine, self._more = hosted.executable, hosted.host, (hosted.act,)
         self._device, self._example = open_device(machine), parts.example
         kind = machine.config["kind"]
         self._place = tvm.cpu() if kind == "llvm" else tvm.device(kind)
@@ -42,8 +46,7 @@ class NetworkKernel:
         # TVM's own operators assume its alignment, so the inputs are copied.
         tensors = [tvm.runtime.tensor(readable(array), self._place) for array in arrays]
         with self._lock:
-            self._device.enter()
-            outputs = flattened(self._main(*tensors))
+            outputs = flattened(self._device.run(self._main, *tensors, *self._more))
         if out is not None:
             outputs = _copied(outputs, tuple(out) if isinstance(out, tuple | list) else (out,))
         return outputs[0] if len(outputs) == 1 else outputs

@@ -5,11 +5,9 @@ TVM's wheel can write OpenCL but not run it, so `opencl` launches these itself. 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import isfinite, prod
-from threading import RLock
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,15 +16,13 @@ import tvm_ffi
 from tvm import tirx
 
 from ...ir.expr import dtype_bytes
-from ..targets import cuda_compiler
 from ..targets.gpu import arch_for, written_for
 from ..targets.target import Machine, tvm_target
+from .cubins import not_compiled
 from .pipeline import passes
 
-_COMPILE_HOOK = "tvm_callback_cuda_compile"
 _LAUNCH = "tirx.call_ffi_kernel"
 _FROM_BITS = {"float32": ("as_float", "int32"), "float64": ("as_double", "int64")}
-_hooked = RLock()
 
 
 class Launch(NamedTuple):
@@ -60,7 +56,7 @@ def generate(module: tvm.IRModule, config: Mapping[str, Any]) -> GpuCode:
         kernels = tirx.transform.UnrollLoop()(kernels)  # TVM writes no pragma for it
         for name, kernel in list(kernels.functions.items()):
             kernels[name] = tvm_ffi.structural_map(kernel, (tirx.FloatImm, _exact))
-    with _compiled_by(lambda source: b"not compiled"):
+    with not_compiled():
         built = tvm.get_global_func(f"target.build.{config['kind']}")(kernels, target)
     plans = {
         name.name_hint: _plan(function.params, lowered[name.name_hint].body)
@@ -74,28 +70,6 @@ def source_of(module: tvm.IRModule, machine: Machine, kind: str) -> str:
     config = written_for(kind, machine.hardware)
     config |= {"arch": arch_for(machine.config)} if kind == "cuda" else {}
     return generate(module, config).source
-
-
-def compiled_for(config: Mapping[str, Any]) -> AbstractContextManager[None]:
-    """Inside it, TVM's CUDA builds go through `cuda_compiler`."""
-    if config["kind"] != "cuda":
-        return nullcontext()
-    return _compiled_by(lambda source: cuda_compiler.find().compile(source, config["arch"]).cubin)
-
-
-@contextmanager
-def _compiled_by(compile_cuda: Callable[[str], bytes]) -> Iterator[None]:
-    """Where TVM has a CUDA runtime, every build hands its source to one global function."""
-    with _hooked:
-        usual = tvm.get_global_func(_COMPILE_HOOK, allow_missing=True)
-        tvm.register_global_func(_COMPILE_HOOK, lambda s: compile_cuda(str(s)), override=True)
-        try:
-            yield
-        finally:
-            if usual is None:
-                tvm_ffi.remove_global_func(_COMPILE_HOOK)
-            else:
-                tvm.register_global_func(_COMPILE_HOOK, usual, override=True)
 
 
 def _exact(constant: Any) -> Any:

@@ -3,7 +3,9 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -21,17 +23,35 @@ class _Pool(threading.local):
     threads = 0
     inherited = False  # from before a fork, so its threads do not exist here
 
+    def __init__(self) -> None:
+        self.first_call = monotonic()
 
-_pool = _Pool()
-os.register_at_fork(after_in_child=lambda: setattr(_pool, "inherited", _pool.threads > 0))
+
+def _new_deputies() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(len(allowed_cpus()), "ansor-kernel")
+
+
+def _after_fork() -> None:
+    global _deputies
+    _pool.inherited, _deputies = _pool.threads > 0, _new_deputies()
+
+
+_pool, _deputies = _Pool(), _new_deputies()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 _ONE_CORE_EACH, _ANY_CORE = -2, -3  # TVM's affinity modes
+_YOUNG_S = 1.0
+
+FLOOD_BYTES = 64 << 20
+"""Copying so much pushes all else out of the caches, where lines cannot be flushed."""
 
 
 class Cpu(Device):
     """This machine's processor, which works on NumPy's own memory."""
 
-    def __init__(self, threads: int) -> None:
-        self._threads = threads
+    def __init__(self, threads: int, flushes: bool = True) -> None:
+        self._threads, self._flushes = threads, flushes
+        self._flood: np.ndarray | None = None
 
     def allocate(self, shape: tuple[int, ...], dtype: str) -> Tensor:
         return self.upload(placed(shape, dtype))
@@ -46,14 +66,33 @@ class Cpu(Device):
         """A kernel returns when it is done."""
 
     def evict(self, tensors: Sequence[Tensor]) -> None:
-        tvm.get_global_func("cache_flush_cpu_non_first_arg")(tensors[0], *tensors)
+        if self._flushes:
+            tvm.get_global_func("cache_flush_cpu_non_first_arg")(tensors[0], *tensors)
+            return
+        if self._flood is None:
+            self._flood = np.ones((2, FLOOD_BYTES), np.uint8)
+        np.invert(self._flood[0], out=self._flood[1])  # a plain copy may go past the caches
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """A thread gets a pool of its own once it has been calling for a while. Until then a
+        lasting thread calls for it, because a pool spins on, and holds up its thread's end.
+        """
+        young = not _pool.threads and monotonic() - _pool.first_call < _YOUNG_S
+        if young and threading.current_thread() is not threading.main_thread():
+            try:
+                call = _deputies.submit(super().run, function, *arguments)
+            except RuntimeError:  # Python is shutting down
+                return super().run(function, *arguments)
+            return call.result()
+        return super().run(function, *arguments)
 
     def call(
         self, function: Callable[..., None], arrays: Sequence[Any], written: Sequence[int]
     ) -> None:
         if _pool.threads != self._threads or _pool.inherited:
-            self.enter()
-        function(*arrays)
+            self.run(function, *arrays)
+        else:
+            function(*arrays)
 
     @contextmanager
     def steadied(self) -> Iterator[None]:

@@ -34,6 +34,11 @@ class Device(ABC):
     def enter(self) -> None:  # noqa: B027
         """Get ready to launch kernels from the calling thread. Only a CPU has anything to do."""
 
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a function that launches kernels, from any thread."""
+        self.enter()
+        return function(*arguments)
+
     @abstractmethod
     def synchronize(self) -> None:
         """Wait for every kernel launched so far."""
@@ -51,8 +56,7 @@ class Device(ABC):
     ) -> None:
         """Run a function on NumPy arrays and tensors, and update the arrays that it writes."""
         tensors = [self.upload(a) if isinstance(a, np.ndarray) else a for a in arrays]
-        self.enter()
-        function(*tensors)
+        self.run(function, *tensors)
         self.synchronize()
         for position in written:
             self.download(tensors[position], arrays[position])

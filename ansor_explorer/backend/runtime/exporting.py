@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 import tvm_ffi
+from tvm.support import cc, tar
 
 from ...errors import Error
 from ...ir.graph import Graph
 from ...ir.steps import Steps
+from ..lowering import cubins
 from ..lowering.build import MAIN, build
 from ..lowering.lower import lower
 from ..targets.target import Machine, packing_machine
@@ -20,6 +22,21 @@ from .c_header import TYPE_CODES, c_type
 from .opening import constant_values, open_device
 
 _INNER = "main_with_constants"
+_FINDS_CUDA = r"""
+#include <dlfcn.h>
+#include <string>
+// TVM does not look for CUDA's runtime where pip puts it, and so lacks its own until this runs.
+__attribute__((constructor)) static void load_cuda_runtime() {
+  Dl_info tvm;
+  if (!dladdr(dlsym(RTLD_DEFAULT, "TVMBackendAllocWorkspace"), &tvm)) return;
+  std::string folder = tvm.dli_fname;
+  folder.erase(folder.rfind('/') + 1);
+  std::string runtime = folder + "libtvm_runtime_cuda.so";
+  if (dlopen(runtime.c_str(), RTLD_LAZY)) return;
+  dlopen((folder + "../../nvidia/cu13/lib/libcudart.so.13").c_str(), RTLD_LAZY);
+  dlopen(runtime.c_str(), RTLD_LAZY);
+}
+"""
 
 
 def export_library(
@@ -31,10 +48,7 @@ def export_library(
     compiler: str | None = None,
 ) -> None:
     """Its function `main` takes the graph's parameters, less the constants, which it holds."""
-    if machine.config["kind"] == "opencl":
-        raise Error(
-            "TVM's runtime cannot launch OpenCL. Export the kernels' source, as a .cl file."
-        )
+    _check_launchable(machine)
     values = constant_values(graph, constants)
     if graph.constants and machine.hardware.kind != "cpu":
         raise Error("Only a CPU library can hold constants. Tune without `constants` to export.")
@@ -64,16 +78,38 @@ def write_library(
     module: Any, machine: Machine, path: Path, compiler: str | None, **extra: Any
 ) -> None:
     """Link a built module. `compiler` is a cross compiler, for another kind of processor."""
+    _check_launchable(machine)
     usual = os.environ.get("CXX", "c++"), "g++", "gcc", "clang++", "clang"
     if not any(map(shutil.which, [compiler] if compiler else usual)):
         wanted = compiler or "a C++ compiler"
         raise Error(f"Writing a shared library needs {wanted}, and there is none on the PATH.")
     try:
-        module.export_library(str(path), cc=compiler, **extra)
+        _export(module, machine, path, cc.create_shared, cc=compiler, **extra)
     except RuntimeError as error:
         hint = " Name a cross compiler: ax.Measure(compiler=...)."
         hint *= packing_machine(machine) is not machine and not compiler
         raise Error(f"The library could not be linked.{hint}\n{error}") from None
+
+
+def write_archive(module: Any, machine: Machine, path: Path) -> None:
+    """The module's object files, for a remote device to link."""
+    _export(module, machine, path, tar.tar)
+
+
+def _check_launchable(machine: Machine) -> None:
+    if machine.config["kind"] == "opencl":
+        raise Error("TVM's runtime cannot launch OpenCL. Export a program's source, as a .cl file.")
+
+
+def _export(module: Any, machine: Machine, path: Path, link: Any, **options: Any) -> None:
+    def link_for_cuda(output: str, files: list[str], **options: Any) -> None:
+        for file in files:
+            cubins.unpack(Path(file))
+        (finder := Path(files[0]).with_name("finds_cuda.cc")).write_text(_FINDS_CUDA)
+        link(output, [*files, str(finder)], **options)
+
+    on_cuda = machine.config["kind"] == "cuda"
+    module.export_library(str(path), fcompile=link_for_cuda if on_cuda else link, **options)
 
 
 def _write_wrapper(held: list[Any], numbers: Mapping[int, str], folder: Path) -> Path:

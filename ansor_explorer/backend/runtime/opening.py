@@ -10,7 +10,7 @@ from ...ir.graph import Graph
 from ...ir.steps import Steps
 from ..lowering.build import build
 from ..lowering.lower import lower
-from ..targets.target import Machine, foreign_parts
+from ..targets.target import Machine, flushes_cache_lines, foreign_parts
 from .arrays import named_arrays
 from .cpu import Cpu
 from .cuda import Cuda
@@ -32,7 +32,7 @@ def open_device(machine: Machine) -> Device:
             f"Code for {machine.hardware.name or machine.label} cannot run on this machine, which "
             f'lacks {", ".join(missing[:6])}. Use target="cpu" to tune for this one.'
         )
-    return Cpu(machine.hardware.cores)
+    return Cpu(machine.hardware.cores, flushes_cache_lines(machine.config))
 
 
 def compile_kernel(

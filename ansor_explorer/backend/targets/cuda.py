@@ -10,17 +10,18 @@ from msgspec.structs import replace
 
 from ...errors import Error
 from ...ir.hardware import Hardware
+from .cuda_driver import Gpu, first_gpu
+
+_OTHERWISE = 'target="opencl" can use it as it is.'
 
 
 def find() -> Any:
     """TVM's handle on the first visible device, or an error that names what is missing."""
+    _check_age(first_gpu())
     if tvm.get_global_func("device_api.cuda", allow_missing=True) is None:
         _load_runtime()
     if not (device := tvm.cuda(0)).exist:
-        raise Error(
-            "NVIDIA's driver shows no device to CUDA 13. Check nvidia-smi (the driver must be 580 "
-            "or later) and CUDA_VISIBLE_DEVICES."
-        )
+        raise Error("NVIDIA's driver shows no device to CUDA 13. Check nvidia-smi.")
     return device
 
 
@@ -46,12 +47,22 @@ def limits(device: Any, common: Hardware) -> Hardware:
     )
 
 
+def _check_age(gpu: Gpu) -> None:
+    """TVM's runtime is built on CUDA 13. No package helps a GPU or a driver that is older."""
+    if gpu.capability < (7, 5):
+        raise Error(
+            f"The {gpu.name} has compute capability {gpu.capability[0]}.{gpu.capability[1]}, and "
+            f"CUDA 13 needs 7.5 or later (a T4 or an RTX 20, at least). {_OTHERWISE}"
+        )
+    if gpu.cuda_version < (13, 0):
+        raise Error(
+            f"The NVIDIA driver serves CUDA {gpu.cuda_version[0]}.{gpu.cuda_version[1]}, and TVM "
+            f"needs CUDA 13: update the driver to 580 or later. {_OTHERWISE}"
+        )
+
+
 def _load_runtime() -> None:
     """TVM tries on import and says nothing if it fails. Nor does it look where pip installs."""
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        raise Error("There is no NVIDIA driver (libcuda.so.1), so no GPU to run on.") from None
     with suppress(ImportError, RuntimeError):
         from cuda.pathfinder import load_nvidia_dynamic_lib
 

@@ -69,6 +69,16 @@ def find() -> Compiler:
     )
 
 
+@cache
+def check(arch: str) -> None:
+    """Refuse at once an architecture for which every build would fail."""
+    compiler = find()
+    try:
+        compiler.compile('extern "C" __global__ void probe(float* x) { *x = 1; }', arch)
+    except Error as error:
+        raise Error(f"{compiler.name} cannot compile for {arch}. {error}") from None
+
+
 def nvcc() -> Compiler | None:
     homes = (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda")
     places = ["nvcc", *(str(Path(home, "bin", "nvcc")) for home in homes if home)]
@@ -103,6 +113,8 @@ def _with_nvrtc(headers: list[str], source: str, arch: str) -> Compiled:
 
     options = [f"-arch={arch}", "-default-device", "-w", "--ptxas-options=-v"]
     options += [f"-I{folder}" for folder in headers]
+    if api.nvrtcVersion()[1:] >= (12, 9):  # what comes from its cache has no report
+        options.append("--no-cache")
     # TVM asks for the C++ library to get a few integer types, and reading it is most of the work.
     lean = _STANDARD_HEADERS.sub(_INTEGER_TYPES, source, count=1)
     source = source if "std::" in lean else lean

@@ -54,6 +54,12 @@ def limits(device: Any, common: Hardware) -> Hardware:
     )
 
 
+def identity(device: Any) -> str:
+    """What tells this device from the machine's others; nothing if it is the processor."""
+    platform = device.platform
+    return f"{platform.name} {platform.get_devices().index(device)}" if _is_gpu(device) else ""
+
+
 def _is_gpu(device: Any) -> bool:
     import pyopencl as cl
 

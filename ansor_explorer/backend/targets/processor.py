@@ -8,6 +8,9 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import proclimits
+import psutil
+
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 _UNITS = {"K": 1 << 10, "M": 1 << 20}
 
@@ -19,12 +22,15 @@ def allowed_cpus() -> list[int]:
 
 
 def usable_cores() -> int:
-    """The CPUs that this process may run on, or fewer if its container is given less time."""
+    """The CPUs that this process may run on, or fewer if a quota gives it less time."""
     cores = len(allowed_cpus())
-    with suppress(OSError, ValueError):  # no such file, or "max"
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores, math.ceil(quota / period))
-    return cores
+    return min(cores, math.ceil(proclimits.get_cpu_limit() or cores))
+
+
+def usable_bytes() -> int:
+    """The memory that is free on the machine, or what a container's limit leaves if less."""
+    free, budget = psutil.virtual_memory().available, proclimits.get_memory_budget()
+    return min(free, budget.available) if budget else free
 
 
 @cache
@@ -55,8 +61,11 @@ def cache_sizes() -> dict[str, int]:
         "cache_line_bytes": "cachelinesize",
     }
     for field, key in keys.items():
-        if (answer := _sysctl(f"hw.{key}")).isdigit():
+        # On Apple silicon the plain keys describe the efficiency cores.
+        if (answer := _sysctl(f"hw.perflevel0.{key}") or _sysctl(f"hw.{key}")).isdigit():
             sizes[field] = int(answer)
+    if "l2_bytes" in sizes and (sharing := _sysctl("hw.perflevel0.cpusperl2")).isdigit():
+        sizes["l2_bytes"] //= max(1, int(sharing))
     return {field: size for field, size in sizes.items() if size > 0}
 
 

@@ -64,6 +64,14 @@ def foreign_parts(config: Mapping[str, Any]) -> list[str]:
     return sorted(name for name in _features(config) if _host_features().get(name) is False)
 
 
+def flushes_cache_lines(config: Mapping[str, Any]) -> bool:
+    """Whether TVM's flush works on this CPU. On Apple silicon it is an illegal instruction."""
+    from tvm.target import codegen
+
+    on_apple = "apple" in str(config.get("mtriple") or codegen.llvm_get_system_triple())
+    return _architecture(config) in (("x86_64",) if on_apple else ("x86_64", "aarch64"))
+
+
 def packing_machine(machine: Machine) -> Machine:
     """Who packs the constants: the machine itself, or this one if it cannot run that one's code."""
     foreign = machine.hardware.kind == "cpu" and foreign_parts(machine.config)
