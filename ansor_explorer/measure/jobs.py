@@ -12,6 +12,7 @@ from time import perf_counter
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from ..backend.lowering import cubins
 from ..backend.lowering.build import MAIN, Built, Lowering, build
 from ..backend.lowering.lower import Lowered, lower
 from ..backend.runtime.opening import open_device
@@ -59,10 +60,16 @@ class Builder:
 
     def write_cases(
         self, graph: Graph, cases: Path, given: Mapping[str, np.ndarray], seed: int
-    ) -> None:
+    ) -> str | None:
+        """Returns the system's reason if the file cannot be written."""
         made = make_cases(graph, given, seed)
-        with cases.open("wb") as file:
-            pickle.dump(made, file, protocol=5)
+        try:
+            with cases.open("wb") as file:
+                pickle.dump(made, file, protocol=5)
+        except OSError as error:
+            cases.unlink(missing_ok=True)
+            return error.strerror or str(error)
+        return None
 
     def _built(
         self, graph: Graph, steps: Steps, finish: Callable[[Lowered], Built]
@@ -105,6 +112,13 @@ class Bench(Builder):
             self._programs.popitem(last=False)
         return outcome
 
+    def cubins(self) -> dict[tuple[str, str], bytes]:
+        return cubins.recent
+
+    def adopt(self, compiled: Mapping[tuple[str, str], bytes]) -> None:
+        """Take over another worker's `cubins`."""
+        cubins.recent.update(compiled)
+
     def trial(self, graph: Graph, cases: Path, steps: Steps, best_s: float | None) -> Outcome:
         """Check and time a program that this worker has built."""
         harness, built = self._harness(graph, cases), self._programs[graph, steps]
@@ -112,7 +126,9 @@ class Bench(Builder):
         try:
             with self._device.steadied():
                 first_s, output_error = harness.check(built, self._guarded)
-                timing = time_candidate(self._guarded(harness.sampler(built)), first_s, best_s)
+                sample = self._guarded(harness.sampler(built))
+                first_s = first_s if self._on_cpu else sample(1)  # that one loaded the kernels
+                timing = time_candidate(sample, first_s, best_s)
                 rival = timing.latency_s < RIVAL * (best_s or inf)
                 special = harness.special_difference(built, self._guarded) if rival else ""
         except WrongAnswer as wrong:
@@ -129,10 +145,10 @@ class Bench(Builder):
             self._samplers[cases, steps] = sample, sample(1)
         sample, known_s = self._samplers[cases, steps]
         with self._device.steadied():
-            if known_s > 4 * SAMPLE_S:
-                return sample(1)
-            sample(1)  # wakes the threads, and takes the caches back from the program before
-            latency_s = typical(repeat(sample, 2 * SAMPLE_S, known_s))
+            # It wakes the threads, and takes the caches back from the program before.
+            latency_s = sample(1)
+            if min(known_s, latency_s) <= 4 * SAMPLE_S:
+                latency_s = typical(repeat(sample, 2 * SAMPLE_S, min(known_s, latency_s)))
         self._samplers[cases, steps] = sample, latency_s
         return latency_s
 
@@ -142,10 +158,11 @@ class Bench(Builder):
         with threadpool_limits(threads), np.errstate(all="ignore"):
             with limited(self._options.build_seconds + self._options.run_seconds):
                 sample = harness.sampler_of(library.prepare(harness.inputs, threads))
-                first_s = sample(1)
-            if first_s > max(seconds, 1.0):
-                return first_s
-            return typical(repeat(self._guarded(sample), seconds, first_s, fewest=2))
+                sample(1)  # may compile, load a library or open a device
+            sample = self._guarded(sample)
+            if (second_s := sample(1)) > max(seconds, 1.0):
+                return second_s
+            return typical(repeat(sample, seconds, second_s, fewest=2))
 
     def untuned(self, graph: Graph, cases: Path, seconds: float) -> tuple[float, bool]:
         """Its latency, and whether that is extrapolated. One run may take `seconds`."""
@@ -155,8 +172,9 @@ class Bench(Builder):
         hardware, patience = self._machine.hardware, seconds + _FIRST_LAUNCH_S * (not self._on_cpu)
         lowered = lower(graph, () if self._on_cpu else untuned_steps(graph, hardware), hardware)
         sample = self._harness(graph, cases).sampler(build(graph, lowered, self._machine))
-        with limited(patience):
-            first_s = sample(1)
+        for _ in range(1 if self._on_cpu else 2):  # a GPU's first launch loads the kernels
+            with limited(patience):
+                first_s = sample(1)
         if first_s > seconds / 4:
             return first_s, False
         return typical(repeat(sample, min(seconds / 4, 0.03), first_s)), False

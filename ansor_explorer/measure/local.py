@@ -1,7 +1,8 @@
 """The search's `Measurer`, on this machine.
 
 Workers build a batch of programs side by side. Then, with every other worker idle, each program is
-checked and timed in the worker that built it, so no machine code is ever linked or copied.
+checked and timed in the worker that built it, so no machine code is ever linked or copied. On CUDA
+one worker runs them all, because each context takes memory, and a GPU may allow only one.
 """
 
 import uuid
@@ -16,13 +17,13 @@ from time import perf_counter
 from typing import Any
 
 import cloudpickle
-import psutil
 
 from ..backend.lowering.build import Lowering
 from ..backend.runtime.opening import open_device
-from ..backend.targets.processor import usable_cores
+from ..backend.targets import cuda_compiler, cuda_driver, opencl
+from ..backend.targets.processor import usable_bytes, usable_cores
 from ..backend.targets.target import Machine
-from ..errors import DefinitionError, Error
+from ..errors import DefinitionError, Error, FileError
 from ..ir.expr import dtype_bytes
 from ..ir.steps import Steps, portable
 from ..journal.events import BaselineMeasured, RooflineMeasured
@@ -58,6 +59,7 @@ class LocalMeasurer:
         self._definitions = {definition.name: definition for definition in definitions}
         self._machine, self._options, self._seed = machine, options or Measure(), seed
         self._setup = (self._bench, machine, self._options, lowering)
+        self._one_runner = machine.config["kind"] == "cuda"
         self._size = _worker_count(definitions)
         self._workers: list[Worker] = []
         self._cases: dict[str, Path] = {}
@@ -97,6 +99,8 @@ class LocalMeasurer:
 
         with self._haltable():
             where = definition.graph, self._cases_of(task, halt)
+            if self._one_runner and self._workers and (library or task not in self._compared):
+                self._workers.pop(0).end()  # makes way on the GPU
             if library:
                 on_gpu = self._machine.hardware.kind == "gpu"
                 name = library.name + " on the CPU" * (on_gpu and library.runs_on_cpu)
@@ -139,7 +143,8 @@ class LocalMeasurer:
         start, graph = perf_counter(), self._definitions[task].graph
         cases, order = self._cases_of(task, halt), list(samples)
         holders = [self._builders.get((task, steps)) for steps in order]
-        worker = max(self._staff(halt), key=holders.count)
+        staff = self._staff(halt)
+        worker = staff[0] if self._one_runner else max(staff, key=holders.count)
         try:
             for steps in order:
                 if (built := self._build(task, steps, worker, halt)).status != "ok":
@@ -152,6 +157,7 @@ class LocalMeasurer:
                     samples[steps].append(worker.do(halt, "sample", graph, cases, steps))
                 order.reverse()
         except JobFailed:
+            worker.end()  # the program may have written anywhere, and a GPU's fault lasts
             del samples[steps]
             self._interleave(task, samples, seconds, halt)
 
@@ -163,6 +169,13 @@ class LocalMeasurer:
 
     def _check_device(self, machine: Machine, options: Measure) -> None:
         open_device(machine)  # refuses a target that cannot run here
+        if machine.config["kind"] == "cuda":
+            cuda_compiler.check(machine.config["arch"])
+            if (gpu := cuda_driver.first_gpu()).exclusive and gpu.in_use_here:
+                raise Error(
+                    f"The {gpu.name} is in exclusive-process mode and this process is using it, so "
+                    "no worker can. Search before anything here uses the GPU, or in a new process."
+                )
 
     def _build_batch(
         self, task: str, waiting: deque[Steps], has_result: bool, halt: Halt
@@ -197,6 +210,10 @@ class LocalMeasurer:
         return finished(workers, halt)
 
     def _build(self, task: str, steps: Steps, worker: Worker, halt: Halt) -> Outcome:
+        builder = self._builders.get((task, steps))
+        if self._one_runner and builder and builder.alive and builder is not worker:
+            with suppress(JobFailed):
+                worker.do(halt, "adopt", builder.do(halt, "cubins"))
         worker.start("build", self._definitions[task].graph, steps)
         return self._built(task, steps, worker, halt)
 
@@ -211,9 +228,11 @@ class LocalMeasurer:
         self, task: str, steps: Steps, built: Outcome, best_s: float | None, halt: Halt
     ) -> Outcome:
         graph, worker = self._definitions[task].graph, self._builders.get((task, steps))
-        if built.status == "ok" and not (worker and worker.alive):  # lost to another's crash
-            worker = self._staff(halt)[0]
+        lost = not (worker and worker.alive)  # to another's crash
+        if built.status == "ok" and (lost or self._one_runner):
+            worker, build_s = self._staff(halt)[0], built.build_s
             built = self._build(task, steps, worker, halt)
+            built = replace(built, build_s=build_s) if built.status == "ok" else built
         if built.status != "ok" or worker is None:
             return built
         try:
@@ -242,9 +261,14 @@ class LocalMeasurer:
             definition, path = self._definitions[task], warm_up().folder / uuid.uuid4().hex
             given = {**definition.inputs, **definition.constants}
             try:
-                self._alone(halt, "write_cases", definition.graph, path, given, self._seed)
+                reason = self._alone(halt, "write_cases", definition.graph, path, given, self._seed)
             except JobFailed as failure:
                 raise DefinitionError(f"{task} has no reference answer. {failure}") from None
+            if reason:
+                raise FileError(
+                    f"The arrays that {task} is checked on cannot be written to {path.parent}: "
+                    f"{reason}. Check `ulimit -f` and the free space, or set TMPDIR."
+                )
             self._cases[task] = path
         return self._cases[task]
 
@@ -280,6 +304,15 @@ class LocalMeasurer:
                 raise
 
 
+def timed_device(machine: Machine, options: Measure) -> str:
+    """What a search times on, for `machine_lock`; nothing if that is this machine's processor."""
+    if options.tracker:
+        return uuid.uuid4().hex  # the tracker gives a device to one session at a time
+    if machine.config["kind"] == "cuda":
+        return cuda_driver.first_gpu().uuid
+    return opencl.identity(opencl.find()) if machine.config["kind"] == "opencl" else ""
+
+
 def _check_library(definition: Definition) -> None:
     try:
         cloudpickle.dumps(definition.library)
@@ -294,5 +327,5 @@ def _worker_count(definitions: Sequence[Definition]) -> int:
     """One for each core, as far as memory allows: each holds its own copy of the arrays."""
     graphs = [definition.graph for definition in definitions]
     arrays = max(sum(node.size * dtype_bytes(node.dtype) for node in g.nodes) for g in graphs)
-    fit = psutil.virtual_memory().available // (_WORKER_BYTES + 4 * arrays)
+    fit = usable_bytes() // (_WORKER_BYTES + 4 * arrays)
     return max(1, min(usable_cores(), _MOST_WORKERS, fit))

@@ -16,6 +16,7 @@ from time import monotonic
 from typing import Any
 
 from ..backend.lowering.build import Built
+from ..backend.targets import cuda_compiler
 from ..backend.targets.target import Machine
 from ..errors import Error
 from ..ir.steps import Steps
@@ -93,6 +94,8 @@ class RemoteMeasurer(LocalMeasurer):
     def _check_device(self, machine: Machine, options: Measure) -> None:
         if machine.config["kind"] == "opencl":
             raise Error("TVM's runtime cannot launch OpenCL, so neither can its RPC server.")
+        if machine.config["kind"] == "cuda":
+            cuda_compiler.check(machine.config["arch"])
         if options.compiler and not shutil.which(options.compiler):
             raise Error(f"The compiler {options.compiler} is not on the PATH.")
         try:

@@ -1,5 +1,6 @@
 """A worker's side of remote measuring: it builds here, and runs on a device from the tracker."""
 
+import re
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -11,12 +12,14 @@ from typing import Any
 
 import tvm
 import tvm.rpc
+from tvm import tirx
 
-from ..backend.lowering.build import Built, build
+from ..backend.lowering.build import MAIN, Built, build
 from ..backend.lowering.lower import Lowered
+from ..backend.runtime.cpu import FLOOD_BYTES
 from ..backend.runtime.device import Tensor, TvmDevice
-from ..backend.runtime.exporting import write_library
-from ..backend.targets.target import Machine
+from ..backend.runtime.exporting import write_archive, write_library
+from ..backend.targets.target import Machine, flushes_cache_lines
 from ..errors import Error
 from ..ir.graph import Graph
 from ..ir.steps import Steps
@@ -36,13 +39,15 @@ class RemoteBench(Builder):
 
     def devices(self, seconds: float) -> tuple[int, list[str]]:
         """How many devices have our key, once one has or the time is up; and all the keys."""
-        end, wanted = perf_counter() + seconds, f"server:{self._options.key}"
+        end, wanted = perf_counter() + seconds, self._options.key
         with limited(seconds + _SPARE_S):
             tracker = self._tracker()
             while True:
-                keys = [server["key"] for server in tracker.summary()["server_info"]]
+                summary = tracker.summary()
+                keys = [key for server in summary["server_info"] for key in _keys(server["key"])]
+                free = summary["queue_info"].get(wanted, {}).get("free", 0)
                 if wanted in keys or perf_counter() > end:
-                    return keys.count(wanted), sorted({key.partition(":")[2] for key in keys})
+                    return max(keys.count(wanted or ""), free), sorted(set(keys))
                 sleep(0.2)
 
     def build(self, graph: Graph, steps: Steps, folder: Path) -> tuple[Outcome, Built | None]:
@@ -51,11 +56,11 @@ class RemoteBench(Builder):
         path = folder / f"{uuid.uuid4().hex}{'.so' if compiler else '.tar'}"
 
         def written(lowered: Lowered) -> Built:
-            built = build(graph, lowered, self._machine)
+            built = build(graph, lowered._replace(main=_shifted(lowered.main)), self._machine)
             if compiler:
                 write_library(built.module, self._machine, path, compiler)
             else:
-                built.module.export_library(str(path))
+                write_archive(built.module, self._machine, path)
             return replace(built, module=path)
 
         return self._built(graph, steps, written)
@@ -110,19 +115,36 @@ class RemoteBench(Builder):
             raise Error(str(error)) from None
 
 
+def _keys(name: str) -> list[str]:
+    """A server is listed as `server:key`, and a proxy for several as `server:proxy[key,key]`."""
+    proxy = re.fullmatch(r"server:proxy\[(.*)\]", name)
+    return proxy[1].split(",") if proxy else [name.partition(":")[2]]
+
+
+def _shifted(main: Any) -> Any:
+    """With an unused first parameter, because TVM's flush leaves out the first argument."""
+    return tirx.PrimFunc([tirx.Var("unused", "int32"), *main.params], main.body, attrs=main.attrs)
+
+
 class _RemoteDevice(TvmDevice):
     """Launches are timed on the device, so the network's latency is no part of a timing."""
 
     def __init__(self, session: Any, machine: Machine) -> None:
         kind = machine.config["kind"]
-        self._session, self._on_cpu = session, kind == "llvm"
+        self._on_cpu = kind == "llvm"
         self._place = session.cpu() if self._on_cpu else session.device(kind)
         if self._on_cpu:
             session.get_function("runtime.config_threadpool")(1, machine.hardware.cores)
+        self._flushes = self._on_cpu and flushes_cache_lines(machine.config)
+        self._eviction: dict[str, Any] = {}
 
     def evict(self, tensors: Sequence[Tensor]) -> None:
-        if self._on_cpu:
-            self._session.get_function("cache_flush_cpu_non_first_arg")(tensors[0], *tensors)
+        """It is left to the next timer, which makes a call of its own before the timed one."""
+        if self._flushes:
+            self._eviction = {"f_preproc": "cache_flush_cpu_non_first_arg"}
+        else:
+            size = FLOOD_BYTES if self._on_cpu else self._place.l2_cache_size_bytes
+            self._eviction = {"cache_flush_bytes": size}
 
     def load(self, module: Any, name: str) -> Callable[..., None]:
         return _Function(module, name)
@@ -130,8 +152,9 @@ class _RemoteDevice(TvmDevice):
     def time(self, launch: Callable[[], object], number: int) -> float:
         assert isinstance(launch, partial) and isinstance(launch.func, _Function)
         module, name = launch.func.module, launch.func.name
-        timer = module.time_evaluator(name, self._place, number=number, repeat=1)
-        return max(float(timer(*launch.args).mean), 1e-9)
+        eviction, self._eviction = self._eviction, {}
+        timer = module.time_evaluator(name, self._place, number=number, repeat=1, **eviction)
+        return max(float(timer(*launch.func.arguments(launch.args)).mean), 1e-9)
 
 
 @dataclass
@@ -140,4 +163,7 @@ class _Function:
     name: str
 
     def __call__(self, *tensors: Tensor) -> None:
-        self.module[self.name](*tensors)
+        self.module[self.name](*self.arguments(tensors))
+
+    def arguments(self, tensors: Sequence[Tensor]) -> list[Any]:
+        return [0, *tensors] if self.name == MAIN else [*tensors]

@@ -15,7 +15,7 @@ from tvm import te, tirx
 
 from ansor_explorer.backend.lowering.lower import lower
 from ansor_explorer.backend.targets.target import resolve
-from ansor_explorer.errors import Error
+from ansor_explorer.errors import Error, FileError
 from ansor_explorer.ir.steps import Annotate
 from ansor_explorer.measure import local, pool
 from ansor_explorer.measure.local import LocalMeasurer
@@ -179,3 +179,27 @@ def test_workers_end_with_their_parent_and_leave_no_files(ending):
 def test_bad_options_are_refused_by_name(options):
     with pytest.raises(Error, match=next(iter(options))):
         Measure(**options)
+
+
+def test_a_baseline_is_not_charged_for_its_slow_first_call():
+    started = []
+
+    def lazy(a, b):
+        time.sleep(0 if started else 1.05)
+        started.append(True)
+
+    with measurer(baseline=lazy) as m:
+        library, _ = m.baselines(TASK, 0.1, never)
+    assert library.latency_s < 0.5
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="sets another process's limit")
+def test_a_limit_on_file_sizes_is_named_as_the_cause():
+    server = psutil.Process(pool.warm_up()._process.pid)
+    before = server.rlimit(psutil.RLIMIT_FSIZE)
+    server.rlimit(psutil.RLIMIT_FSIZE, (4096, before[1]))
+    try:
+        with measurer() as m, pytest.raises(FileError, match=r"File too large\. Check `ulimit -f`"):
+            list(m.measure(TASK, [program("right")], None, never))
+    finally:
+        server.rlimit(psutil.RLIMIT_FSIZE, before)

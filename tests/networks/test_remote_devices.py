@@ -6,17 +6,22 @@ import subprocess
 import sys
 import tarfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import psutil
 import pytest
+import tvm
 from ports import free_port
 
 import ansor_explorer as ax
 from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.measure import remote
-from ansor_explorer.measure.remote_jobs import RemoteBench
+from ansor_explorer.measure.cases import make_cases
+from ansor_explorer.measure.harness import Harness
+from ansor_explorer.measure.remote_jobs import RemoteBench, _keys, _RemoteDevice
 from ansor_explorer.workloads.tasks import define
 
 pytest.importorskip("tornado")
@@ -124,3 +129,51 @@ def test_a_program_for_an_arm_board_is_cross_compiled_here(tmp_path):
     with tarfile.open(built.module) as archive:
         header = archive.extractfile(archive.getmembers()[0]).read(20)
     assert (header[:4], header[18]) == (b"\x7fELF", 183)  # the number of AArch64
+
+
+def test_a_cold_timing_flushes_every_array_after_the_timers_own_first_call(tmp_path):
+    from tvm import rpc
+
+    graph, machine, flushed = define("matmul:4,4,4")[0].graph, resolve(threads=1), []
+    _, built = RemoteBench(machine, ax.Measure(compiler="c++"), None).build(graph, (), tmp_path)
+    ones = np.ones((4, 4), "float32")
+    cases = make_cases(graph, {"A": ones, "B": ones}, 0)
+
+    def timed():
+        (session := rpc.LocalSession()).upload(str(built.module))
+        harness = Harness(graph, cases, _RemoteDevice(session, machine), cold=True)
+        harness.sampler(replace(built, module=session.load_module(built.module.name)))(1)
+
+    def flush(spared, *arrays):
+        flushed.append([array.numpy()[0, 0] for array in arrays])
+
+    real = tvm.get_global_func(name := "cache_flush_cpu_non_first_arg")
+    tvm.register_global_func(name, flush, override=True)
+    try:
+        with ThreadPoolExecutor(1) as thread:  # whose pool of threads the device may size
+            thread.submit(timed).result()
+    finally:
+        tvm.register_global_func(name, real, override=True)
+    assert flushed == [[1, 1, 4]]
+
+
+@pytest.mark.slow
+def test_a_device_behind_a_proxy_is_found_and_used(pool, tmp_path):
+    proxy = Service("rpc_proxy", tmp_path / "proxy.log", "--tracker", pool[0], "--web-port", "0")
+    services = [proxy]
+    try:
+        wait_until(lambda: proxy.count("bind to"))
+        through = "--through-proxy", "--port", str(proxy.port), "--key", "hidden"
+        services.append(Service("rpc_server", tmp_path / "server.log", *through))
+        wait_until(lambda: proxy.count("Handler ready"))
+        measure = ax.Measure(tracker=pool[0], key="hidden", cache="cold")
+        run = ax.tune("matmul:8,8,8", trials=1, measure=measure, progress=False)
+        assert list(run.trials.status) == ["ok"]
+    finally:
+        for service in reversed(services):
+            service.end()
+
+
+def test_the_keys_that_a_proxy_lists_are_devices_too():
+    names = "server:board", "server:proxy[phone,tablet]", "server:proxy"
+    assert [*map(_keys, names)] == [["board"], ["phone", "tablet"], ["proxy"]]
