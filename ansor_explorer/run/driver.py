@@ -15,6 +15,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import Future
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 Emit = Callable[[ev.Event], None]
 _Order = Literal["run", "step", "edit", "pause", "stop"]
 _Ending = tuple[ev.State, str]
-_WAITING = "Waiting for another search on this machine."
+_WAITING = "Waiting for another search on this machine: {}."
 _STOPPED: _Ending = "stopped", "Stopped."
 
 _active: set[Driver] = set()
@@ -83,6 +84,8 @@ class Driver:
         self.path, self.state = writer.path, state
         self.failure: BaseException | None = None
         self.cell: Cell | None = None  # the notebook cell that began it
+        self.device = ""  # what it times on, if that is not the processor
+        self._holder = ""  # who has the lock that it waits for
         self.budget = Budget(
             options.trials, options.seconds, clock, self._stopped, state.elapsed_s, self._attend
         )
@@ -339,7 +342,9 @@ class Driver:
         upcoming = self._phase
         while True:
             self._await_order(upcoming)
-            with machine_lock(self._keep_waiting(time.monotonic())) as granted:
+            note_holder = partial(setattr, self, "_holder")
+            keep_waiting = self._keep_waiting(time.monotonic())
+            with machine_lock(keep_waiting, self.device, note_holder) as granted:
                 self._clock.release("lock")
                 with self._changed:
                     if self._order == "stop" and not granted:
@@ -375,7 +380,7 @@ class Driver:
             with self._changed:
                 wanted = self._order not in ("pause", "stop")
                 if wanted and time.monotonic() - since > 1:
-                    self._announce("running", _WAITING)
+                    self._announce("running", _WAITING.format(self._holder))
                 return wanted
 
         return keep_waiting

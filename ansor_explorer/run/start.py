@@ -77,7 +77,11 @@ def start(workload: Any, options: Options, called: float, widget: Callable, at_o
             launch.define()
             for event in launch.open(RunState(), path):
                 emit(event)
-        return launch.search(emit, budget)
+        from ..measure.local import timed_device
+
+        search = launch.search(emit, budget)
+        driver.device = timed_device(launch.machine, options.measure)
+        return search
 
     driver = Driver(writer, state, options, Clock(called), prepare, launch.rest)
     driver.start()

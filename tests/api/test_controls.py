@@ -193,7 +193,7 @@ def test_two_searches_are_interleaved_and_never_overlap(start, pretend):
 def test_waiting_for_the_machine_is_shown_and_is_not_counted(start):
     with machine_lock():
         run = start()
-        until(lambda: "Waiting for another search" in str(run))
+        until(lambda: "Waiting for another search on this machine: process " in str(run))
         clock = run._driver.budget.clock()
         time.sleep(0.1)
         assert run._driver.budget.clock() == clock
