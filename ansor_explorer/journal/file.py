@@ -5,7 +5,6 @@ search starts on a fresh line, and readers pass over a cut line wherever a searc
 """
 
 import errno
-import fcntl
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -17,6 +16,9 @@ import msgspec
 from ..errors import Error, FileError
 from .events import FORMAT, VERSION, Event, RunCreated, SearchStarted
 from .lines import MAX_FILE_BYTES, MAX_LINE_BYTES, damage, is_cut, is_gzip, read_lines, too_deep
+
+with suppress(ImportError):  # Windows, where runs are only read
+    import fcntl
 
 HEADER = RunCreated(format=FORMAT, version=VERSION)
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -101,6 +103,8 @@ class Writer:
 
 
 def is_being_written(path: Path) -> bool:
+    if not hasattr(os, "fork"):
+        return False
     try:
         with path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -181,7 +185,8 @@ class Reader:
                 status = os.fstat(file.fileno())
                 end = status.st_size if is_gzip(self.path) else self._offset
                 start = max(0, end - _FINGERPRINT_BYTES)
-                return status.st_ino, os.pread(file.fileno(), end - start, start)
+                file.seek(start)
+                return status.st_ino, file.read(end - start)
         except OSError:
             return None
 

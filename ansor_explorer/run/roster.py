@@ -70,6 +70,8 @@ def _file_of(path: str) -> Path | None:
 
 def _folder() -> Path | None:
     """It may lie in the shared temporary folder, so it counts only if it is ours alone."""
+    if not hasattr(os, "getuid"):  # Windows
+        return None
     folder = Path(f"{lock_path()}.searches-{os.getuid()}")
     with suppress(OSError):
         folder.mkdir(0o700, exist_ok=True)
