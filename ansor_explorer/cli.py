@@ -113,12 +113,24 @@ def _workloads(texts: tuple[str, ...], shapes: tuple[str, ...]) -> list[Any]:
 
 
 @main.command()
-def doctor() -> None:
+@click.option("--gpu", is_flag=True, help="Tune, check and race three workloads on the GPU.")
+@click.option("--target", help="With --gpu: cuda or opencl. By default, the first that works.")
+@click.option("--size", type=click.IntRange(8, 8192), help="With --gpu: the matrices' side, 1024.")
+@click.option("--trials", type=click.IntRange(1), help="With --gpu: for each workload, 32.")
+def doctor(gpu: bool, target: str | None, size: int | None, trials: int | None) -> None:
     """Say what works on this machine, and how to get the rest."""
-    from .run.doctor import examine
+    if gpu:
+        from .gpu_report import report
 
+        findings = report(target, size or 1024, trials or 32)
+    elif target or size or trials:
+        raise Error("--target, --size and --trials go with --gpu.")
+    else:
+        from .run.doctor import examine
+
+        findings = examine()
     healthy = True
-    for finding in examine():
+    for finding in findings:
         click.echo(f"{'ok' if finding.works else 'no':<4}{finding.subject:<18}{finding.detail}")
         healthy &= finding.works or not finding.essential
     sys.exit(0 if healthy else 1)

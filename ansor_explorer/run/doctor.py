@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
@@ -27,6 +28,7 @@ def examine() -> Iterator[Finding]:
     probes: list[tuple[str, Callable[[], str], bool]] = [
         ("TVM", _tvm, True),
         ("CPU search", partial(_target, "cpu"), True),
+        ("cost model", _xgboost, True),
         ("explorer", _extension, False),
         ("CUDA compiler", _cuda_compiler, False),
         ("CUDA search", partial(_target, "cuda"), False),
@@ -39,8 +41,11 @@ def examine() -> Iterator[Finding]:
         try:
             yield Finding(subject, True, probe(), essential)
         except Exception as error:  # a broken installation can raise anything
-            cause = error.__cause__ if isinstance(error.__cause__, Error) else error
-            yield Finding(subject, False, str(cause).strip(), essential)
+            yield Finding(subject, False, cause_of(error), essential)
+
+
+def cause_of(error: Exception) -> str:
+    return str(error.__cause__ if isinstance(error.__cause__, Error) else error).strip()
 
 
 def _tvm() -> str:
@@ -66,13 +71,21 @@ def _target(name: str) -> str:
     return f"{hardware.name}, {hardware.cores} {units}; a small kernel gave the right answer"
 
 
+def _xgboost() -> str:
+    try:
+        import xgboost
+    except Exception as error:
+        advice = "On macOS it needs OpenMP: brew install libomp." * (sys.platform == "darwin")
+        raise Error(f"XGBoost does not load. {advice}\n{error}") from None
+    return f"XGBoost {xgboost.__version__}"
+
+
 def _cuda_compiler() -> str:
     from ..backend.targets import cuda_compiler
     from ..backend.targets.gpu import DEFAULT_ARCH
 
-    compiler = cuda_compiler.find()
-    compiler.compile("__global__ void probe(float* x) { *x = 1; }", DEFAULT_ARCH)
-    return compiler.name
+    cuda_compiler.check(DEFAULT_ARCH)
+    return cuda_compiler.find().name
 
 
 def _extension() -> str:

@@ -23,6 +23,9 @@ def product_kernel_takes_host_and_device_tensors(kernel, m, n, k):
     assert kernel(on_a, on_b, out=on_c) is on_c
     np.testing.assert_array_equal(on_c.numpy(), a @ b)
 
+    longer = tvm.runtime.tensor(np.append(np.ones(16, "float32"), a), tvm.cuda())
+    np.testing.assert_array_equal(kernel(longer._create_view((m, k), None, 64), b).numpy(), a @ b)
+
     with pytest.raises(ax.Error, match=r"input A must be float32 of shape .*, not float64"):
         kernel(tvm.runtime.tensor(a.astype("float64"), tvm.cuda()), on_b)
     with pytest.raises(ax.Error, match="`out` needs one there for each of C"):

@@ -6,20 +6,27 @@ The stand-in runs the generated CUDA C on the CPU, warp shuffles included. It sa
 import subprocess
 import sys
 import textwrap
+from importlib.util import find_spec
 
 import pretend_gpu
 import pytest
+from gpu_programs import best_sketch, constructed, graph_of, sm_90, space_for
+
+from ansor_explorer.backend.runtime.exporting import export_library
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="TVM has CUDA only on Linux")
 
 
 @pytest.fixture(scope="module")
-def on_pretend_gpu(tmp_path_factory):
-    environment = pretend_gpu.environment(tmp_path_factory.mktemp("cuda"))
+def environment(tmp_path_factory):
+    return pretend_gpu.environment(tmp_path_factory.mktemp("cuda"))
 
-    def run(code):
+
+@pytest.fixture(scope="module")
+def on_pretend_gpu(environment):
+    def run(code, **more):
         command = [sys.executable, "-c", textwrap.dedent(code)]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        done = subprocess.run(command, env=environment | more, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout.splitlines()
 
@@ -78,3 +85,125 @@ def test_a_network_is_compiled_with_its_tuned_kernels_left_as_they_are(on_preten
         print(run.compile()(a, a)[2].tolist())
     """)
     assert printed == [str([2.0 * n for n in range(16, 24)])]
+
+
+def test_one_process_at_a_time_uses_the_gpu_and_a_fault_in_retiming_costs_one_program(
+    on_pretend_gpu, tmp_path
+):
+    code = """
+        import os, pathlib, numpy as np, tvm, ansor_explorer as ax
+        from ansor_explorer.backend.runtime.opening import compile_kernel
+        from ansor_explorer.backend.targets.target import resolve
+        from ansor_explorer.measure import local, pool
+        from ansor_explorer.search.guesses import first_guesses
+        from ansor_explorer.workloads.tasks import define
+
+        pool.warm_up()
+        local._worker_count = lambda definitions: 2
+        (task,), gpu = define("matmul:16,16,8"), resolve("cuda")
+        programs = first_guesses(task.graph, gpu.hardware, 2)
+        measurer, folder = local.LocalMeasurer([task], gpu), os.environ["LD_LIBRARY_PATH"]
+        libraries = set(os.listdir(folder))
+        print(*(outcome.status for outcome in measurer.measure(task.name, programs, None, bool)))
+        print(len(set(os.listdir(folder)) - libraries), "compiled")
+        pathlib.Path(os.environ["PRETEND_FAULT"]).touch()
+        print(*map(bool, measurer.retime(task.name, programs, 0.01, bool)))
+        print(*(bool(each.latency_s) for each in measurer.baselines(task.name, 0.1, bool)))
+        measurer.close()
+
+        os.environ["PRETEND_OFFSET"] = "16"  # as in a slice of a larger tensor
+        a, b = (tvm.runtime.tensor(np.ones(s, "float32"), tvm.cuda()) for s in [(16, 8), (8, 16)])
+        kernel = compile_kernel(task.graph, programs[0], gpu)
+        print(a.data_ptr() % 64, kernel(a, b).numpy().min())
+        try:
+            local.LocalMeasurer([task], gpu)
+        except ax.Error as error:
+            print(str(error).partition(",")[0])
+    """
+    assert on_pretend_gpu(code, PRETEND_EXCLUSIVE=str(tmp_path / "context")) == [
+        "ok ok",
+        "2 compiled",
+        "False True",
+        "True True",
+        "16 8.0",
+        "The Pretend GPU is in exclusive-process mode and this process is using it",
+    ]
+
+
+def test_an_old_driver_or_gpu_is_told_what_it_needs_and_not_to_install_anything(on_pretend_gpu):
+    driver, gpu = on_pretend_gpu("""
+        import os, ansor_explorer as ax
+
+        for change in {"PRETEND_DRIVER": "12040"}, {"PRETEND_SM": "70"}:
+            os.environ.update(change)
+            try:
+                ax.tune("matmul:8,8,8", target="cuda", trials=1)
+            except ax.Error as error:
+                print(error)
+    """)
+    assert "serves CUDA 12.4" in driver and "580 or later" in driver and "pip" not in driver
+    assert "compute capability 7.0" in gpu and "needs 7.5" in gpu and 'target="opencl"' in gpu
+
+
+def test_a_library_built_with_no_gpu_holds_machine_code_and_loads_with_tvm_alone(
+    on_pretend_gpu, environment, compiler, tmp_path
+):
+    if not find_spec("nvidia"):
+        pytest.skip("the extra `cuda` is not installed")
+    workload, path = "matmul:32,32,32", tmp_path / "kernel.so"
+    steps = constructed(best_sketch(space_for(workload, "default"))).steps
+    export_library(graph_of(workload), steps, sm_90(), {}, path)
+    assert path.read_bytes().count(b"\x7fELF") == 2 and b"__global__" not in path.read_bytes()
+    code = f"""
+        import tvm
+        tvm.register_global_func("tvm_callback_cuda_compile", lambda _: 1 / 0, override=True)
+        print(tvm.runtime.load_module("{path}").imports[0].kind)
+    """
+    driver_alone = f"{environment['LD_LIBRARY_PATH']}/driver"
+    assert on_pretend_gpu(code, LD_LIBRARY_PATH=driver_alone) == ["cuda"]
+
+
+@pytest.mark.slow
+def test_a_library_built_with_no_gpu_computes_on_one(on_pretend_gpu, tmp_path):
+    code = f"""
+        import numpy as np, tvm, tvm_ffi
+        from gpu_programs import *
+        from ansor_explorer.backend.runtime.exporting import export_library
+
+        tvm_ffi.remove_global_func("ffi.Module.create.cuda")
+        steps = constructed(best_sketch(space_for("matmul:8,8,8", "default"))).steps
+        export_library(graph_of("matmul:8,8,8"), steps, sm_90(), dict(), "{tmp_path}/k.so")
+        tvm.register_global_func("tvm_callback_cuda_compile", lambda _: 1 / 0, override=True)
+        a, c = (tvm.runtime.tensor(np.ones((8, 8), "float32"), tvm.cuda()) for _ in range(2))
+        tvm.runtime.load_module("{tmp_path}/k.so")["main"](a, a, c)
+        print(c.numpy().sum())
+    """
+    assert on_pretend_gpu(code) == ["512.0"]
+
+
+@pytest.mark.slow
+def test_the_doctor_tunes_checks_and_times_three_workloads(on_pretend_gpu, tmp_path):
+    code = """
+        from ansor_explorer.cli import main
+        main(["doctor", "--gpu", "--size", "16", "--trials", "2"])
+    """
+    printed = on_pretend_gpu(code, PRETEND_EXCLUSIVE=str(tmp_path / "context"))
+    assert [line[:2] for line in printed] == ["ok"] * 8
+    assert "Pretend GPU, 6 compute units, sm_86, driver for CUDA 13.0" in printed[1]
+    assert all("a call from and to NumPy arrays" in line for line in printed[-3:])
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_a_convolutional_network_matches_onnx_runtime(on_pretend_gpu):
+    printed = on_pretend_gpu("""
+        import numpy as np, ansor_explorer as ax
+        from networks.small_networks import assert_matches, convnet
+
+        image = np.random.default_rng(5).standard_normal((1, 3, 10, 10), "float32")
+        network = ax.Network.from_onnx(convnet(), shapes={"batch": 1})
+        logits = ax.tune(network, target="cuda", trials=3, progress=False).compile()(image)
+        assert_matches(logits, convnet(), image)
+        print(logits.shape)
+    """)
+    assert printed == ["(1, 5)"]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 import sys
 from random import Random
@@ -115,3 +116,24 @@ def test_the_doctor_tries_each_target_and_says_how_to_get_the_rest():
 def test_a_malformed_arch_is_refused():
     with pytest.raises(ax.Error, match="sm_90"):
         ax.sketches("matmul:8,8,8", target={"kind": "cuda", "arch": "sm_90 --run"})
+
+
+def test_an_arch_that_the_compiler_lacks_is_refused_before_any_search(compiler):
+    with socket.socket() as ours, pytest.raises(ax.Error, match="cannot compile for sm_21"):
+        ours.bind(("127.0.0.1", 0))
+        measure = ax.Measure(tracker=f"127.0.0.1:{ours.getsockname()[1]}", key="gpu")
+        ax.tune("matmul:8,8,8", target={"kind": "cuda", "arch": "sm_21"}, measure=measure)
+
+
+def test_nvrtc_is_kept_from_its_cache_which_has_no_register_counts(monkeypatch):
+    api = pytest.importorskip("cuda.bindings.nvrtc")
+    real, seen = api.nvrtcCompileProgram, []
+    monkeypatch.setattr(api, "nvrtcCompileProgram", lambda *a: seen.extend(a[2]) or real(*a))
+    compiled = cuda_compiler.nvrtc().compile("__global__ void one(int* x) { *x = 1; }", "sm_90")
+    assert b"--no-cache" in seen and compiled.usage[0].registers > 0
+
+
+def test_the_doctor_of_a_machine_with_no_gpu_says_why_and_fails():
+    done = without_devices("doctor", "--gpu")
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert re.search(r"no  cuda .*NVIDIA.*\nno  opencl ", done.stdout)

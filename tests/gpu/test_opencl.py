@@ -4,15 +4,18 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from gpu_programs import SMALL
 from gpu_properties import check_random_graph
-from tvm import te, topi
+from tvm import relax, te, topi
 
 import ansor_explorer as ax
+from ansor_explorer.cli import main
 
 MORE_SEEDS = *range(5, 60), *range(3002, 3020), *range(8003, 8030)
 PATIENT = ax.Measure(build_seconds=60, run_seconds=60)  # PoCL compiles at the first launch
@@ -91,3 +94,43 @@ def test_each_rule_gives_programs_that_are_free_of_races():
         "reduction across blocks: ok",
     ]
     assert "data race" in sabotaged
+
+
+def test_a_network_runs_its_tasks_on_the_device_and_its_other_operators_between(opencl, tmp_path):
+    w = np.random.default_rng(0).integers(-3, 4, (6, 6)).astype("float32")
+    builder, op = relax.BlockBuilder(), relax.op
+    x, y = (relax.Var(name, relax.TensorType((4, 6), "float32")) for name in "xy")
+    with builder.function("main", [x, y]):
+        first = builder.emit(op.matmul(x, relax.const(w)))
+        second = op.matmul(op.sort(first), relax.const(2 * w))
+        total = op.reshape(op.add(op.matmul(second, relax.const(-w)), y), (3, 8))
+        builder.emit_func_output((total, first, op.reshape(y, (24,))))
+    network = ax.Network.from_relax(builder.get())
+    assert network.untuned == ("sort",) and sorted(network.tasks.values()) == [1, 2]
+    run = search(network, opencl, trials=2)
+    kernel, a = run.compile(), np.arange(24, dtype="float32").reshape(4, 6) % 5
+    results = [kernel(a, 2 * a), kernel(-a, a)]
+    for got, (x, y) in zip(results, [(a, 2 * a), (-a, a)]):
+        wanted = (np.sort(x @ w) @ (2 * w) @ -w + y).reshape(3, 8), x @ w, y.ravel()
+        for each, right in zip(got, wanted, strict=True):
+            np.testing.assert_array_equal(each, right, strict=True)
+    with pytest.raises(ax.Error, match="cannot launch OpenCL"):
+        run.export(tmp_path / "network.so")
+
+
+@pytest.mark.slow
+def test_a_convolutional_network_matches_onnx_runtime(opencl):
+    from networks.small_networks import assert_matches, convnet
+
+    image = np.random.default_rng(5).standard_normal((1, 3, 10, 10), "float32")
+    run = search(ax.Network.from_onnx(convnet(), shapes={"batch": 1}), opencl, trials=3)
+    assert_matches(run.compile()(image), convnet(), image)
+
+
+@pytest.mark.slow
+def test_the_doctor_races_pytorch_where_it_is_installed(opencl):
+    arguments = ["doctor", "--gpu", "--target", "opencl", "--size", "32", "--trials", "2"]
+    result = CliRunner().invoke(main, arguments)
+    assert result.exit_code == 0, result.output
+    rival = "× as fast" if find_spec("torch") else "PyTorch is not installed"
+    assert result.output.count(rival) == 3

@@ -1,5 +1,8 @@
 """These need an NVIDIA GPU: `pytest -m gpu -rs -s`. Elsewhere they skip, and say why."""
 
+import subprocess
+import sys
+
 import cuda_checks
 import numpy as np
 import pytest
@@ -33,7 +36,8 @@ def test_a_search_races_cublas_and_its_kernel_takes_torch_tensors(torch):
     print(run)
     (track,) = run._state.tracks.values()
     assert (run.trials.status == "ok").mean() >= 0.9
-    assert track.baselines["library"].name == "cuBLAS" and track.baselines["library"].latency_s
+    assert track.baselines["library"].name == "cuBLAS"
+    assert 0 < track.baselines["library"].latency_s < 0.01  # its first call takes seconds
 
     kernel = run.compile()
     cuda_checks.product_kernel_takes_host_and_device_tensors(kernel, 1024, 1024, 1024)
@@ -57,3 +61,8 @@ def test_the_checks_of_the_stand_in_hold_on_the_real_device(cuda):
 @pytest.mark.parametrize("seed", [*range(30), *range(3000, 3030)])
 def test_programs_of_a_random_graph_are_right(cuda, seed):
     check_random_graph(seed, cuda)
+
+
+def test_the_doctor_finds_nothing_wrong(cuda):
+    command = [sys.executable, "-m", "ansor_explorer", "doctor", "--gpu", "--target", "cuda"]
+    assert subprocess.run(command).returncode == 0
