@@ -3,10 +3,12 @@
 The stand-in runs the generated CUDA C on the CPU, warp shuffles included. It says nothing of speed.
 """
 
+import re
 import subprocess
 import sys
 import textwrap
 from importlib.util import find_spec
+from pathlib import Path
 
 import pretend_gpu
 import pytest
@@ -24,8 +26,8 @@ def environment(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def on_pretend_gpu(environment):
-    def run(code, **more):
-        command = [sys.executable, "-c", textwrap.dedent(code)]
+    def run(code, *launcher, **more):
+        command = [*launcher, sys.executable, "-c", textwrap.dedent(code)]
         done = subprocess.run(command, env=environment | more, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout.splitlines()
@@ -156,11 +158,14 @@ def test_a_library_built_with_no_gpu_holds_machine_code_and_loads_with_tvm_alone
     assert path.read_bytes().count(b"\x7fELF") == 2 and b"__global__" not in path.read_bytes()
     code = f"""
         import tvm
+        print(tvm.runtime.enabled("cuda"))
         tvm.register_global_func("tvm_callback_cuda_compile", lambda _: 1 / 0, override=True)
         print(tvm.runtime.load_module("{path}").imports[0].kind)
     """
     driver_alone = f"{environment['LD_LIBRARY_PATH']}/driver"
-    assert on_pretend_gpu(code, LD_LIBRARY_PATH=driver_alone) == ["cuda"]
+    loader = re.search(r"/\S*/ld-\S*", Path("/proc/self/maps").read_text())[0]
+    no_toolkit = loader, "--inhibit-cache"  # through which an installed one would be found
+    assert on_pretend_gpu(code, *no_toolkit, LD_LIBRARY_PATH=driver_alone) == ["False", "cuda"]
 
 
 @pytest.mark.slow
