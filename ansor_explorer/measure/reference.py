@@ -80,7 +80,7 @@ def outputs(
     def member(node: Node, others: Mapping[str, Value]) -> Value:
         sources = {read.tensor for read in node.reads} & others.keys()
         placed = {name: _placed(others[name], graph[name], grids[name]) for name in sources}
-        return _stage(graph, node, grids[node.name], tensors | placed)
+        return _chunked(node, grids[node.name], tensors | placed)
 
     with np.errstate(all="ignore"):
         for node in map(graph.__getitem__, grids):

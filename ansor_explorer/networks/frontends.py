@@ -139,13 +139,16 @@ def _made_up_inputs(module: Any) -> dict[str, np.ndarray]:
 
 def serve(request: str, answer: str) -> None:
     """Both are files of pickles. The answer is the parts, or the text of an error."""
-    frontends: dict[str, Any] = {"onnx": from_onnx, "torch": from_torch, "relax": from_relax}
-    frontend, arguments = pickle.loads(Path(request).read_bytes())
-    try:
-        parts = frontends[frontend](*arguments)
-    except Error as error:
-        parts = str(error)
-    except Exception as error:
-        parts = f"TVM's importer says: {type(error).__name__}: {error}"
+    parts = _answer(*pickle.loads(Path(request).read_bytes()))
     with open(answer, "wb") as file:
         pickle.dump(parts, file, protocol=5)
+
+
+def _answer(frontend: str, arguments: tuple[Any, ...]) -> Parts | str:
+    frontends: dict[str, Any] = {"onnx": from_onnx, "torch": from_torch, "relax": from_relax}
+    try:
+        return frontends[frontend](*arguments)
+    except Error as error:
+        return str(error)
+    except Exception as error:
+        return f"TVM's importer says: {type(error).__name__}: {error}"
