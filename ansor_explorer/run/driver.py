@@ -150,7 +150,8 @@ class Driver:
             if ended or trials or budget.trials is None:
                 budget.trials = trials and trials + (done if ended else budget.trials or done)
             if ended or seconds or budget.seconds is None:
-                budget.seconds = seconds and seconds + (now if ended else budget.seconds or now)
+                before = now if ended else budget.seconds or now
+                budget.seconds = seconds and round(seconds + before, 6)
             self._record(ev.BudgetChanged(trials=budget.trials, seconds=budget.seconds))
             self._give("run")
 
