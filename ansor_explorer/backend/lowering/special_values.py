@@ -9,8 +9,11 @@ from ...ir.expr import Call, Cast, Const, Expr, Op, Var, is_float, rewrite
 _ROUNDINGS = ("floor", "ceil", "trunc", "round", "nearbyint")
 
 
-def keeping_nan(value: Expr) -> Expr:
-    """A minimum or maximum is NaN if either side is, and NaN differs from everything."""
+def keeping_nan(value: Expr, on_cpu: bool) -> Expr:
+    """A minimum or maximum is NaN if either side is, and NaN differs from everything.
+
+    A CPU gets those selects from a formula: TVM's passes take exponential time on nested ones.
+    """
 
     @cache  # equal parts stay one object: each is now named several times
     def kept(expr: Expr) -> Expr:
@@ -21,11 +24,13 @@ def keeping_nan(value: Expr) -> Expr:
                 return Op("not", (Op("==", args, "bool"),), "bool")
             case Op("min" | "max" as op, (a, b), dtype) if is_float(dtype):
                 a, b = (b, a) if isinstance(a, Const) else (a, b)
+                if on_cpu:
+                    return Call(f"simd_{op}", (a, b), dtype)
                 chosen = Op(
                     "select", (Op("<" if op == "min" else ">", (b, a), "bool"), b, a), dtype
                 )
                 if isinstance(b, Const) and b.value != "nan":
-                    return chosen  # still one instruction
+                    return chosen
                 return Op("select", (Op("==", (b, b), "bool"), chosen, b), dtype)
         return expr
 

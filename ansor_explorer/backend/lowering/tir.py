@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cache, reduce
 from math import prod
 from typing import Any
 
@@ -35,7 +35,7 @@ from .statements import (
     Store,
     Transposition,
 )
-from .vector_math.calls import Formulas, formulas
+from .vector_math.calls import formulas
 
 _KINDS = {"": 0, "parallel": 1, "vectorize": 2, "unroll": 3}  # as TVM numbers them
 _STACK_BUFFER, _STACK_TOTAL, _REGISTERS = 32 << 10, 256 << 10, 2 << 10
@@ -66,10 +66,10 @@ class _Emitter:
     loads: dict[str, Callable[..., Any]] = field(default_factory=dict)
     llvm: dict[str, None] = field(default_factory=dict)  # the source that the code calls
     stack_bytes: int = 0
-    formulas: Formulas = field(init=False)  # for the lanes of the vector loop that we are in
+    widths: tuple[int, ...] = (1,)  # and those of the vector loops that we are in
 
     def __post_init__(self) -> None:
-        self.formulas = formulas(self.hardware, 1, self.llvm)
+        self._formulas = cache(lambda widths: formulas(self.hardware, widths, self.llvm))
 
     def buffer(self, name: str, shape: Sequence[int], dtype: str, **options: Any) -> Any:
         extents = [tirx.const(extent, self.index_dtype) for extent in shape]
@@ -78,12 +78,14 @@ class _Emitter:
         return buffer
 
     def expr(self, expr: Expr, shared: Mapping[str, Any] = {}) -> Any:
-        return to_tvm(expr, self.variables | dict(shared), self.loads, self.formulas)
+        functions = self._formulas(self.widths)
+        return to_tvm(expr, self.variables | dict(shared), self.loads, functions)
 
     def body(self, body: Body) -> Any:
         return _sequence([self.statement(statement) for statement in body])
 
     def statement(self, statement: Statement) -> Any:
+        on_cpu = self.hardware.kind == "cpu"
         match statement:
             case For(kind="vectorize", body=(Store(streams=True, guards=()) as store,)):
                 return self._streamed(statement, store)
@@ -92,11 +94,13 @@ class _Emitter:
             case Transposition(target, _, source):
                 return self._moved(intrinsics.transposition(statement), target, source)
             case Store(target, value, reducer, guards):
-                value = with_exact_ties(value) if self.hardware.kind == "cpu" else value
-                value = keeping_nan(value)
+                value = with_exact_ties(value) if on_cpu else value
+                value = keeping_nan(value, on_cpu)
                 if reducer:
                     combine = (
-                        reducer.combine if statement.drops_nan else keeping_nan(reducer.combine)
+                        reducer.combine
+                        if statement.drops_nan
+                        else keeping_nan(reducer.combine, on_cpu)
                     )
                     value = substitute(combine, {ACCUMULATOR: target, VALUE: value})
                 value, index = (
@@ -119,7 +123,7 @@ class _Emitter:
             case Allocate(name, size, dtype, scope):
                 needed, notes = size * dtype_bytes(dtype), {}
                 room = min(_STACK_BUFFER, _STACK_TOTAL - self.stack_bytes)
-                if self.hardware.kind == "cpu" and needed <= max(room, _REGISTERS):
+                if on_cpu and needed <= max(room, _REGISTERS):
                     self.stack_bytes += needed
                     notes["disable_lower_builtin"] = tirx.const(True)
                     size = max(size, 2)  # TVMScript would print a scalar, and forget the note
@@ -136,7 +140,9 @@ class _Emitter:
                 values, among = (self.expr(part), always, self.expr(total)), map(self.expr, threads)
                 call = tirx.Evaluate(tirx.tvm_thread_allreduce(one, *values, *among))
                 return tirx.AttrStmt(
-                    to_reducer(Reducer(keeping_nan(reducer.combine), reducer.start), part.dtype),
+                    to_reducer(
+                        Reducer(keeping_nan(reducer.combine, on_cpu), reducer.start), part.dtype
+                    ),
                     "reduce_scope",
                     0,
                     call,
@@ -188,11 +194,11 @@ class _Emitter:
             return intrinsics.chunked(loop, body_at, self.hardware.cores, self.index_dtype)
         start, extent = (cast(self.expr(end), self.index_dtype) for end in (loop.start, count))
         var = tirx.Var(_identifier(loop.var.rpartition(" ")[2]), self.index_dtype)
-        outside = self.formulas
+        outside = self.widths
         if loop.kind == "vectorize" and isinstance(count, Const):
-            self.formulas = formulas(self.hardware, int(count.number), self.llvm)
+            self.widths += (int(count.number),)
         body = body_at(var if loop.start == Const(0) else tirx.Add(var, start))
-        self.formulas = outside
+        self.widths = outside
         return tirx.For(var, tirx.const(0, self.index_dtype), extent, _KINDS[loop.kind], body)
 
 

@@ -7,6 +7,7 @@ once, costs less inside its reader than in a buffer. What is left is then fused 
 from dataclasses import replace
 
 from ...ir.expr import BRANCHES, Call, Expr, Op, is_float, reads, variables, walk
+from ...ir.hardware import Hardware
 from ...ir.nest import Nest, Stage
 from ...ir.steps import Expand, Inline, Steps
 from ...ir.steps.fusion import MOST_TERMS
@@ -30,7 +31,7 @@ class Dissolve(Rule):
             return Skip("It is asked once, for the whole graph.")
         if stage_count(draft.nest.graph) > MANY_STAGES:
             return Skip(f"Over {MANY_STAGES} stages are too many to weigh against one another.")
-        steps, fused = _dissolving(draft.nest), self.apply(draft, stage)[0].nest
+        steps, fused = _dissolving(draft.nest, draft.hardware), self.apply(draft, stage)[0].nest
         gone = [s.stage for s in steps if isinstance(s, Expand) or _is_costly(draft.nest[s.stage])]
         if gone:
             return Apply(
@@ -44,18 +45,19 @@ class Dissolve(Rule):
     def apply(self, draft: Draft, stage: Stage) -> list[Draft]:
         if draft.family:
             return [draft]
-        steps = _dissolving(draft.nest)
+        steps = _dissolving(draft.nest, draft.hardware)
         promise = draft.promise + sum(isinstance(step, Expand) for step in steps)
         return [replace(draft.then(*steps), family=FUSED, promise=promise, revisit=stage.name)]
 
 
-def _dissolving(nest: Nest) -> Steps:
+def _dissolving(nest: Nest, hardware: Hardware) -> Steps:
     steps: Steps = ()
     for stage in nest.computed:
         node = stage.node
         contracts = len(analysis.reused_inputs(stage)) > 1
         short = node.reduce_size <= (FEW if contracts else MOST_TERMS) and node.size > MOST_TERMS
         linear = node.reducer and node.reducer.operator  # it names its accumulator once
+        short = short and all(a.extent < 2 * hardware.lanes(node.dtype) for a in node.reduce_axes)
         if linear and short and not (node.hints.const_tensor or node.is_recurrent):
             steps += (Expand(stage.name),)
             nest = steps[-1].apply(nest)

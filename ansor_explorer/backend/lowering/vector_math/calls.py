@@ -19,9 +19,14 @@ from . import exponentials as exps
 from . import logarithms as logs
 from . import powers
 from . import trigonometry as trig
-from .values import Function, Value
+from .values import Function, Value, select
 
 Formulas = dict[str, Callable[..., Any]]
+
+
+def _is_number(x: Value) -> Value:
+    return x.function.emit("i1", f"fcmp ord {x}, {x.name}")
+
 
 _FORMULAS: Formulas = {
     formula.__name__: formula
@@ -35,6 +40,9 @@ _FORMULAS: Formulas = {
     )
 }  # fmt: skip
 _FORMULAS |= {f"pow_{k:g}": partial(powers.small_pow, k) for k in SMALL_POWERS}
+# Against a constant these are one instruction, and otherwise the test stays off the critical path.
+_FORMULAS["max"] = lambda a, b: select(_is_number(b), select(b > a, b, a), b)
+_FORMULAS["min"] = lambda a, b: select(_is_number(b), select(b < a, b, a), b)
 _FORMULAS["rounded"] = lambda x: x.function.emit(  # nothing is fused across it
     x.element, f"call {x.function.type(x.element)} @llvm.arithmetic.fence({x})"
 )
@@ -52,10 +60,10 @@ _ON_A_GPU: Formulas = {
 """A GPU's own functions already run in every lane."""
 
 
-def formulas(hardware: Hardware, lanes: int, sources: dict[str, None]) -> Formulas:
-    """What `to_tvm` needs within a vector loop. Each call adds the LLVM that it needs to `sources`.
+def formulas(hardware: Hardware, widths: tuple[int, ...], sources: dict[str, None]) -> Formulas:
+    """What `to_tvm` needs for vectors of these widths. Each call adds the LLVM that it needs to `sources`.
 
-    That has a scalar form too, since only TVM knows what it will leave out of the vectors.
+    The widths are 1 and those of the vector loops around: only TVM knows which it will take.
     """
     if hardware.kind != "cpu":
         return _ON_A_GPU
@@ -63,7 +71,7 @@ def formulas(hardware: Hardware, lanes: int, sources: dict[str, None]) -> Formul
     def call(name: str, *args: Any) -> Any:
         given = dtype_of(args[0])
         dtype = given if given == "float64" else "float32"
-        for width in 1, lanes:
+        for width in widths:
             avx512 = hardware.vector_bytes == 64 and width == hardware.lanes(dtype)
             sources[_definition(name, len(args), dtype, width, avx512)] = None
         widened = [cast(arg, dtype) for arg in args]
