@@ -144,7 +144,10 @@ def _raced(case: _Case, run: Run, machine: Machine) -> str:
 
         def theirs() -> object:
             result = case.formula(*(x.to(place) for x in inputs), *weights)
-            return torch.cuda.synchronize() if resident else result.cpu()
+            if not resident:
+                return result.cpu()
+            torch.cuda.synchronize()
+            return result
 
         calls.append(theirs)
         rival = f"PyTorch {torch.__version__} on the {'GPU' if place == 'cuda' else 'CPU'}"

@@ -86,6 +86,9 @@ class Draft:
 class Rule:
     """A derivation rule. It is asked about one stage at a time, from the last to the first."""
 
+    begins_family: ClassVar[bool] = False
+    """Such a rule removes stages that a user's rule may count on, so the two are not mixed."""
+
     @property
     def name(self) -> str:
         return type(self).__name__

@@ -47,7 +47,9 @@ class Space:
         self.graph, self.hardware, self.recipe = graph, hardware, recipe
         self.effort = effort(graph)
         most = max(1, int(recipe.most_sketches * self.effort**2))
-        leaves = derive(graph, hardware, [*rules, *recipe.rules], most)
+        derives = any(type(rule).condition is not Rule.condition for rule in rules)
+        ours = [rule for rule in recipe.rules if not (derives and rule.begins_family)]
+        leaves = derive(graph, hardware, [*rules, *ours], most)
         self.leaves = recipe.keep(leaves)
         self.checks = [*recipe.checks, *map(checks.of_rule, rules)]
         self.sketches = [

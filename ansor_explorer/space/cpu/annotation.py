@@ -11,6 +11,7 @@ from ...errors import StepError
 from ...ir.bounds import Bounds
 from ...ir.expr import Call, Op, variables
 from ...ir.hardware import Hardware
+from ...ir.indices import is_contiguous
 from ...ir.nest import Loop, Nest, Stage
 from ...ir.sizes import ceil_div
 from ...ir.steps import Annotate, ComputeAt, Inline, Reorder, Split, Steps
@@ -130,6 +131,13 @@ def _is_cheap_inline(nest: Nest, stage: Stage) -> bool:
     once = len(consumers) == 1 and (
         consumers[0].node.size * consumers[0].node.reduce_size <= 1.1 * stage.node.size
     )
+    if (
+        once and len(stage.node.reads) > 1
+    ):  # each of its reads would be strided if the consumer's is
+        reader = consumers[0].node
+        last = [axis.name for axis in reader.axes + reader.reduce_axes if axis.extent > 1][-1:]
+        found = [read for read in nest.reads(reader.name) if read.tensor == stage.name]
+        once = all(is_contiguous(stage.node, read, axis) for read in found for axis in last)
     return not branches and (once or (not calls and all(c.role == "pack" for c in consumers)))
 
 

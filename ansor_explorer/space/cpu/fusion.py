@@ -157,8 +157,5 @@ def _location(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
         return ROW if here and there and long and there[0] <= 1.05 * here[0] else TILE
 
     name = f"{stage.name}.location"
-    return (
-        Choice(name, stage.name, "location", [*steps], steps.__getitem__, construct=construct)
-        if len(steps) > 1
-        else ()
-    )
+    choice = Choice(name, stage.name, "location", [*steps], steps.__getitem__, construct=construct)
+    return choice if len(steps) > 1 else ()

@@ -23,6 +23,7 @@ _FUNCTION, _STORE = 12, 3  # in operations, and in loads
 
 class Dissolve(Rule):
     name = "dissolve"
+    begins_family = True
 
     def condition(self, draft: Draft, stage: Stage) -> Verdict:
         if draft.family and stage.inlined:
@@ -90,9 +91,8 @@ def uses(nest: Nest, stage: Stage) -> float:
         for read in {read for read in nest.reads(consumer.name) if read.tensor == stage.name}:
             times = consumer.size * consumer.reduce_size
             for axis in consumer.axes if consumer.reduce_axes else ():
-                times //= (
-                    axis.extent if axis.extent <= FEW and axis.name not in variables(read) else 1
-                )
+                if axis.extent <= FEW and axis.name not in variables(read):
+                    times //= axis.extent
             count += times
     return count / stage.node.size
 

@@ -163,7 +163,7 @@ def _along(nest: Nest, stage: Stage, axis: Axis, hardware: Hardware) -> Microker
     by_lane = {r: _changes_by_lane(r, axis.name, hardware.lanes(node.dtype)) for r in node.reads}
     others = [other for other in node.axes if other != axis and other.extent > 1]
     sharing = [a for a in others if any(by_lane[r] and a.name not in variables(r) for r in by_lane)]
-    rows = tuple(sharing[-2:] or others[-1:])
+    rows, backwards = tuple(sharing[-2:] or others[-1:]), (node.axes + steps)[::-1]
     operands = tuple(
         Operand(
             read,
@@ -175,9 +175,7 @@ def _along(nest: Nest, stage: Stage, axis: Axis, hardware: Hardware) -> Microker
             constant=read.tensor in nest.fixed,
             reused=read.tensor in reused or invariant,
             pitches=tuple(pitch(tensor, read, row.name) for row in rows),
-            along=["", *(a.name for a in node.axes + steps if is_contiguous(tensor, read, a.name))][
-                -1
-            ],
+            along=next((a.name for a in backwards if is_contiguous(tensor, read, a.name)), ""),
         )
         for read, vector in by_lane.items()
         for tensor in [nest[read.tensor].node]

@@ -24,10 +24,6 @@ from .values import Function, Value, select
 Formulas = dict[str, Callable[..., Any]]
 
 
-def _is_number(x: Value) -> Value:
-    return x.function.emit("i1", f"fcmp ord {x}, {x.name}")
-
-
 _FORMULAS: Formulas = {
     formula.__name__: formula
     for formula in (
@@ -41,8 +37,8 @@ _FORMULAS: Formulas = {
 }  # fmt: skip
 _FORMULAS |= {f"pow_{k:g}": partial(powers.small_pow, k) for k in SMALL_POWERS}
 # Against a constant these are one instruction, and otherwise the test stays off the critical path.
-_FORMULAS["max"] = lambda a, b: select(_is_number(b), select(b > a, b, a), b)
-_FORMULAS["min"] = lambda a, b: select(_is_number(b), select(b < a, b, a), b)
+_FORMULAS["max"] = lambda a, b: select(b.equals(b), select(b > a, b, a), b)
+_FORMULAS["min"] = lambda a, b: select(b.equals(b), select(b < a, b, a), b)
 _FORMULAS["rounded"] = lambda x: x.function.emit(  # nothing is fused across it
     x.element, f"call {x.function.type(x.element)} @llvm.arithmetic.fence({x})"
 )
@@ -61,7 +57,7 @@ _ON_A_GPU: Formulas = {
 
 
 def formulas(hardware: Hardware, widths: tuple[int, ...], sources: dict[str, None]) -> Formulas:
-    """What `to_tvm` needs for vectors of these widths. Each call adds the LLVM that it needs to `sources`.
+    """What `to_tvm` needs for vectors of these widths. Each call adds its LLVM to `sources`.
 
     The widths are 1 and those of the vector loops around: only TVM knows which it will take.
     """
