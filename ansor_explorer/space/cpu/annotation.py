@@ -172,7 +172,7 @@ def recomputation(nest: Nest, name: str, context: Context) -> tuple[int, int] | 
 
 
 def _pays(nest: Nest, step: ComputeAt, hardware: Hardware, context: Context) -> bool:
-    """Whether a stage, moved here, recomputes little and leaves the consumer its parallel loops."""
+    """Whether a stage, moved here, recomputes little, keeps its vectors and leaves the threads."""
     moved = step.apply(nest)
     stage, around = moved[step.stage], moved.loops_around(step.stage)
     try:
@@ -189,8 +189,11 @@ def _pays(nest: Nest, step: ComputeAt, hardware: Hardware, context: Context) -> 
     root = nest[around[0][0]]
     outer = [(root.name, loop) for loop in annotation.fusible_outer_loops(nest, root)]
     threads = count([loop for loop in outer if loop in around])
+    last = [axis for axis in stage.node.axes if axis.extent > 1][-1:]
+    large = not stage.node.reduce_axes and stage.node.size >= owner.size
     return (
-        not any(check(bounds, hardware) for check in checks.COMMON)
+        not (large and any(bounds.extents[stage.name, axis.name] == 1 for axis in last))
+        and not any(check(bounds, hardware) for check in checks.COMMON)
         and count(list(around)) * own <= 1.35 * stage.node.size * stage.node.reduce_size
         and inside >= 8 * hardware.lanes(stage.node.dtype)
         and threads >= min(hardware.cores, count(outer))
