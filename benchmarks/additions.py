@@ -34,6 +34,7 @@ CASES = (
 ADDITIONS = (
     "register_tile",
     "vector_loops",
+    "fusion",
     "winograd",
     "constructed",
     "guided_start",

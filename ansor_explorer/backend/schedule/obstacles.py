@@ -36,6 +36,8 @@ def obstacles(bounds: Bounds) -> Iterator[str]:
         for x in _dividends(nest.body(stage.name)):  # TVM can be off by one in `(n - i) // 2`
             if backwards & variables(x) or any(c < 0 for _, c in affine(x)[0]):
                 yield f"{stage.name} divides an index that runs backwards"
+            if _dividends(x) and affine(x)[1] < 0:  # and wrong in `(i % n - 2) % n`
+                yield f"{stage.name} divides a remainder from which something is taken"
 
 
 def moving_loops_around(bounds: Bounds, stage: Stage) -> tuple[tuple[str, Loop], ...]:
