@@ -13,7 +13,7 @@ from ansor_explorer.model.cpu_costs import traffic
 from ansor_explorer.model.table import tabulate
 from ansor_explorer.views import anatomy
 
-RECORDED = Path(__file__).parents[2] / "notebooks" / "recorded"
+RECORDED = Path(__file__).parents[1] / "fixtures"
 
 
 def fetched(n, order):
