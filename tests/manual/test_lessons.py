@@ -32,6 +32,12 @@ def test_there_are_ten_lessons_and_none_is_saved_with_outputs():
     assert not any(cell.get("outputs") for cell in cells)
 
 
+def test_a_lesson_sets_no_task_that_it_does_not_check():
+    for lesson in LESSONS:
+        text = "\n".join(cell.source for cell in nbformat.read(lesson, 4).cells)
+        assert "**Try" not in text and text.count("**Exercise") == len(CHECK.findall(text))
+
+
 @pytest.mark.parametrize(
     "lesson",
     [*LESSONS[:-1], pytest.param(LESSONS[-1], marks=pytest.mark.slow)],
