@@ -46,24 +46,33 @@ def source(graph: Graph, steps: Steps, machine: Machine, kind: str) -> str:
     return build(graph, lowered, machine).module.inspect_source(_COMPILED[kind])
 
 
+def is_instruction(line: str) -> bool:
+    return bool(line := line.strip()) and line[0] not in ".#;/" and not line.endswith(":")
+
+
 def hot_loop(assembly: str) -> HotLoop | None:
-    """The innermost loop with the most multiply-adds, or else with the most vector work."""
-    instructions: list[str] = []
-    labels: dict[str, int] = {}
-    loops: list[tuple[int, int]] = []
-    for line in map(str.strip, assembly.splitlines()):
+    return next((loop for loop, _ in innermost_loops(assembly)), None)
+
+
+def innermost_loops(assembly: str) -> list[tuple[HotLoop, tuple[int, int]]]:
+    """Each with its first and last line: those with the most multiply-adds, or else with the most
+    vector work, first.
+    """
+    lines, labels, loops = [*map(str.strip, assembly.splitlines())], {}, []
+    for at, line in enumerate(lines):
         if label := _LABEL.match(line):
-            labels[label[1]] = len(instructions)
-        elif line and line[0] not in ".#;/" and not line.endswith(":"):
-            instructions.append(line)
-            if (branch := _BRANCH.match(line)) and branch[1] in labels:
-                loops.append((labels[branch[1]], len(instructions)))
+            labels[label[1]] = at
+        elif (branch := _BRANCH.match(line)) and branch[1] in labels:
+            loops.append((labels[branch[1]], at))
 
     ranked = []
     for start, end in loops:
         if not any(start <= first and last < end for first, last in loops):
-            vector = [line for line in instructions[start:end] if _VECTOR_REGISTER.search(line)]
+            instructions = [*filter(is_instruction, lines[start : end + 1])]
+            vector = [line for line in instructions if _VECTOR_REGISTER.search(line)]
             fmas = sum(bool(_FMA.match(line)) for line in vector)
             spills = sum(bool(_STACK.search(line)) for line in vector)
-            ranked.append((fmas, len(vector), HotLoop(fmas, spills, end - start)))
-    return max(ranked)[-1] if ranked else None
+            ranked.append(
+                (fmas, len(vector), HotLoop(fmas, spills, len(instructions)), (start, end))
+            )
+    return [(loop, place) for _, _, loop, place in sorted(ranked, reverse=True)]

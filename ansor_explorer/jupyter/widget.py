@@ -33,7 +33,7 @@ from .outputs import Outputs
 
 _PUSH_SECONDS = 0.5
 _SECONDS_PER_TRIAL = 1e-4  # a long run is redrawn less often, so that its search keeps the cores
-_SLOW_VIEWS = ("code", "download", "compare", "roofline", "start")
+_SLOW_VIEWS = ("code", "linked", "profile", "download", "compare", "roofline", "start")
 _MIME_TYPE = "application/vnd.ansor-explorer+json"  # JupyterLab's extension shows this one
 _NOT_YET = "<p>Ansor Explorer. Run this cell to start a search.</p>"
 
@@ -109,9 +109,10 @@ class Explorer(anywidget.AnyWidget):
 
     def _current_scene(self) -> Scene:
         if self.run and (self._scene is None or self._scene.state is not self.run._state):
-            actions = ("sample", "edit", "compare", "download")
+            actions = ("sample", "edit", "compare", "download", "profile")
             self._scene = Scene(self.run._state, self.run.path, None, self.run._driver, actions)
             self._scene.measure_peaks = self.run._measure_peaks
+            self._scene.profile = self.run._profile
         if self._scene is None:
             raise Error("No search has been started yet.")
         return self._scene

@@ -30,6 +30,8 @@ from .cases import Case, make_cases
 from .expected import WrongAnswer
 from .harness import Harness
 from .options import Measure
+from .profile import Samples
+from .sampling import Sampled
 from .timing import SAMPLE_S, Sampler, repeat, time_candidate, typical
 
 _KEPT_PROGRAMS = 64
@@ -151,6 +153,18 @@ class Bench(Builder):
                 latency_s = typical(repeat(sample, 2 * SAMPLE_S, min(known_s, latency_s)))
         self._samplers[cases, steps] = sample, latency_s
         return latency_s
+
+    def samples(self, graph: Graph, cases: Path, steps: Steps) -> Samples:
+        """Where a program's time goes. The library that is sampled is checked first."""
+        with limited(3 * self._options.build_seconds):
+            sampled = Sampled(graph, steps, self._machine)
+            plain = build(graph, lower(graph, steps, self._machine.hardware), self._machine)
+        harness = Harness(graph, load_cases(cases), self._device, cold=False)
+        with self._device.steadied():
+            harness.check(sampled.built, self._guarded)
+            return sampled.samples(
+                *(self._guarded(harness.sampler(b)) for b in (sampled.built, plain))
+            )
 
     def library(self, graph: Graph, cases: Path, library: Library, seconds: float) -> float:
         harness, threads = self._harness(graph, cases), self._machine.hardware.cores

@@ -31,6 +31,7 @@ from ..search.measurer import Halt, Outcome
 from ..workloads.tasks import Definition
 from .options import Measure
 from .pool import Halted, JobFailed, Worker, finished, warm_up
+from .profile import Samples
 from .timing import typical
 
 _MOST_WORKERS = 8
@@ -129,6 +130,14 @@ class LocalMeasurer:
                 label = self._machine.label
                 return RooflineMeasured(target=label, peak_gflops=peak, bandwidth_gbs=bandwidth)
         return None
+
+    def samples(self, task: str, steps: Steps, halt: Halt) -> Samples | str:
+        """Where the time of a program that has passed its check goes, or why that is not known."""
+        graph, [steps] = self._definitions[task].graph, self._portable(task, [steps])
+        try:
+            return self._alone(halt, "samples", graph, self._cases_of(task, halt), steps)
+        except JobFailed as failure:
+            return str(failure)
 
     def close(self) -> None:
         """End the workers and delete their data. Another call starts afresh, in milliseconds."""

@@ -18,6 +18,7 @@ from ..ir.graph import Graph
 from ..ir.hardware import Hardware
 from ..ir.nest import Nest
 from ..ir.steps import Step, Steps, checked
+from ..ir.steps.finishing import Finishing
 from ..journal.checks import checked_nest
 from ..journal.events import (
     RooflineMeasured,
@@ -26,6 +27,7 @@ from ..journal.events import (
 )
 from ..journal.state import RunState
 from ..measure.lock import machine_lock, patience
+from ..measure.profile import Profile
 from ..measure.sources import source_of
 from ..search.measurer import Outcome
 from ..space.checks import MAX_RECOMPUTATION
@@ -34,6 +36,7 @@ from ..space.sketch import Candidate
 from ..views import anatomy, units
 from .files import as_path, replacing, suffix_of
 from .peaks import peaks
+from .profiling import profile
 from .setting import Setting
 
 if TYPE_CHECKING:
@@ -83,6 +86,7 @@ class Program:
         self._setting, self._state, self._trial, self._candidate = setting, state, trial, candidate
         self._searched: Steps = ()  # the steps of the program that `then` started from
         self._by_hand: Steps = ()
+        self._declined: frozenset[tuple[type, str]] = frozenset()  # finishing steps, by stage
         self._checked = False
 
     @cached_property
@@ -95,25 +99,51 @@ class Program:
         steps = self._searched + self._by_hand
         checked_nest(self._graph, steps)
         ending = finishing.ALWAYS if self._searched else finishing.ANNOTATIONS
-        return steps and finishing.finished(self._graph, steps, self._hardware, ending)
+        finished = steps and finishing.finished(self._graph, steps, self._hardware, ending)
+        added = (s for s in finished[len(steps) :] if (type(s), s.stage) not in self._declined)
+        return (*steps, *added)
 
     def then(self, *steps: Step) -> Program:
         """A new program: this one with more steps, which come from `ax.steps`.
 
         On a CPU it ends in the steps that a search would add, such as the peeling of tails.
         """
-        steps, graph = checked(steps), self._nest.graph
-        definitions = {self.task: self._setting.definition(self.task, graph)}
+        return self._derived(self._inherited, self._by_hand + checked(steps), self._declined)
+
+    def replace(self, old: Step | int, *new: Step) -> Program:
+        """A new program, with other steps or none in the place of one of `steps`.
+
+        `old` is that step, or its index. The later steps stay, and must still fit.
+        """
+        steps, new = self.steps, checked(new)
+        if isinstance(old, Step) and (old := checked([old])[0]) in steps:
+            old = steps.index(old)
+        if type(old) is not int or not -len(steps) <= old < len(steps):
+            listed = "".join(f"\n  {at}: {step}" for at, step in enumerate(steps)) or " none."
+            raise StepError(f"The program has no step {old!r}. Its steps are:{listed}")
+        at, searched, declined = old % len(steps), self._inherited, self._declined
+        if isinstance(steps[at], Finishing):
+            declined |= {(type(steps[at]), steps[at].stage)}
+        if at < len(searched):
+            return self._derived(searched[:at] + new + searched[at + 1 :], self._by_hand, declined)
+        at -= len(searched)
+        return self._derived(searched, self._by_hand[:at] + new + self._by_hand[at + 1 :], declined)
+
+    @property
+    def _inherited(self) -> Steps:
+        return self.steps if self._trial or self._candidate else self._searched
+
+    def _derived(self, searched: Steps, by_hand: Steps, declined: frozenset) -> Program:
+        definitions = {self.task: self._setting.definition(self.task, self._nest.graph)}
         setting = replace(self._setting, definitions=definitions, machine=self._here)
         program = Program(self.task, setting)
-        program._searched = self.steps if self._trial or self._candidate else self._searched
-        program._by_hand = self._by_hand + steps
+        program._searched, program._by_hand, program._declined = searched, by_hand, declined
         if Bounds(program._nest).ragged:
             raise StepError("An attached stage would change its size from one tile to the next.")
         for stage, times in anatomy.recomputations(program._nest).items():
             if times >= MAX_RECOMPUTATION and program._nest[stage].site:
                 often = f"{stage} is computed {units.digits(times)} times over"
-                warnings.warn(f"{often}. Attach it to a loop further out.", stacklevel=2)
+                warnings.warn(f"{often}. Attach it to a loop further out.", stacklevel=3)
         return program
 
     @property
@@ -162,14 +192,16 @@ class Program:
         timing.cache = self._setting.measure.cache
         return timing
 
-    def explain(self) -> Explanation:
+    def explain(self, measure: bool = False) -> Explanation:
         """Why it is as fast as it is, and what limits it. It prints, and displays in a notebook.
 
-        A program that is no trial of a run is timed first, if it can run here.
+        A program that is no trial of a run is timed first, if it can run here. With `measure`, its
+        kernel is also sampled, and raced against itself without each step, which takes seconds.
         """
         from ..views.explanation import explanation, rival_of, speed, verdicts
 
         nest, state, trial, rivals = self._nest, self._state, self._trial, {}
+        latency_s: float | None = None
         try:
             if trial and trial.status != "ok":
                 raise failure(trial.status, trial.error)
@@ -182,7 +214,9 @@ class Program:
                 opening.append(f"That is {said}.")
             if (rival := rival_of(state, trial)) and not rival.replay_error:
                 rivals[f"#{rival.trial}"] = state.nest_of(rival)
-        return explanation(nest, self._hardware, opening, rivals)
+        return explanation(
+            nest, self._hardware, opening, rivals, self._profile(latency_s) if measure else None
+        )
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write a library (.so, with a C header) or source (.py, .tir, .ll, .s, .cu, .cl)."""
@@ -286,6 +320,12 @@ class Program:
             if self._hardware.kind == "cpu":
                 return peaks(self._setting, self._here, self._hardware, self._graph)
         return None
+
+    def _profile(self, latency_s: float | None = None) -> Profile:
+        if self._state and self._trial:
+            latency_s = self._state.latency_of(self._trial)
+        definition = self._setting.definition(self.task, self._nest.graph)
+        return profile(self._setting, definition, self.steps, self._here, latency_s, self._peaks())
 
     def _vouched_constants(self) -> Any:
         """The constants to build with, once the program is known to be safe to run."""

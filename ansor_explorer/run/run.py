@@ -16,6 +16,7 @@ from ..journal.events import Event, State
 from ..journal.file import is_being_written
 from ..journal.state import RunState, Track
 from ..logs.source import Source
+from ..measure.profile import Profile
 from ..networks.model import Network
 from ..views.scene import Scene
 from ..views.units import counted
@@ -252,6 +253,9 @@ class Run:
             here = self._setting.here(search, track.target)
             measured = peaks(self._setting, here, search.hardware, state.graph_of(track.task))
             self._note(replace(measured, target=track.target))
+
+    def _profile(self, trial: int) -> Profile:
+        return self.program(trial)._profile()
 
     def _note(self, event: Event) -> None:
         """A fact from outside the search. A loaded run keeps it without touching its file."""

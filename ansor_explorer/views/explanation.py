@@ -8,8 +8,10 @@ from ..ir.hardware import Hardware
 from ..ir.nest import Nest
 from ..journal.events import RooflineMeasured, TrialMeasured
 from ..journal.state import RunState
+from ..measure.profile import Profile
 from . import anatomy
 from .limits import limit, shares
+from .measured import measured
 from .questions.roofline import intensity
 from .units import digits, printable, seconds
 from .verdict import against, verdict
@@ -43,7 +45,11 @@ class Explanation:
 
 
 def explanation(
-    nest: Nest, hardware: Hardware, opening: list[str], rivals: dict[str, Nest]
+    nest: Nest,
+    hardware: Hardware,
+    opening: list[str],
+    rivals: dict[str, Nest],
+    profile: Profile | None,
 ) -> Explanation:
     causes = shares(nest, hardware)
     naive = {"untuned": Nest.naive(nest.graph)} if hardware.kind == "cpu" else {}
@@ -54,13 +60,22 @@ def explanation(
     names = dict.fromkeys(fact for facts in reversed(columns.values()) for fact in facts)
     rows = [(name, *(facts.get(name, "–") for facts in columns.values())) for name in names]
     differing = [row for row in rows if len(set(row[1:])) > 1]
-    return Explanation(
-        [*opening, limit(nest, causes)],
-        [
-            [("modelled time", "share"), *((c, f"{share:.0%}") for c, share in causes.items())],
-            [("what differs" if differing else "fact", *columns), *(differing or rows)],
-        ],
-    )
+    tables: list[list[tuple[str, ...]]] = [
+        [("modelled time", "share"), *((c, f"{share:.0%}") for c, share in causes.items())],
+        [("what differs" if differing else "fact", *columns), *(differing or rows)],
+    ]
+    if profile is None:
+        return Explanation([*opening, limit(nest, causes)], tables)
+    found = measured(nest, hardware, profile)
+    stages = [(each["name"], f"{each['value']:.0%}") for each in found["stages"]]
+    without = [(each["name"], each["value"]) for each in found["without"]]
+    for head, body in (
+        (("without the step", "measured"), without),
+        (("measured time", "share"), stages),
+    ):
+        tables[:0] = [[head, *body]] if body else []
+    sentences = [*opening, found["limit"], found["sampling"]]
+    return Explanation(sentences, tables)
 
 
 def speed(nest: Nest, latency_s: float, peaks: RooflineMeasured | None) -> str:

@@ -110,6 +110,8 @@ def _questions(scene: Scene) -> Iterator[tuple[str, dict[str, Any]]]:
         kinds = [each["kind"] for each in sources(scene, scene.trial(trial))]
         if rank >= min(len(bests), _MOST_WITH_ALL_CODE):
             kinds = kinds[:1] if rank < _MOST_WITH_SCHEDULE else []
+        if kinds[1:]:
+            yield "linked", {"trial": trial}
         for kind in kinds:
             yield "code", {"trial": trial, "kind": kind}
 

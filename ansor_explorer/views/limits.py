@@ -7,7 +7,7 @@ from .anatomy import recomputations
 from .units import digits
 
 _LEAST_SHARE = 0.02
-_MEANINGS = {
+MEANINGS = {
     "arithmetic": "That is the work itself, and the rest is overhead",
     "idle threads": "The work is not shared out evenly among the cores",
     "waiting for accumulators": "Each update waits for the one before; a larger tile overlaps them",
@@ -33,12 +33,16 @@ def shares(nest: Nest, hardware: Hardware) -> dict[str, float]:
 
 def limit(nest: Nest, causes: dict[str, float]) -> str:
     """The largest of `shares` in words, and any stage that is computed many times over."""
-    said = [
+    said = repetitions(nest)
+    for cause, share in list(causes.items())[:1]:
+        meaning = "" if said and cause == "arithmetic" else MEANINGS.get(cause, "")
+        said[:0] = [f"What limits it: {cause}, {share:.0%} of its modelled time", meaning]
+    return " ".join(f"{sentence}." for sentence in said if sentence)
+
+
+def repetitions(nest: Nest) -> list[str]:
+    return [
         f"{stage} is computed {digits(times)} times over"
         for stage, times in recomputations(nest).items()
         if times >= 2
     ]
-    for cause, share in list(causes.items())[:1]:
-        meaning = "" if said and cause == "arithmetic" else _MEANINGS.get(cause, "")
-        said[:0] = [f"What limits it: {cause}, {share:.0%} of its modelled time", meaning]
-    return " ".join(f"{sentence}." for sentence in said if sentence)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ..backend.lowering.statements import Origin
 from ..ir import printing
 from ..ir.bounds import Bounds
 from ..ir.hardware import Hardware
@@ -46,6 +47,26 @@ def lines(nest: Nest, hardware: Hardware | None = None, sketch: Nest | None = No
             entry |= {"bytes": int(touched), "fits": fits(touched, hardware)}
         drawn.append(entry)
     return drawn
+
+
+def covered(nest: Nest) -> list[set[Origin]]:
+    """For each of a program's `lines`, the statements that run in it."""
+    listed = (line for line in printing.listing(nest) if line.kind != "pragma")
+    found: list[set[Origin]] = []
+    around: list[tuple[printing.Line, set[Origin]]] = []
+    for drawn in lines(nest):
+        found.append(set())
+        if drawn["kind"] in ("loop", "body"):
+            line = next(listed)
+            around = [*(each for each in around if each[0].depth < line.depth), (line, found[-1])]
+            reducing = False
+            for outer, held in () if line.loop else around:
+                reducing |= bool(outer.loop and outer.loop.reduce and outer.stage == line.stage)
+                held |= {
+                    Origin(line.stage, False),
+                    Origin(line.stage, not (reducing and outer.loop)),
+                }
+    return found
 
 
 def fits(touched: int, hardware: Hardware) -> str:

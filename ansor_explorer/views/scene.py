@@ -10,6 +10,7 @@ from ..errors import Error
 from ..ir.hardware import Hardware
 from ..journal.events import TreeNode, TrialMeasured
 from ..journal.state import RunState, Track
+from ..measure.profile import Profile
 from ..search.history import restore_sketches
 from ..search.policy import restored
 from ..space.space import Space
@@ -36,6 +37,7 @@ class Scene:
     searched: bool = True  # False for sketches that were only derived
     rivals: list[dict[str, Any]] = field(default_factory=list)  # other runs to draw over this one
     measure_peaks: Callable[[Track], None] | None = None  # where code may be run
+    profile: Callable[[int], Profile] | None = None  # likewise, of a trial
     _memory: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @property

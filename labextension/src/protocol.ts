@@ -71,6 +71,7 @@ export type Action =
   | 'extend'
   | 'steer'
   | 'measure'
+  | 'profile'
   | 'sample'
   | 'edit'
   | 'download'
@@ -220,10 +221,26 @@ export interface Tiles {
   tensors: TiledTensor[];
 }
 
+export interface Share {
+  name: string;
+  value: number;
+}
+
+export interface Profile {
+  /** What limits it, and how near it is to that, in words. */
+  limit: string;
+  stages: Share[];
+  /** The share of its time that each line of its nest takes. */
+  lines: number[];
+  /** How the shares were found, or why there are none. */
+  sampling: string;
+  without: { name: string; value: string }[];
+}
+
 export interface Why {
   /** What limits it, in words, and each cause's share of its modelled time. */
   limit: string;
-  shares: { name: string; value: number }[];
+  shares: Share[];
   summary: string;
   contributions: { name: string; value: number }[];
 }
@@ -237,9 +254,31 @@ export interface Ancestor {
   branch: number;
 }
 
+/** A kind of token, and a run of text. */
+export type Token = [string, string];
+
+export interface Listing {
+  name: string;
+  lines: Token[][];
+  /** For each line, the statements of the TIR that it belongs to or holds. */
+  statements: number[][];
+}
+
+export interface Linked {
+  definition: Listing;
+  /** The statements of each of the program's lines. */
+  nest: number[][];
+  tir: Listing;
+  /** Assembly or CUDA. */
+  lowest: Listing;
+  /** The first and last line of each of its innermost loops, the hottest first. */
+  loops: [number, number][];
+}
+
 export interface Code {
-  /** Runs of text, each with its kind of token. */
-  tokens: [string, string][];
+  tokens: Token[];
+  /** The first and last line of the hot loop. */
+  hot: [number, number] | null;
   /** The line to open at. */
   line: number;
   facts: Fact[];
@@ -332,6 +371,8 @@ export interface Views {
   lineage: [{ trial: number }, Ancestor[]];
   table: [{ trial: number; name: string }, Table];
   code: [{ trial: number; kind: string }, Code];
+  linked: [{ trial: number }, Linked];
+  profile: [{ trial: number }, Profile];
   edit: [{ trial: number; changes: Changes }, Edit];
   rounds: [{ task: number }, Round[]];
   decisions: [{ task: number; sketch: number }, Decisions];

@@ -3,7 +3,18 @@
 import { batch, computed, signal, untracked } from '@preact/signals';
 import { createContext } from 'preact';
 import { useContext } from 'preact/hooks';
-import type { Action, Connection, Other, Rival, Run, Task, Trial, Update, Views } from './protocol';
+import type {
+  Action,
+  Connection,
+  Other,
+  Profile,
+  Rival,
+  Run,
+  Task,
+  Trial,
+  Update,
+  Views,
+} from './protocol';
 
 /** The tree node that filters the other views, with the sketches below it. */
 export interface Branch {
@@ -42,6 +53,10 @@ export class Store {
   /** The second being replayed, or null for the present. */
   readonly time = signal<number | null>(null);
   readonly rivals = signal<Rival[]>([]);
+  /** By trial: what has been measured on demand, or is being. */
+  readonly profiles = signal<Record<number, { value?: Profile; error?: string; waiting?: true }>>(
+    {},
+  );
   readonly enlarged = signal<string | null>(null);
 
   readonly task = computed<Task | undefined>(() => this.run.value?.tasks[this.taskIndex.value]);
@@ -168,6 +183,18 @@ export class Store {
     }
   }
 
+  /** It picks the trial, so that the screen does not follow a new best meanwhile. */
+  async profile(trial: number): Promise<void> {
+    this.pick(trial);
+    this.profiles.value = { ...this.profiles.value, [trial]: { waiting: true } };
+    const answer = await this.ask('profile', { trial }).then(
+      (value) => ({ value }),
+      (error: Error) => ({ error: error.message }),
+    );
+    if (this.profiles.value[trial])
+      this.profiles.value = { ...this.profiles.value, [trial]: answer };
+  }
+
   /** Fetch whatever has happened since the latest trial that we hold. */
   async refresh(): Promise<void> {
     try {
@@ -204,6 +231,7 @@ export class Store {
       if (differs(this.others.peek(), update.others ?? [])) this.others.value = update.others ?? [];
       if (replaced) {
         this.received.value = [];
+        this.profiles.value = {};
         this.time.value = null;
         this.openTask(0);
       }

@@ -16,7 +16,7 @@ from ...ir.time_loops import passes
 from .loops import Loops
 from .recurrences import joined
 from .shuffles import transposed
-from .statements import Allocate, For, Statement, within
+from .statements import Allocate, For, Origin, Statement, within
 from .tails import peeled, simplified
 from .tir import Signature, prim_func
 
@@ -32,8 +32,17 @@ class Lowered(NamedTuple):
     packed: tuple[tuple[tuple[int, ...], str], ...] = ()  # the shape and dtype of each
 
 
-def lower(graph: Graph, steps: Steps, hardware: Hardware, results_last: bool = False) -> Lowered:
-    """With `results_last`, as in a network: the inputs that are read, packed buffers, outputs."""
+def lower(
+    graph: Graph,
+    steps: Steps,
+    hardware: Hardware,
+    results_last: bool = False,
+    origins: list[Origin] | None = None,
+) -> Lowered:
+    """With `results_last`, as in a network: the inputs that are read, packed buffers, outputs.
+
+    With `origins`, the statements are numbered for `tracing`.
+    """
     nest = replay(graph, steps)
     loops = Loops(nest, hardware)
     roots = [stage for stage in nest.stages if stage.has_loops and not stage.site]
@@ -47,14 +56,16 @@ def lower(graph: Graph, steps: Steps, hardware: Hardware, results_last: bool = F
     order = [*graph.params, *packed]
     if results_last:
         order = [*(name for name in graph.inputs if name in needed), *packed, *graph.outputs]
-    main = _function(loops, {name: shapes[name] for name in order}, always)
+    main = _function(loops, {name: shapes[name] for name in order}, always, origins)
     if not packed:
         return Lowered(main)
-    prepare = _function(loops, {name: shapes[name] for name in (*graph.constants, *packed)}, once)
-    return Lowered(main, prepare, tuple(packed.values()))
+    signature = {name: shapes[name] for name in (*graph.constants, *packed)}
+    return Lowered(main, _function(loops, signature, once, origins), tuple(packed.values()))
 
 
-def _function(loops: Loops, signature: Signature, stages: list[Stage]) -> Any:
+def _function(
+    loops: Loops, signature: Signature, stages: list[Stage], origins: list[Origin] | None
+) -> Any:
     body: list[Statement] = []
     owners: dict[str, Allocate] = {}
     groups = passes(loops.nest, stages)
@@ -72,7 +83,7 @@ def _function(loops: Loops, signature: Signature, stages: list[Stage]) -> Any:
         if isinstance(s, Allocate | For)
     ]
     index_dtype = "int64" if max(sizes) >= 1 << 30 else "int32"
-    return prim_func(signature, tuple(body), loops.hardware, index_dtype)
+    return prim_func(signature, tuple(body), loops.hardware, index_dtype, origins)
 
 
 def _reusing(wanted: Allocate, owners: dict[str, Allocate], live: frozenset[str]) -> Allocate:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...ir.expr import Const, Expr, Read
 from ...ir.graph import Reducer
@@ -11,6 +12,13 @@ from ...ir.indices import Terms
 
 STRAIGHT = ("unroll", "vectorize")
 """The kinds of loop that leave straight code. Any other is a real loop."""
+
+
+class Origin(NamedTuple):
+    """What a statement of the TIR does for the nest."""
+
+    stage: str
+    starts: bool  # it sets the accumulators, outside the stage's reduction loops
 
 
 @dataclass(frozen=True)

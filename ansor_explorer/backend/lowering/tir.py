@@ -31,6 +31,7 @@ from .statements import (
     Fence,
     Fetch,
     For,
+    Origin,
     Statement,
     Store,
     Transposition,
@@ -45,8 +46,15 @@ Signature = Mapping[str, tuple[tuple[int, ...], str]]
 """Each parameter's shape and dtype, by name."""
 
 
-def prim_func(params: Signature, body: Body, hardware: Hardware, index_dtype: str) -> Any:
-    emitter, buffers, views = _Emitter(hardware, index_dtype), [], []
+def prim_func(
+    params: Signature,
+    body: Body,
+    hardware: Hardware,
+    index_dtype: str,
+    origins: list[Origin] | None = None,
+) -> Any:
+    """With `origins`, each store is added there, and has its place from 1 as its span's line."""
+    emitter, buffers, views = _Emitter(hardware, index_dtype, origins), [], []
     for name, (shape, dtype) in params.items():
         # On a CPU, TVM would assume an alignment of 64 bytes, and crash on the 16 that NumPy gives.
         aligned = dtype_bytes(dtype) if hardware.kind == "cpu" else hardware.vector_bytes
@@ -61,6 +69,7 @@ def prim_func(params: Signature, body: Body, hardware: Hardware, index_dtype: st
 class _Emitter:
     hardware: Hardware
     index_dtype: str
+    origins: list[Origin] | None
     variables: dict[str, Any] = field(default_factory=dict)
     buffers: dict[str, Any] = field(default_factory=dict)
     loads: dict[str, Callable[..., Any]] = field(default_factory=dict)
@@ -73,7 +82,7 @@ class _Emitter:
 
     def buffer(self, name: str, shape: Sequence[int], dtype: str, **options: Any) -> Any:
         extents = [tirx.const(extent, self.index_dtype) for extent in shape]
-        buffer = self.buffers[name] = tirx.decl_buffer(extents, dtype, _identifier(name), **options)
+        buffer = self.buffers[name] = tirx.decl_buffer(extents, dtype, identifier(name), **options)
         self.loads[name] = lambda index: tirx.BufferLoad(buffer, [index])
         return buffer
 
@@ -107,7 +116,8 @@ class _Emitter:
                     cast(shared(value, self.expr), target.dtype),
                     self.expr(target.args[0]),
                 )
-                store = tirx.BufferStore(self.buffers[target.tensor], value, [index])
+                span = self._span(Origin(target.tensor, reducer is None))
+                store = tirx.BufferStore(self.buffers[target.tensor], value, [index], span)
                 if guards:
                     return tirx.IfThenElse(reduce(tirx.And, map(self.expr, guards)), store, None)
                 return store
@@ -151,7 +161,14 @@ class _Emitter:
     def _moved(self, function: tuple[str, str], target: Read, source: Read) -> Any:
         name, self.llvm[function[1]] = function[0], None
         places = (tirx.address_of(self.expr(element)) for element in (target, source))
-        return tirx.Evaluate(tirx.call_extern("int32", name, *places))
+        span = self._span(Origin(target.tensor, False))
+        return tirx.Evaluate(tirx.call_extern("int32", name, *places), span)
+
+    def _span(self, origin: Origin) -> Any:
+        if self.origins is None:
+            return None
+        self.origins.append(origin)
+        return tvm.ir.Span(tvm.ir.SourceName("nest"), len(self.origins), len(self.origins), 0, 0)
 
     def _streamed(self, loop: For, store: Store) -> Any:
         """A whole vector goes to a register, and from there past the caches."""
@@ -179,7 +196,7 @@ class _Emitter:
             return self.body(loop.body)
         if loop.kind in BINDINGS:
             tag = loop.kind.replace("vthread", "vthread.x")
-            var, extent = tirx.Var(_identifier(tag), "int32"), tirx.const(loop.extent)
+            var, extent = tirx.Var(identifier(tag), "int32"), tirx.const(loop.extent)
             self.variables[loop.var] = cast(var, self.index_dtype)
             index = tirx.IterVar(tvm.ir.Range(0, extent), var, tirx.IterVar.ThreadIndex, tag)
             key = "virtual_thread" if loop.kind == "vthread" else "thread_extent"
@@ -193,7 +210,7 @@ class _Emitter:
             self.llvm[intrinsics.CHUNKS] = None
             return intrinsics.chunked(loop, body_at, self.hardware.cores, self.index_dtype)
         start, extent = (cast(self.expr(end), self.index_dtype) for end in (loop.start, count))
-        var = tirx.Var(_identifier(loop.var.rpartition(" ")[2]), self.index_dtype)
+        var = tirx.Var(identifier(loop.var.rpartition(" ")[2]), self.index_dtype)
         outside = self.widths
         if loop.kind == "vectorize" and isinstance(count, Const):
             self.widths += (int(count.number),)
@@ -207,5 +224,5 @@ def _sequence(statements: list[Any]) -> Any:
     return tirx.SeqStmt(flat) if flat[1:] else flat[0] if flat else tirx.Evaluate(0)
 
 
-def _identifier(name: str) -> str:
+def identifier(name: str) -> str:
     return re.sub(r"\W", "_", name)

@@ -34,9 +34,7 @@ _TOKENS = {
     token.Name.Function: "name",
     token.Name.Decorator: "name",
 }
-_MULTIPLY_ADD = re.compile(r"^\s+(vfn?madd|fmla)")
 _KERNEL = re.compile(r"__global__|@T\.prim_func")
-_SCREENFUL = 40
 _MOST_COLOURED = 300_000  # characters; longer code is shown whole, but plain
 
 
@@ -54,19 +52,14 @@ def code(scene: Scene, trial: int, kind: str) -> Json:
     if kind not in (each["kind"] for each in sources(scene, measured)):
         raise Error(f"This program has no {kind} source.")
     graph, steps = scene.state.nest_of(measured).graph, scene.state.steps_of(measured)
-    text, facts = scene.with_tvm(_generate, graph, steps, scene.state.search_of(measured), kind)
+    search = scene.state.search_of(measured)
+    text, facts, hot = scene.with_tvm(_generate, graph, steps, search, kind)
     return {
-        "tokens": _tokens(text, _KINDS[kind][1]),
+        "tokens": coloured(text, _KINDS[kind][1]),
         "facts": anatomy.as_json(facts),
-        "line": _densest_arithmetic(text) if kind == "asm" else _first_kernel(text),
+        "line": hot[0] if hot else _first_kernel(text),
+        "hot": hot,
     }
-
-
-def _densest_arithmetic(assembly: str) -> int:
-    """The line to open at: where a screenful holds the most multiply-adds."""
-    marks = [bool(_MULTIPLY_ADD.search(line)) for line in assembly.splitlines()]
-    starts = (at for at, marked in enumerate(marks) if marked)
-    return max(starts, key=lambda at: sum(marks[at : at + _SCREENFUL]), default=0)
 
 
 def _first_kernel(code: str) -> int:
@@ -77,20 +70,26 @@ def _first_kernel(code: str) -> int:
 
 def _generate(
     graph: Graph, steps: Steps, search: SearchStarted, kind: str
-) -> tuple[str, list[anatomy.Fact]]:
-    from ...backend.source import hot_loop
+) -> tuple[str, list[anatomy.Fact], tuple[int, int] | None]:
+    """The text, facts about it, and the first and last line of its hot loop."""
+    from ...backend.source import innermost_loops
 
     text = source_of(graph, steps, recorded_machine(search), kind)
     if kind == "cuda":
-        return text, _resources(text, search)
-    loop = hot_loop(text) if kind == "asm" else None
-    if loop is None:
-        return text, []
-    return text, [
-        ("hot loop", f"{loop.instructions:,} instructions", "The busiest innermost loop"),
+        return text, _resources(text, search), None
+    if kind != "asm" or not (loops := innermost_loops(text)):
+        return text, [], None
+    loop, lines = loops[0]
+    facts = [
+        (
+            "hot loop",
+            f"{loop.instructions:,} instructions",
+            "The innermost loop with the most arithmetic",
+        ),
         ("FMAs", f"{loop.fmas:,}", "Fused multiply-adds in the hot loop"),
         ("spills", f"{loop.spills:,}", "Vector registers that it moves to or from the stack"),
     ]
+    return text, facts, lines
 
 
 def _resources(cuda: str, search: SearchStarted) -> list[anatomy.Fact]:
@@ -113,7 +112,7 @@ def _resources(cuda: str, search: SearchStarted) -> list[anatomy.Fact]:
     ]
 
 
-def _tokens(text: str, language: str) -> list[tuple[str, str]]:
+def coloured(text: str, language: str) -> list[tuple[str, str]]:
     if len(text) > _MOST_COLOURED:
         return [("", text)]
     lex = get_lexer_by_name(language).get_tokens_unprocessed

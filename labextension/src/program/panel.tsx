@@ -12,6 +12,7 @@ import { DerivationPanel } from './derivation';
 import { DiffView } from './diff';
 import { EditView } from './edit';
 import { LineageView } from './lineage';
+import { ProfileButton, useProfile } from './profile';
 import { StepsView } from './steps';
 import { tableTabs } from './table';
 import { TilesView } from './tiles';
@@ -114,16 +115,19 @@ function conditions({ spread, disturbed, outputError }: Program): Fact[] {
   return facts;
 }
 
-function LoopsView({ program }: Subject) {
+function LoopsView({ trial, program }: Subject) {
+  const profile = useProfile(trial);
+  const sampled = !!profile?.stages.length && profile.lines.length === program.lines.length;
   return (
     <div class="ax-scroll">
       <div class="ax-split ax-annotated">
-        <Nest lines={program.lines} />
+        <Nest lines={program.lines} shares={sampled ? profile?.lines : undefined} />
         <div>
+          <ProfileButton trial={trial} />
           <Facts facts={[...program.facts, ...conditions(program)]} />
           <p class="ax-padded ax-faint ax-key">
             <mark>Marked</mark> extents were chosen by the search. Beside each loop: the data that
-            it touches, and where that fits.
+            it touches, and where that fits.{sampled && ' Then its measured share of the time.'}
           </p>
         </div>
       </div>

@@ -1,10 +1,11 @@
 /** Why: what sets this program apart from others, what limits it, and what the model saw in it. */
 
-import { percent } from '../format';
 import type { Program, Subject, Why } from '../protocol';
 import { isTimed, useStore } from '../store';
 import { Answered, useAnswer } from '../ui/answer';
+import { Shares } from '../ui/shares';
 import { Contrast, type Side, side } from './diff';
+import { Measured, ProfileButton, useProfile } from './profile';
 
 const decisionsApart = (program: Program, other: Program) =>
   program.decisions.filter(
@@ -35,9 +36,13 @@ export function WhyView({ trial, program }: Subject) {
     }
   }
   const why = useAnswer('why', { trial: trial.number });
-  const limit = !why.stale && why.value?.limit;
+  const profile = useProfile(trial);
+  const limit = !profile && !why.stale && why.value?.limit;
   return (
     <div class="ax-scroll">
+      <ProfileButton trial={trial} />
+      {profile && <p class="ax-padded ax-limit">{profile.limit}</p>}
+      {profile && <Measured {...profile} />}
       <div class="ax-split ax-even">
         <Contrast ours={ours} others={others}>
           {limit && <p class="ax-padded">{limit}</p>}
@@ -45,33 +50,16 @@ export function WhyView({ trial, program }: Subject) {
         <Answered answer={why}>
           {(value) => (
             <>
-              <Shares {...value} />
+              <Shares
+                title="Where its time goes, modelled and not measured:"
+                shares={value.shares}
+              />
               <Prediction {...value} />
             </>
           )}
         </Answered>
       </div>
     </div>
-  );
-}
-
-function Shares({ shares }: Why) {
-  if (!shares.length) return null;
-  return (
-    <>
-      <p class="ax-padded">Where its time goes, modelled and not measured:</p>
-      <div class="ax-bars ax-padded">
-        {shares.map(({ name, value }) => (
-          <div key={name}>
-            <span title={name}>{name}</span>
-            <span>
-              <i style={{ width: percent(value) }} />
-            </span>
-            <span>{percent(value)}</span>
-          </div>
-        ))}
-      </div>
-    </>
   );
 }
 

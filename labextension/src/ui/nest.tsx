@@ -2,7 +2,7 @@
 
 import { diffArrays } from 'diff';
 import { useLayoutEffect, useRef } from 'preact/hooks';
-import { bytes } from '../format';
+import { bytes, percent } from '../format';
 import type { Line } from '../protocol';
 import { scrollTo } from './size';
 
@@ -42,8 +42,21 @@ export function StepList({ steps }: { steps: string[] }) {
   );
 }
 
+/** A line's measured share of the time. A loop that only repeats the one around it stays blank. */
+function Spent({ lines, shares, index }: { lines: Line[]; shares: number[]; index: number }) {
+  const { kind } = lines[index];
+  const repeats = lines[index - 1]?.kind === 'loop' && shares[index - 1] === shares[index];
+  const share = percent(shares[index]);
+  return (
+    <span class="ax-taken" style={{ '--ax-share': share }}>
+      {(kind === 'body' || (kind === 'loop' && !repeats)) && share}
+    </span>
+  );
+}
+
 /** With `reveal`, the first change is scrolled into sight whenever that value changes. */
-export function Nest({ lines, reveal }: { lines: Marked[]; reveal?: unknown }) {
+export function Nest(props: { lines: Marked[]; reveal?: unknown; shares?: number[] }) {
+  const { lines, reveal, shares } = props;
   const ref = useRef<HTMLDivElement>(null);
   useLayoutEffect(() => {
     if (reveal !== undefined) scrollTo(ref.current?.querySelector('[data-change]'));
@@ -67,6 +80,7 @@ export function Nest({ lines, reveal }: { lines: Marked[]; reveal?: unknown }) {
             {line.note && <i class="ax-comment"># {line.note}</i>}
           </code>
           {line.bytes !== undefined && <Footprint bytes={line.bytes} fits={line.fits} />}
+          {shares && <Spent lines={lines} shares={shares} index={index} />}
         </div>
       ))}
     </div>

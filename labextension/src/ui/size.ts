@@ -21,10 +21,11 @@ export function useSize<E extends HTMLElement = HTMLDivElement>() {
 }
 
 /** Scroll the nearest scrolling view, and not the notebook around it, to a little above an element. */
-export function scrollTo(element: Element | null | undefined): void {
+export function scrollTo(element: Element | null | undefined, above = 60): void {
   const view = element?.closest('.ax-scroll');
   if (element && view)
-    view.scrollTop += element.getBoundingClientRect().top - view.getBoundingClientRect().top - 60;
+    view.scrollTop +=
+      element.getBoundingClientRect().top - view.getBoundingClientRect().top - above;
 }
 
 /** A cleared context that draws in CSS pixels at the screen's own resolution. */

@@ -1,0 +1,90 @@
+"""A program's profile in words and figures. They are shares and ratios: its time is the run's."""
+
+from collections import defaultdict
+
+from ..ir.expr import dtype_bytes
+from ..ir.hardware import Hardware
+from ..ir.nest import Nest
+from ..ir.steps import Annotate, Steps
+from ..measure.profile import Profile, Samples
+from .limits import MEANINGS, repetitions, shares
+from .listing import Json, covered
+from .units import counted, digits
+from .verdict import SIDE_BY_SIDE_NOISE, is_tie
+
+_NEAR, _IDLE = 0.6, 0.25  # of a peak; of the threads' time
+_DISTORTED = 0.1
+_OTHER_ARITHMETIC = "That includes functions and comparisons, while the peak is of multiply-adds"
+OUTSIDE = "outside the loops"
+
+
+def measured(nest: Nest, hardware: Hardware, profile: Profile) -> Json:
+    samples = profile.samples if isinstance(profile.samples, Samples) else None
+    spent, stages = samples.shares if samples else {}, defaultdict[str, float](float)
+    for origin, share in spent.items():
+        stages[origin.stage] += share
+    ranked = [
+        *sorted(stages.items(), key=lambda x: -x[1]),
+        *[(OUTSIDE, max(0, 1 - sum(spent.values())))] * bool(samples),
+    ]
+    without = sorted(profile.without.items(), key=lambda x: 0 if isinstance(x[1], str) else -x[1])
+    return {
+        "limit": _limit(nest, hardware, profile, samples),
+        "stages": [{"name": name, "value": share} for name, share in ranked],
+        "lines": [sum(spent.get(origin, 0) for origin in line) for line in covered(nest)],
+        "sampling": _sampling(profile.samples),
+        "without": [{"name": _named(steps), "value": _effect(ratio)} for steps, ratio in without],
+    }
+
+
+def _limit(nest: Nest, hardware: Hardware, profile: Profile, samples: Samples | None) -> str:
+    """A roof that it is near, or idle threads. Far from those, only the model can tell why."""
+    graph, peaks, roofs, reached = nest.graph, profile.peaks, {}, []
+    moved = sum(graph[name].size * dtype_bytes(graph[name].dtype) for name in graph.params)
+    if peaks and graph.flops:
+        roofs["arithmetic"] = graph.flops / profile.latency_s / 1e9 / peaks.peak_gflops
+        reached.append(f"{roofs['arithmetic']:.0%} of the peak arithmetic")
+    if peaks and moved > hardware.l3_bytes:
+        roofs["memory"] = moved / profile.latency_s / 1e9 / peaks.bandwidth_gbs
+        reached.append(f"{roofs['memory']:.0%} of the memory bandwidth")
+    said = [f"It reaches {' and '.join(reached)}"] if reached else []
+    idle = 1 - samples.threads / profile.cores if samples else 0
+    if samples:
+        said.append(f"On average {samples.threads:.1f} of {counted(profile.cores, 'thread')} work")
+    causes = {c: share for c, share in shares(nest, hardware).items() if c != "idle threads"}
+    cause, roof = next(iter(causes), ""), max(roofs, key=roofs.__getitem__, default="")
+    if roofs.get(roof, 0) >= _NEAR:
+        said.insert(0, f"What limits it, measured: {roof}")
+    elif idle >= max(_IDLE, (1 - idle) * causes.get(cause, 0) / (sum(causes.values()) or 1) - 0.05):
+        waiting = "idle threads" if profile.cores > 1 else "the call itself"
+        said.insert(0, f"What limits it, measured: {waiting}")
+    elif cause:
+        meaning = _OTHER_ARITHMETIC if cause == "arithmetic" else MEANINGS.get(cause)
+        said[:0] = filter(None, (f"What limits it, modelled: {cause}", meaning))
+    return " ".join(f"{sentence}." for sentence in (*said, *repetitions(nest)))
+
+
+def _sampling(samples: Samples | str) -> str:
+    if isinstance(samples, str):
+        return samples
+    said = (
+        f"From {samples.ticks:,} samples of the program counter on this machine, with warm caches."
+    )
+    if abs(samples.slowdown - 1) > _DISTORTED:
+        said += f" Meanwhile a call took {digits(samples.slowdown)}× its usual time."
+    return said
+
+
+def _named(steps: Steps) -> str:
+    first, others = steps[0], len(steps) - 1
+    if others and isinstance(first, Annotate):
+        return f"mark {len(steps)} loops as {first.annotation}"
+    return str(first) + f", and {others} more like it" * bool(others)
+
+
+def _effect(ratio: float | str) -> str:
+    if isinstance(ratio, str):
+        return ratio
+    if is_tie(ratio, 1, SIDE_BY_SIDE_NOISE):
+        return "a tie"
+    return f"{digits(max(ratio, 1 / ratio))}× {'slower' if ratio > 1 else 'faster'}"
