@@ -67,7 +67,8 @@ def innermost_loops(assembly: str) -> list[tuple[HotLoop, tuple[int, int]]]:
 
     ranked = []
     for start, end in loops:
-        if not any(start <= first and last < end for first, last in loops):
+        # An outer loop may branch back from the middle of an inner one.
+        if not any(start < a <= end or (a == start and b < end) for a, b in loops):
             instructions = [*filter(is_instruction, lines[start : end + 1])]
             vector = [line for line in instructions if _VECTOR_REGISTER.search(line)]
             fmas = sum(bool(_FMA.match(line)) for line in vector)

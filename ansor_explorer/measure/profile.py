@@ -25,6 +25,7 @@ class Samples(NamedTuple):
     threads: float  # how many were in one, on average
     ticks: int
     slowdown: float  # the time of a call while it was sampled, over that of the kernel alone
+    disturbed: bool  # at many ticks, another process had a thread's core
 
 
 class Profile(NamedTuple):

@@ -78,6 +78,7 @@ class Sampled:
             raise Error("Sampling needs Linux on x86-64.")
         if not (shutil.which("cc") and shutil.which("readelf")):
             raise Error("Sampling needs a C compiler (cc) and binutils.")
+        self._missed = 0  # ticks
         lowered, self._origins = traced(graph, steps, machine)
         built = build(graph, lowered, machine)
         with TemporaryDirectory() as folder:
@@ -112,9 +113,8 @@ class Sampled:
         for number, share in enumerate(np.bincount(statements.ravel(), weights.ravel())):
             if number and share:
                 shares[self._origins[number]] += float(share)
-        return Samples(
-            dict(shares), float(working.mean()), ticks, typical(watched) / typical(alone)
-        )
+        slowdown, disturbed = typical(watched) / typical(alone), self._missed > ticks / 10
+        return Samples(dict(shares), float(working.mean()), ticks, slowdown, disturbed)
 
     @contextmanager
     def _watching(self, report: Callable[[np.ndarray], None]) -> Iterator[None]:
@@ -134,6 +134,7 @@ class Sampled:
             for timer in timers:
                 self._library.unwatch(timer)
         places = rows[:, 1:][:, rows[:, 1:, 0].all(axis=0)]
+        self._missed += min(int(rows[:, 0, 0].max()), _ROOM) - places.shape[1]
         found = self._numbers[np.searchsorted(self._starts, np.maximum(places, 0), "right") - 1]
         report(np.where(found[..., 0], found[..., 0], found[..., 1]))
 

@@ -13,7 +13,7 @@ from .units import counted, digits
 from .verdict import SIDE_BY_SIDE_NOISE, is_tie
 
 _NEAR, _IDLE = 0.6, 0.25  # of a peak; of the threads' time
-_DISTORTED = 0.1
+_DISTORTED, _SHORT_S = 0.1, 1e-5
 _OTHER_ARITHMETIC = "That includes functions and comparisons, while the peak is of multiply-adds"
 OUTSIDE = "outside the loops"
 
@@ -41,8 +41,9 @@ def _limit(nest: Nest, hardware: Hardware, profile: Profile, samples: Samples | 
     """A roof that it is near, or idle threads. Far from those, only the model can tell why."""
     graph, peaks, roofs, reached = nest.graph, profile.peaks, {}, []
     moved = sum(graph[name].size * dtype_bytes(graph[name].dtype) for name in graph.params)
-    if peaks and graph.flops:
-        roofs["arithmetic"] = graph.flops / profile.latency_s / 1e9 / peaks.peak_gflops
+    flops = min(graph.flops, sum(stage.node.flops for stage in nest.stages))  # Winograd's are fewer
+    if peaks and flops and not nest.needed:  # what a mask skips is not done
+        roofs["arithmetic"] = flops / profile.latency_s / 1e9 / peaks.peak_gflops
         reached.append(f"{roofs['arithmetic']:.0%} of the peak arithmetic")
     if peaks and moved > hardware.l3_bytes:
         roofs["memory"] = moved / profile.latency_s / 1e9 / peaks.bandwidth_gbs
@@ -51,13 +52,17 @@ def _limit(nest: Nest, hardware: Hardware, profile: Profile, samples: Samples | 
     idle = 1 - samples.threads / profile.cores if samples else 0
     if samples:
         said.append(f"On average {samples.threads:.1f} of {counted(profile.cores, 'thread')} work")
-    causes = {c: share for c, share in shares(nest, hardware).items() if c != "idle threads"}
+    causes = shares(nest, hardware)
+    if samples and not samples.disturbed:  # then the model need not guess at the threads
+        causes.pop("idle threads", None)
     cause, roof = next(iter(causes), ""), max(roofs, key=roofs.__getitem__, default="")
+    rival = (1 - idle) * causes.get(cause, 0) / (sum(causes.values()) or 1)
     if roofs.get(roof, 0) >= _NEAR:
         said.insert(0, f"What limits it, measured: {roof}")
-    elif idle >= max(_IDLE, (1 - idle) * causes.get(cause, 0) / (sum(causes.values()) or 1) - 0.05):
-        waiting = "idle threads" if profile.cores > 1 else "the call itself"
-        said.insert(0, f"What limits it, measured: {waiting}")
+    elif samples and profile.latency_s < _SHORT_S and sum(samples.shares.values()) < 1 - _IDLE:
+        said.insert(0, "What limits it, measured: the call itself, since the work is so short")
+    elif samples and not samples.disturbed and idle >= max(_IDLE, rival - 0.05):
+        said.insert(0, "What limits it, measured: idle threads")
     elif cause:
         meaning = _OTHER_ARITHMETIC if cause == "arithmetic" else MEANINGS.get(cause)
         said[:0] = filter(None, (f"What limits it, modelled: {cause}", meaning))
@@ -70,7 +75,9 @@ def _sampling(samples: Samples | str) -> str:
     said = (
         f"From {samples.ticks:,} samples of the program counter on this machine, with warm caches."
     )
-    if abs(samples.slowdown - 1) > _DISTORTED:
+    if samples.disturbed:
+        said += " The machine was busy, so the threads waited more than usual."
+    if samples.slowdown > 1 + _DISTORTED:
         said += f" Meanwhile a call took {digits(samples.slowdown)}× its usual time."
     return said
 

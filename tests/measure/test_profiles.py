@@ -78,7 +78,7 @@ def test_the_stages_shares_add_up_to_the_kernels_time(workload):
 @pytest.mark.parametrize(
     ("steps", "cause"),
     [
-        (MICROKERNEL, "measured: idle threads"),
+        (MICROKERNEL, "(measured|modelled): idle threads"),
         ([Annotate("C", "i", "parallel")], "modelled: waiting for accumulators"),
         ([Reorder("C", ["j", "k", "i"]), Annotate("C", "j", "parallel")], r"modelled: L\d misses"),
     ],

@@ -3,12 +3,15 @@
 import re
 
 import pytest
+from tvm import te, topi
 
 import ansor_explorer as ax
 from ansor_explorer.backend.lowering.build import build
-from ansor_explorer.backend.source import is_instruction
+from ansor_explorer.backend.source import innermost_loops, is_instruction
 from ansor_explorer.backend.tracing import listings, traced, with_line_table
 from ansor_explorer.views.listing import covered, lines
+from ansor_explorer.views.registry import answer
+from ansor_explorer.views.scene import Scene
 
 
 def sample(workload, **options):
@@ -50,3 +53,15 @@ def test_cuda_is_linked_stage_by_stage():
     origins, _, cuda = listings(program._graph, program.steps, program._machine)
     stages = {origins[number].stage for _, own in cuda for number in own}
     assert stages == {stage.name for stage in program._nest.computed}
+
+
+def test_an_outer_loop_that_branches_back_from_within_an_inner_one_is_not_the_hot_loop():
+    assembly = ".LBB0_1:\n vaddps %xmm1\n.LBB0_2:\n vaddps %xmm0\n je .LBB0_1\n jmp .LBB0_2"
+    assert [place for _, place in innermost_loops(assembly)] == [(2, 5)]
+
+
+def test_a_running_sum_is_drawn_once_among_its_tiles():
+    x = te.placeholder((8, 64), name="X")
+    run = ax.tune([x, topi.cumsum(x, axis=1)], trials=1, progress=False)
+    drawn = answer(Scene(run._state), "tiles", {"trial": 0})["answer"]["tensors"]
+    assert [tensor["written"] for tensor in drawn] == [False, True]

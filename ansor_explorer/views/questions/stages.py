@@ -24,5 +24,6 @@ def stages(scene: Scene, trial: TrialMeasured) -> Iterator[dict[str, str]]:
         if stage.has_loops and stage.name not in nest.precomputed:
             around = [each for each in enclosing(bounds, stage) if each[0] != stage.name]
             row["computed"] = f"in {around[-1][1].name} of {around[-1][0]}" if around else "whole"
-            row["updates a call"] = f"{prod(n for *_, n in enclosing(bounds, stage)):,}"
+            most = "up to " if nest.needed.get(stage.name) else ""  # masked blocks are skipped
+            row["updates a call"] = f"{most}{prod(n for *_, n in enclosing(bounds, stage)):,}"
         yield row

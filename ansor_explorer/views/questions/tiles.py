@@ -31,7 +31,7 @@ def tiles(scene: Scene, trial: int) -> Json:
     operands = dict.fromkeys(read.tensor for read in nest.reads(stage.name))
     tensors = []
     touched = [0] * len(keys)
-    for name in [*operands, stage.name]:
+    for name in [*(x for x in operands if x != stage.name), stage.name]:  # a scan reads itself
         node = nest[name].node
         regions = [bounds.region(name, [stage.name], keys[: n + 1]) for n in range(len(keys))]
         tiles = [[int(min(s.width, n)) for s, n in zip(region, node.shape)] for region in regions]

@@ -28,28 +28,34 @@ export function ProfileButton({ trial }: { trial: Trial }) {
   );
 }
 
-export function Measured({ stages, without }: Profile) {
+export function Measured({ limit, stages, without }: Profile) {
+  const [verdict, ...evidence] = limit.split(/(?<=\.) /);
   return (
-    <div class="ax-split ax-measured">
-      <div>
-        <Shares title="Where its time goes, measured:" shares={stages} />
-      </div>
-      <table class="ax-grid ax-listed" hidden={!without.length}>
-        <thead>
-          <tr>
-            <th>without this step</th>
-            <th>measured side by side</th>
-          </tr>
-        </thead>
-        <tbody>
-          {without.map(({ name, value }) => (
-            <tr key={name}>
-              <td>{name}</td>
-              <td class="ax-unbroken">{value}</td>
+    <>
+      <p class="ax-padded ax-limit">
+        <b>{verdict}</b> {evidence.join(' ')}
+      </p>
+      <div class="ax-split ax-measured">
+        <div>
+          <Shares title="Where its time goes, measured:" shares={stages} />
+        </div>
+        <table class="ax-grid ax-listed" hidden={!without.length}>
+          <thead>
+            <tr>
+              <th>without this step</th>
+              <th class="ax-unbroken">measured side by side</th>
             </tr>
-          ))}
-        </tbody>
-      </table>
-    </div>
+          </thead>
+          <tbody>
+            {without.map(({ name, value }) => (
+              <tr key={name}>
+                <td>{name}</td>
+                <td class="ax-unbroken">{value}</td>
+              </tr>
+            ))}
+          </tbody>
+        </table>
+      </div>
+    </>
   );
 }

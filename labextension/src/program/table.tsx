@@ -22,7 +22,9 @@ function Table({ name, trial }: { name: string; trial: number }) {
                 {rows.map((cells, row) => (
                   <tr key={row}>
                     {cells.map((cell, column) => (
-                      <td key={column}>{cell}</td>
+                      <td key={column} class={cell.length < 12 ? 'ax-unbroken' : undefined}>
+                        {cell}
+                      </td>
                     ))}
                   </tr>
                 ))}

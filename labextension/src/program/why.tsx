@@ -41,7 +41,6 @@ export function WhyView({ trial, program }: Subject) {
   return (
     <div class="ax-scroll">
       <ProfileButton trial={trial} />
-      {profile && <p class="ax-padded ax-limit">{profile.limit}</p>}
       {profile && <Measured {...profile} />}
       <div class="ax-split ax-even">
         <Contrast ours={ours} others={others}>
