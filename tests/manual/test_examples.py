@@ -75,6 +75,7 @@ GIVEN = {
     "README.md": dict,
     "docs/api.md": lambda: product(32),
     "docs/explorer.md": lambda: {"other_run": ROOT / "tests" / "fixtures" / "version1.ansor"},
+    "docs/fusion.md": dict,
     "docs/gpu.md": for_the_gpu,
     "docs/logs.md": for_the_logs,
     "docs/measuring.md": lambda: with_library("kernel.so"),

@@ -36,7 +36,9 @@ def assert_has(row, prefix="", **expected):
 def test_ansors_164_features_keep_their_positions_and_ours_follow():
     names = [feature.name for feature in FEATURES]
     assert len(set(names)) == len(names) == 171
-    assert names[164:] == ["tails", "vector_math", "prefetches", "chunks"]
+    assert names[164:] == [
+        "tails", "vector_math", "prefetches", "chunks", "transposes", "streams", "masked",
+    ]  # fmt: skip
     assert [names[at] for at in (15, 16, 27, 38, 49, 56, 57, 146, 147, 157, 161, 163)] == [
         "select", "vectorize_count", "unroll_count", "parallel_count", "is_gpu", "vthread",
         "buffer0_read", "buffer4_stride", "intensity_1", "allocation_bytes", "iterations",
