@@ -10,6 +10,7 @@ from pathlib import Path
 
 import ansor_explorer as ax
 from ansor_explorer.ir.nest import Nest
+from ansor_explorer.ir.steps import finishing
 from ansor_explorer.steps import (
     Annotate,
     CacheWrite,
@@ -58,8 +59,9 @@ def ansor_log(run: ax.Run, started: float) -> str:
     for trial in run.trials.query("status == 'ok'").itertuples():
         nest, steps = Nest.naive(trial.program._graph), []
         for step in trial.program.steps:
-            steps.append(positional(step, nest))
-            nest = step.apply(nest)
+            if step.__module__ != finishing.__name__:  # Ansor had none of those
+                steps.append(positional(step, nest))
+                nest = step.apply(nest)
         result = [[trial.latency_s], 0, 0, round(started + trial.elapsed_s)]
         lines.append(json.dumps({"i": [task, [[], steps]], "r": result, "v": "v0.6"}))
     return "\n".join(lines) + "\n"
