@@ -88,6 +88,8 @@ def speed(nest: Nest, latency_s: float, peaks: RooflineMeasured | None) -> str:
         setter = "arithmetic" if roof == peaks.peak_gflops else "memory bandwidth"
         said += f", {gflops / roof:.0%} of the roof that this machine's {setter} sets"
         said += ", as its data stays in cache" * (roof < gflops <= peaks.peak_gflops)
+        if gflops > 1.1 * peaks.peak_gflops:
+            said += ", as it needs fewer operations than its definition"
     return said + "."
 
 

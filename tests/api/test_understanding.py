@@ -16,6 +16,7 @@ from ansor_explorer.journal import events as ev
 from ansor_explorer.search.measurer import Outcome
 from ansor_explorer.search.policy import stored
 from ansor_explorer.steps import Annotate, CacheWrite, ComputeAt, Inline, Reorder, Split
+from ansor_explorer.views.explanation import speed
 from ansor_explorer.views.registry import answer
 from ansor_explorer.views.scene import Scene
 
@@ -134,6 +135,14 @@ def test_peaks_are_measured_when_a_roofline_needs_them_and_only_for_this_machine
     (tmp_path / "other.ansor").write_bytes(as_bytes([*opening(), trial(0, 1e-3)]))
     with pytest.raises(ax.Error, match="another machine"):
         ax.load(tmp_path / "other.ansor").figure("roofline")
+
+
+@pytest.mark.parametrize(("peak", "fewer"), [(1, True), (10, False)])
+def test_a_speed_above_the_peak_is_explained(peak, fewer):
+    peaks = ev.RooflineMeasured(target="cpu", peak_gflops=peak, bandwidth_gbs=100)
+    said = speed(ax.naive(WORKLOAD)._nest, 2 * 64**3 / 2e9, peaks)
+    assert f"2 GFLOP/s, {2 / peak:.0%} of the roof" in said
+    assert ("fewer operations than its definition" in said) == fewer
 
 
 def made_up(path, policy, milliseconds, tile):
