@@ -91,6 +91,18 @@ def test_peeling_leaves_no_test_at_a_border_or_a_tail(columns):
     assert (room[5] == -7).all()
 
 
+def test_a_buffer_that_is_filled_between_peeled_producers_outlives_their_cases():
+    x = te.placeholder((40,), name="X")
+    a = te.compute(x.shape, lambda i: te.if_then_else(i >= 3, x[i - 3], 9.0), "A")
+    b = te.compute(x.shape, lambda i: te.if_then_else(i < 37, a[i] * x[i + 3], 7.0), "B")
+    graph = to_graph([x, te.compute(x.shape, lambda i: b[i] + 1, "Y")])
+    steps = Split("Y", "i", (1, 8)), ComputeAt("B", "Y", "i.1"), ComputeAt("A", "Y", "i.0")
+    steps += Annotate("A", "i", "vectorize"), Annotate("B", "i", "vectorize"), Peel("A"), Peel("B")
+    kernel, given = compile_kernel(graph, steps, MACHINE), whole_numbers(40)
+    products = np.pad(given, (3, 0), constant_values=9)[:37] * given[3:]
+    assert_array_equal(kernel(given), np.pad(products, (0, 3), constant_values=7) + 1)
+
+
 def test_accumulators_stay_vectors_where_the_loop_of_tiles_is_parallel():
     x, k = te.placeholder((9, 77), name="X"), te.reduce_axis((0, 9), "k")
     graph = to_graph([x, te.compute((77,), lambda j: te.sum(x[k, j], k), "S")])

@@ -18,7 +18,7 @@ from ansor_explorer.search.policy import Policy
 from ansor_explorer.space.ansor.crossover import crossover
 from ansor_explorer.space.cpu import finishing
 
-MET_FAULTS = 1044, 1086, 1094, 1212, 2033, 8226
+MET_FAULTS = 1023, 1044, 1086, 1094, 1212, 2033, 8226
 
 MACHINES = (
     Hardware("cpu", 2),

@@ -20,6 +20,7 @@ from ...ir.indices import Terms, affine, index_op, linear, number
 from ...ir.simplify import FALSE, TRUE, Ranges, open_tests
 from .statements import (
     STRAIGHT,
+    Allocate,
     Body,
     Cases,
     Fetch,
@@ -63,8 +64,11 @@ def _cut(loop: For, ranges: Ranges, room: int) -> Body:
         tested = [at for at, each in enumerate(body) if any(_tests((each,), loop))]
         if tested and len(edges) > 2 and _fits(loop, ranges, room // (copies * (len(edges) - 1))):
             first, end = tested[0], tested[-1] + 1
-            cases = Cases(terms, tuple((a, b - 1, body[first:end]) for a, b in pairwise(edges)))
-            body = (*body[:first], *simplified((cases,), ranges), *body[end:])
+            # What follows the cases may read a buffer that they fill, so it is made before them.
+            buffers = [each for each in body[first:end] if isinstance(each, Allocate)]
+            code = tuple(each for each in body[first:end] if not isinstance(each, Allocate))
+            cases = Cases(terms, tuple((a, b - 1, code) for a, b in pairwise(edges)))
+            body = (*body[:first], *buffers, *simplified((cases,), ranges), *body[end:])
             copies *= len(cases.cases)
     return _partitioned(replace(loop, body=peeled(body, ranges, room)), ranges)
 
