@@ -24,6 +24,12 @@ MINUS_INFINITY = -1e9
 Facts = dict[str, dict[Expr, float]]
 """For each stage, its value where a test of its axes fails. In a reduction, that of its term."""
 
+Needs = dict[Expr, bool]
+"""Tests of a stage's axes: where one fails, its statement need not run.
+
+With each, whether nothing then reads the element. If something does, a reduction must still start.
+"""
+
 
 def mask_obstacle(node: Node, axis: str) -> str | None:
     """Why the node has no mask that follows this space axis, if it has none."""
@@ -34,8 +40,7 @@ def mask_obstacle(node: Node, axis: str) -> str | None:
 
 def needed(
     nodes: Sequence[Node], outputs: Sequence[str], grains: Mapping[str, tuple[str, int]]
-) -> dict[str, list[Expr]]:
-    """For each stage, tests of its axes: where one fails, its statement need not run."""
+) -> dict[str, Needs]:
     facts: Facts = {node.name: {} for node in nodes}
     dropped: dict[tuple[str, Expr], set[Read]] = {}  # what a stage's own branch keeps it from
     for node in (node for node in nodes if not node.is_recurrent):
@@ -54,9 +59,9 @@ def needed(
             if (value := _constant(body, test, facts, nodes)) is not None:
                 facts[node.name][test] = value
 
-    found: dict[str, list[Expr]] = {}
+    found: dict[str, Needs] = {}
     for node in reversed(nodes):
-        found[node.name] = [test for test, v in facts[node.name].items() if _adds_nothing(node, v)]
+        found[node.name] = {t: False for t, v in facts[node.name].items() if _adds_nothing(node, v)}
         uses = [(n.name, read) for n in nodes for read in n.reads if read.tensor == node.name]
         if node.name in outputs or node.is_input or node.is_recurrent or not uses:
             continue
@@ -69,7 +74,7 @@ def needed(
         for test in dict.fromkeys([*own_tests, *_renamed(unread[0], uses[0][1], names)]):
             seen = (_normal(test, dict(zip(names, read.args))) for _, read in uses)
             if all(each in tests for each, tests in zip(seen, unread)):
-                found[node.name].append(test)
+                found[node.name][test] = True
     return found
 
 

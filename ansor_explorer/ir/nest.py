@@ -15,7 +15,7 @@ from ..errors import StepError
 from .borders import unclamped
 from .expr import Expr, Read, reads, rewrite, substitute
 from .graph import Graph, Node
-from .masks import needed
+from .masks import Needs, needed
 from .sizes import Length
 from .vector_math import with_vector_math
 
@@ -237,7 +237,7 @@ class Nest:
         return frozenset((*self.graph.constants, *computed))
 
     @cached_property
-    def needed(self) -> dict[str, list[Expr]]:
+    def needed(self) -> dict[str, Needs]:
         """For each stage, tests of its axes outside which a mask has made it pointless."""
         skips = ((stage.name, *stage.skips) for stage in self.stages if stage.skips)
         grains = {name: (axis, n if isinstance(n, int) else 1) for name, axis, n in skips}

@@ -103,6 +103,15 @@ def test_a_maximum_skips_only_what_cannot_win(fill, skips):
     assert check(graph, program).status == "ok"
 
 
+def test_a_sum_whose_terms_are_all_skipped_is_zero():
+    X, k = te.placeholder((48, 12), name="X"), te.reduce_axis((0, 12), "k")
+    band = te.compute(X.shape, lambda i, j: te.if_then_else(i - j < 16, X[i, j], 0.0), "band")
+    graph = to_graph([X, te.compute((48,), lambda i: te.sum(band[i, k], k), "Y")])
+    program = steps.SkipMasked("band", "i", 16), steps.Peel("Y")
+    assert replay(graph, program).needed["Y"]
+    assert check(graph, program).status == "ok"
+
+
 def test_a_mask_that_leaves_a_row_empty_is_not_skipped():
     with pytest.raises(ax.Error, match="no condition"):
         replay(masked_maximum(-1e9, -20), [steps.SkipMasked("M", "i", 8)])

@@ -15,7 +15,7 @@ from ansor_explorer.search.parts import space_of
 from ansor_explorer.search.policy import Policy
 from ansor_explorer.space.mutations import any_decision
 
-MET_FAULTS = 48, 136
+MET_FAULTS = 48, 136, 599
 
 MACHINES = (  # their caches are small, so that small graphs need tiles
     Hardware("cpu", 2, l1_bytes=2048, l2_bytes=1024, l3_bytes=4096),

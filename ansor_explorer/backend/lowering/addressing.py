@@ -58,7 +58,7 @@ class Placed(NamedTuple):
     guards: list[Expr]  # where one fails, an iteration overhangs
     origin: dict[str, Expr]
     dimensions: list[Dimension]
-    masks: list[Expr]  # where one fails, nothing needs the statement
+    masks: list[tuple[Expr, bool]]  # its `Needs`, as tests of the counters
 
     @property
     def size(self) -> int:
@@ -144,7 +144,8 @@ class Addressing:
                 ranges = ranges.assuming(guard)
         if stage.beside:  # an output is stored whole
             held, origin = stored_shape(bounds, stage), dict.fromkeys(held, number(0))
-        masks = [ranges.value(substitute(test, axes)) for test in self.nest.needed.get(name, ())]
+        needs = self.nest.needed.get(name, {})
+        masks = [(ranges.value(substitute(test, axes)), unread) for test, unread in needs.items()]
         dimensions = layout(bounds, stage, kept(self.nest, stage, held))
         if stage.site and not (stage.beside or stage.laid_out_for) and self.hardware.kind == "cpu":
             dimensions = self._with_aligned_rows(dimensions, node.dtype)

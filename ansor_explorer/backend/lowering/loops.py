@@ -120,8 +120,8 @@ class Loops(Addressing):
             bound = {loop.annotation for _, loop in self.nest.loops_of(stage.name)} - skipped
             guards += [below(Var(var), 1) for var in self._indices if var not in bound]
         peeled = frozenset().union(*(variables(placed.axes[axis]) for axis in stage.peeled))
-        peeled = peeled.union(*map(variables, placed.masks))
-        guards += [mask for mask in placed.masks if skipped.isdisjoint(variables(mask))]
+        peeled = peeled.union(*(variables(mask) for mask, _ in placed.masks))
+        guards += [mask for mask, unread in placed.masks if unread or not starting]
         marks = stage.transposes, stage.streams
         return Store(target, self.value(stage, value), None, tuple(guards), peeled, *marks)
 
