@@ -7,7 +7,7 @@ import pytest
 from tvm import te, tirx, topi
 
 import ansor_explorer as ax
-from ansor_explorer.steps import Annotate
+from ansor_explorer.steps import Annotate, UnrollLimit
 
 NAN, INF = np.nan, np.inf
 
@@ -83,6 +83,14 @@ def elementwise(formula, values, dtype="float32"):
 )
 def test_single_cases(formula, value, dtype, right):
     assert (elementwise(formula, [value] * 16, dtype) == right).all()
+
+
+@pytest.mark.parametrize("extreme", [te.max, te.min])
+def test_a_long_unrolled_chain_of_extremes_builds(extreme):
+    X = te.placeholder((24, 64), name="X")
+    i, j = te.reduce_axis((0, 24), "i"), te.reduce_axis((0, 64), "j")
+    Y = te.compute((1,), lambda _: extreme(X[i, j], [i, j]), "Y")
+    assert ax.naive([X, Y]).then(UnrollLimit("Y", 65)).measure() > 0  # a worker, so it can time out
 
 
 def test_a_tie_rounds_as_in_the_kernels_own_dtype():

@@ -6,6 +6,7 @@ for a branch on any lane, and TVM's passes would walk each copy of it.
 
 from collections.abc import Callable
 from functools import cache, partial
+from operator import gt, lt
 from typing import Any
 
 import tvm
@@ -24,6 +25,15 @@ from .values import Function, Value, select
 Formulas = dict[str, Callable[..., Any]]
 
 
+def _extreme(beats: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:
+    """Against a constant this is one instruction; otherwise the NaN test is off the critical path.
+
+    Without `freeze`, LLVM's time doubles with each link of an unrolled chain.
+    """
+    chosen = select(b.equals(b), select(beats(b, a), b, a), b)
+    return a.function.emit(a.element, f"freeze {chosen}")
+
+
 _FORMULAS: Formulas = {
     formula.__name__: formula
     for formula in (
@@ -36,9 +46,8 @@ _FORMULAS: Formulas = {
     )
 }  # fmt: skip
 _FORMULAS |= {f"pow_{k:g}": partial(powers.small_pow, k) for k in SMALL_POWERS}
-# Against a constant these are one instruction, and otherwise the test stays off the critical path.
-_FORMULAS["max"] = lambda a, b: select(b.equals(b), select(b > a, b, a), b)
-_FORMULAS["min"] = lambda a, b: select(b.equals(b), select(b < a, b, a), b)
+_FORMULAS["max"] = partial(_extreme, gt)
+_FORMULAS["min"] = partial(_extreme, lt)
 _FORMULAS["rounded"] = lambda x: x.function.emit(  # nothing is fused across it
     x.element, f"call {x.function.type(x.element)} @llvm.arithmetic.fence({x})"
 )
