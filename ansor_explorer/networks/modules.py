@@ -1,0 +1,49 @@
+"""Relax modules, made ready for cutting."""
+
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import relax
+
+from ..errors import DefinitionError
+from .assembly import flattened
+from .cutting import cut
+from .norms import expand_norms
+from .parts import Example, Parts
+from .reading import is_fixed_tensor
+
+
+def checked_by_tvm(module: Any, inputs: dict[str, np.ndarray]) -> Parts:
+    machine = relax.VirtualMachine(tvm.compile(module, "llvm"), tvm.cpu())
+    outputs = flattened(machine["main"](*map(tvm.runtime.tensor, inputs.values())))
+    return cut(legalised(module), Example(inputs, outputs, "the model as TVM compiles it untuned"))
+
+
+def legalised(module: Any) -> Any:
+    """With constants folded, and a function of loops for each operator that has one."""
+    passes = relax.transform
+    if not module["main"].is_pure:
+        raise DefinitionError("Its function has side effects, so it cannot be cut into tasks.")
+    folding = tvm.transform.Sequential([passes.CanonicalizeBindings(), passes.FoldConstant()])
+    module = folding(passes.ConvertToDataflow()(passes.InlinePrivateFunctions()(module)))
+    module = folding(passes.DecomposeOpsForInference()(expand_norms(module)))
+    last = [passes.LegalizeOps(), passes.DeadCodeElimination(["main"]), passes.ToNonDataflow()]
+    return tvm.transform.Sequential(last)(module)
+
+
+def made_up_inputs(module: Any) -> dict[str, np.ndarray]:
+    """Whole numbers are 0 or 1, which suits indices and masks alike."""
+    random = np.random.default_rng(0)
+    inputs: dict[str, np.ndarray] = {}
+    for param in module["main"].params:
+        name = param.name if param.name not in inputs else f"{param.name}_{len(inputs)}"
+        if not is_fixed_tensor(param):
+            raise DefinitionError(
+                f"The input {name} is {param.ty}, and a search needs a tensor whose dimensions "
+                "are all fixed. Give them values with relax.transform.BindSymbolicVars."
+            )
+        shape, dtype = [*map(int, param.ty.shape)], np.dtype(str(param.ty.dtype))
+        values = random.standard_normal(shape)
+        inputs[name] = np.asarray(values if dtype.kind == "f" else values > -0.7, dtype)
+    return inputs

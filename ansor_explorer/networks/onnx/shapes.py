@@ -1,0 +1,43 @@
+"""The shapes of a model's inputs, from what it declares and what the user gives."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ...errors import DefinitionError
+
+
+def input_shapes(graph: Any, shapes: Mapping[str, Any]) -> dict[str, list[int]]:
+    """Each input's shape. `shapes` has inputs' names with shapes, or dimensions' with lengths."""
+    weights = {each.name for each in graph.initializer}
+    inputs = {i.name: i.type.tensor_type.shape.dim for i in graph.input if i.name not in weights}
+    declared = {
+        name: [d.dim_value if d.dim_value > 0 else d.dim_param or "?" for d in dims]
+        for name, dims in inputs.items()
+    }
+    symbols = {d: None for dims in declared.values() for d in dims if isinstance(d, str)}
+    lengths = {name: n for name, n in shapes.items() if isinstance(n, Integral)}
+    for name, given in shapes.items():
+        if name not in (symbols if name in lengths else declared):
+            raise DefinitionError(
+                f"`shapes` names {name}, which the model does not have. Its inputs are "
+                f"{', '.join(declared)}; its open dimensions, {', '.join(symbols) or 'none'}."
+            )
+        if dims := name not in lengths and declared[name]:
+            clash = any(isinstance(d, int) and d != n for d, n in zip(dims, given))
+            if clash or len(dims) != len(given):
+                raise DefinitionError(f"The model declares {name} as {dims}, not {list(given)}.")
+            lengths |= {d: n for d, n in zip(dims, given) if d in symbols and d != "?"}
+    fixed = {name: [lengths.get(d, d) for d in dims] for name, dims in declared.items()}
+    fixed |= {name: given for name, given in shapes.items() if np.ndim(given)}
+    for name, dims in fixed.items():
+        if unfixed := [f"{at} ({d})" for at, d in enumerate(dims) if isinstance(d, str)]:
+            example = tuple(1 if isinstance(d, str) else d for d in dims)
+            raise DefinitionError(
+                f"Dimension {' and '.join(unfixed)} of the input {name} is not fixed, and a search "
+                f"times one size. Give it, as in shapes={{{name!r}: {example}}} or, on the command "
+                f"line, --shape {name}={','.join(map(str, example))}."
+            )
+    return {name: [*map(int, dims)] for name, dims in fixed.items()}
