@@ -81,6 +81,7 @@ class Stage:
     skips: tuple[str, Length] | None = None  # the axis and the size of its mask's blocks
     transposes: bool = False
     streams: bool = False
+    interleaved: int = 1  # how many vectors of its vector loop are computed side by side
 
     @classmethod
     def naive(cls, node: Node, role: Role = "", scope: str = "global") -> Stage:

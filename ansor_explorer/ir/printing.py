@@ -98,6 +98,8 @@ def _notes(nest: Nest, stage: Stage) -> Iterator[str]:
         yield "vectors transposed in registers"
     if stage.streams:
         yield "streaming stores"
+    if stage.interleaved > 1:
+        yield f"{stage.interleaved} vectors interleaved"
     if stage.chunks:
         yield f"threads take the parallel loop in {stage.chunks} chunks"
     if stage.peeled:

@@ -3,6 +3,9 @@
 An event is a fact in the past tense, made of plain data. Tags and field names are stored, so they
 outlive renames, and a new field needs a default. `elapsed_s` is search time since the run began: it
 leaves out pauses and waiting, and carries on across resumes.
+
+Latencies are as they were timed. A `pace` is the time of the task's reference kernel in the same
+moments, over its usual time; a latency over its pace is steady, and can be compared with others.
 """
 
 from typing import Any, Literal
@@ -166,11 +169,13 @@ class TrialMeasured(_Event, frozen=True, tag="trial_measured", kw_only=True):
     parents: tuple[int, ...] = ()  # its nearest measured ancestors; the first heads `ancestors`
     ancestors: tuple[Ancestor, ...] = ()  # oldest first, from parents[0] or from a sample
     predicted: float | None = None  # a score, higher is faster, made before measuring
+    estimated: float | None = None  # the analytic estimate's score, if `predicted` is the model's
     contributions: dict[str, float] = {}  # what each named factor added to that score
     error: str = ""
     latency_s: float | None = None  # the first timing
     spread: float | None = None  # (slowest - fastest) / median over its repeats
     disturbed: bool = False  # something else used the machine while it was timed
+    pace: float = 1.0
     output_error: float | None = None  # the largest, relative to the size of the output
     build_s: float | None = None
     replay_error: str = ""  # why the steps of an imported record cannot be replayed here
@@ -188,10 +193,12 @@ class TrialsRetimed(_Event, frozen=True, tag="trials_retimed", kw_only=True):
     latencies_s: dict[int, float]
     elapsed_s: float
     overruled: str = ""  # why this timing does not count, if it does not
+    disturbed: bool = False
+    pace: float = 1.0
 
 
 class BaselineMeasured(_Event, frozen=True, tag="baseline_measured", kw_only=True):
-    """A later one of the same kind replaces an earlier one."""
+    """A later one of the same kind replaces an earlier one, unless it is the worse timing."""
 
     task: str
     target: str
@@ -200,6 +207,8 @@ class BaselineMeasured(_Event, frozen=True, tag="baseline_measured", kw_only=Tru
     latency_s: float | None
     at_least: bool = False  # it was cut short, and takes longer than this
     error: str = ""
+    disturbed: bool = False
+    pace: float = 1.0
 
 
 class RooflineMeasured(_Event, frozen=True, tag="roofline_measured", kw_only=True):
@@ -217,6 +226,12 @@ class NetworkMeasured(_Event, frozen=True, tag="network_measured", kw_only=True)
     output_error: float  # the largest, relative to the size of the output
 
 
+class Remarked(_Event, frozen=True, tag="remarked", kw_only=True):
+    """The current search has something to say about how it goes about its work."""
+
+    text: str
+
+
 class ModelTrained(_Event, frozen=True, tag="model_trained", kw_only=True):
     samples: int
     seconds: float
@@ -226,7 +241,7 @@ class ModelTrained(_Event, frozen=True, tag="model_trained", kw_only=True):
 Event = (
     RunCreated | TaskDefined | SearchStarted | BudgetChanged | StateChanged | SketchesDerived
     | SketchesSteered | RoundPlanned | TrialMeasured | TrialsRetimed | BaselineMeasured
-    | RooflineMeasured | NetworkMeasured | ModelTrained
+    | RooflineMeasured | NetworkMeasured | ModelTrained | Remarked
 )  # fmt: skip
 
 

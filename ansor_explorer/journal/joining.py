@@ -17,7 +17,7 @@ class Sequel:
 
     def __init__(self, state: RunState) -> None:
         self._trials, self._seconds = len(state.trials), state.elapsed_s
-        self._to_beat = {key: track.best for key, track in state.tracks.items() if track.best}
+        self._to_beat = {key: each.leads[-1] for key, each in state.tracks.items() if each.leads}
         self._has_best: set[tuple[str, str]] = set()
 
     def continued(self, event: Any) -> Iterator[ev.Event]:
@@ -28,7 +28,7 @@ class Sequel:
         elif isinstance(event, ev.TrialsRetimed):
             latencies = {n + self._trials: s for n, s in event.latencies_s.items()}
             if earlier := self._to_beat.get((event.task, event.target)):
-                latencies[earlier.trial] = earlier.latency_s
+                latencies[earlier.trial] = earlier.latency_s * event.pace
             yield replace(event, latencies_s=latencies)
         else:
             yield event
@@ -38,10 +38,11 @@ class Sequel:
         yield replace(trial, trial=number, parents=tuple(n + self._trials for n in trial.parents))
         if trial.status == "ok" and trial.latency_s and key not in self._has_best:
             self._has_best.add(key)
-            if key in self._to_beat and trial.latency_s < self._to_beat[key].latency_s:
+            if key in self._to_beat and trial.latency_s / trial.pace < self._to_beat[key].latency_s:
                 yield ev.TrialsRetimed(
                     task=trial.task,
                     target=trial.target,
                     latencies_s={number: trial.latency_s},
                     elapsed_s=trial.elapsed_s,
+                    pace=trial.pace,
                 )

@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ..errors import Error, FileError, StepError
 from ..ir.graph import Graph
 from ..ir.nest import Nest
@@ -32,16 +34,20 @@ class Lead(NamedTuple):
 
 
 class Retiming(NamedTuple):
-    """A timing side by side that counted."""
+    """A timing side by side that counted, in steady latencies."""
 
     elapsed_s: float
     latencies_s: dict[int, float]
     noise: float  # the track's, from this moment on
+    pace: float  # likewise
 
 
 @dataclass(eq=False)
 class Track:
-    """One task on one target: the trials that compete with each other."""
+    """One task on one target: the trials that compete with each other.
+
+    It keeps steady latencies, and shows them all at one pace: that of its latest calm race.
+    """
 
     task: str
     target: str
@@ -49,8 +55,8 @@ class Track:
     rounds: list[ev.RoundPlanned] = field(default_factory=list)
     # A resumed search may derive another tree. Each is listed with the first trial number under it.
     trees: list[tuple[int, tuple[ev.TreeNode, ...]]] = field(default_factory=list)
-    baselines: dict[str, ev.BaselineMeasured] = field(default_factory=dict)  # by kind
-    leads: list[Lead] = field(default_factory=list)  # each as it was timed then
+    raw_baselines: dict[str, ev.BaselineMeasured] = field(default_factory=dict)  # by kind
+    leads: list[Lead] = field(default_factory=list)  # each at its steady latency of that moment
     waiting: tuple[ev.Waiting, ...] = ()  # planned in the current round and not yet measured
     retimings: list[Retiming] = field(default_factory=list)
     # The factors between two timings in a row of one program, the latest few.
@@ -62,14 +68,29 @@ class Track:
         return self.retimings[-1].noise if self.retimings else LEAST_NOISE
 
     @property
+    def pace(self) -> float:
+        return self.retimings[-1].pace if self.retimings else 1.0
+
+    @property
     def tree(self) -> tuple[ev.TreeNode, ...]:
         return self.trees[-1][1] if self.trees else ()
 
     @property
     def course(self) -> list[Lead]:
-        """The leads, each at its trial's latest time, so that a line meets its trial's point."""
+        """The leads at their trials' latest times, but none under a lead that came to beat it."""
         latest = {n: s for each in list(self.retimings) for n, s in each.latencies_s.items()}
-        return [Lead(at, trial, latest.get(trial, s)) for at, trial, s in list(self.leads)]
+        course, floor = [], 0.0
+        for at, trial, steady_s in reversed(list(self.leads)):
+            floor = max(floor, latest.get(trial, steady_s))
+            course.append(Lead(at, trial, floor * self.pace))
+        return course[::-1]
+
+    @property
+    def baselines(self) -> dict[str, ev.BaselineMeasured]:
+        return {
+            kind: replace(b, latency_s=b.latency_s and b.latency_s / b.pace * self.pace)
+            for kind, b in list(self.raw_baselines.items())
+        }
 
     @property
     def timed_baselines(self) -> list[ev.BaselineMeasured]:
@@ -77,7 +98,8 @@ class Track:
 
     @property
     def best(self) -> Lead | None:
-        return self.leads[-1] if self.leads else None
+        lead = self.leads[-1] if self.leads else None
+        return lead and lead._replace(latency_s=lead.latency_s * self.pace)
 
 
 class RunState:
@@ -89,11 +111,12 @@ class RunState:
         self.tasks: dict[str, ev.TaskDefined] = {}
         self.tracks: dict[tuple[str, str], Track] = {}  # by task and target
         self.trials: list[ev.TrialMeasured] = []  # a trial's number is its position
-        self.confirmed: dict[int, float] = {}  # the latest re-timing, by trial
+        self.confirmed: dict[int, float] = {}  # the latest re-timing, steady, by trial
         self.searches: list[ev.SearchStarted] = []
         self.first_trials: list[int] = []  # for each search, how many trials came before it
         self.off: dict[str, tuple[str, ...]] = {}  # the sketches switched off, by task
         self.steering = ""  # why the search itself last switched sketches on
+        self.remarks: list[str] = []  # of the latest search
         self.rooflines: dict[str, ev.RooflineMeasured] = {}  # by target
         self.network: ev.NetworkMeasured | None = None  # the latest
         self.dated: list[tuple[float, ev.BaselineMeasured | ev.RooflineMeasured]] = []  # and when
@@ -126,7 +149,7 @@ class RunState:
                 self.first_trials.append(len(self.trials))
                 self.searches.append(event)
                 self.budget_trials, self.budget_seconds = event.trials, event.seconds
-                self.off, self.steering = {}, ""
+                self.off, self.steering, self.remarks = {}, "", []
                 self.change_state("running")
             case ev.BudgetChanged():
                 self.budget_trials, self.budget_seconds = event.trials, event.seconds
@@ -138,17 +161,16 @@ class RunState:
             case ev.SketchesSteered():
                 self.off[event.task], self.steering = event.off, event.why
             case ev.BaselineMeasured():
-                if event.latency_s is not None:
-                    _check_latency(event.latency_s)
-                self._track(event.task, event.target).baselines[event.kind] = event
+                self._add_baseline(event)
             case ev.RooflineMeasured():
                 self.rooflines[event.target] = event
+                self.dated.append((self.elapsed_s, event))
+            case ev.Remarked():
+                self.remarks.append(event.text)
             case ev.NetworkMeasured():
                 _check_latency(event.latency_s)
                 _check_latency(event.estimate_s)
                 self.network = event
-        if isinstance(event, ev.BaselineMeasured | ev.RooflineMeasured):
-            self.dated.append((self.elapsed_s, event))
         self.elapsed_s = max(self.elapsed_s, getattr(event, "elapsed_s", 0.0))
         self.events.append(event)
 
@@ -162,9 +184,13 @@ class RunState:
     def is_live(self) -> bool:
         return self.state in ("running", "paused")
 
-    def latency_of(self, trial: ev.TrialMeasured) -> float | None:
+    def steady_of(self, trial: ev.TrialMeasured) -> float | None:
         """The best estimate: from re-timing if there was any, else the first timing."""
-        return self.confirmed.get(trial.trial, trial.latency_s)
+        return self.confirmed.get(trial.trial, trial.latency_s and trial.latency_s / trial.pace)
+
+    def latency_of(self, trial: ev.TrialMeasured) -> float | None:
+        """That, at the pace at which all its task's latencies are shown."""
+        return (steady_s := self.steady_of(trial)) and steady_s * self.track_of(trial).pace
 
     def is_checked(self, trial: ev.TrialMeasured) -> bool | None:
         """Whether its output was compared with any finite value; None in another tool's log."""
@@ -244,9 +270,9 @@ class RunState:
             raise FileError(f"the parents of trial {number} are not earlier trials")
         if not 0 <= trial.round < 1 << 31:
             raise FileError(f"trial {number} is in round {trial.round}")
-        track = self._track(trial.task, trial.target)
+        track, pace = self._track(trial.task, trial.target), _check_pace(trial.pace)
         if trial.status == "ok":
-            latency = _check_latency(trial.latency_s)
+            latency = _check_latency(trial.latency_s) / pace
             # Other tools do not time again, so in their logs the fastest record simply leads.
             leads = track.leads
             if not leads or (trial.origin == "imported" and latency < leads[-1].latency_s):
@@ -256,24 +282,38 @@ class RunState:
         track.trials.append(trial)
         self.trials.append(trial)
 
+    def _add_baseline(self, event: ev.BaselineMeasured) -> None:
+        _check_pace(event.pace)
+        if event.latency_s is not None:
+            _check_latency(event.latency_s)
+        baselines = self._track(event.task, event.target).raw_baselines
+        before = baselines.get(event.kind)
+        known_s = before.latency_s if before and before.name == event.name else None
+        if known_s and (not event.latency_s or (event.disturbed and event.latency_s > known_s)):
+            return
+        baselines[event.kind] = event
+        self.dated.append((self.elapsed_s, event))
+
     def _retime(self, event: ev.TrialsRetimed) -> None:
         """Here a trial becomes the best, for the search as for every reader of its file."""
-        track = self._track(event.task, event.target)
+        track, pace = self._track(event.task, event.target), _check_pace(event.pace)
         for number, latency in event.latencies_s.items():
             _check_latency(latency)
             trial = self.trials[number] if 0 <= number < len(self.trials) else None
             if not (trial and trial.status == "ok" and self.track_of(trial) is track):
                 raise FileError(f"trial {number} is not an ok trial of {event.task!r}")
         if event.latencies_s and not event.overruled:
-            for number, now in event.latencies_s.items():
-                before = self.latency_of(self.trials[number]) or now
+            steady = {number: latency / pace for number, latency in event.latencies_s.items()}
+            for number, now in steady.items():
+                before = self.steady_of(self.trials[number]) or now
                 track.drifts.append(max(now / before, before / now))
             upper_quartile = sorted(track.drifts)[len(track.drifts) * 3 // 4]
             noise = min(max(LEAST_NOISE, upper_quartile - 1), MOST_NOISE)
-            track.retimings.append(Retiming(event.elapsed_s, event.latencies_s, round(noise, 3)))
-            self.confirmed |= event.latencies_s
-            winner = min(event.latencies_s, key=event.latencies_s.__getitem__)
-            track.leads.append(Lead(event.elapsed_s, winner, event.latencies_s[winner]))
+            shown = min(pace, track.pace) if event.disturbed else pace
+            track.retimings.append(Retiming(event.elapsed_s, steady, round(noise, 3), shown))
+            self.confirmed |= steady
+            winner = min(steady, key=steady.__getitem__)
+            track.leads.append(Lead(event.elapsed_s, winner, steady[winner]))
 
 
 def path_to(tree: Sequence[ev.TreeNode], node: ev.TreeNode) -> list[ev.TreeNode]:
@@ -282,6 +322,12 @@ def path_to(tree: Sequence[ev.TreeNode], node: ev.TreeNode) -> list[ev.TreeNode]
     while path[-1].parent is not None:
         path.append(tree[path[-1].parent])
     return path[::-1]
+
+
+def _check_pace(pace: float) -> float:
+    if not 1e-9 < pace < 1e9:
+        raise FileError(f"{pace} is not a pace")
+    return pace
 
 
 def _check_latency(seconds: float | None) -> float:

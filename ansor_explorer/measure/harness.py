@@ -25,10 +25,13 @@ class Harness:
         self._graph, self._device, self._cold = graph, device, cold
         self._outputs = {name: _output(graph[name]) for name in graph.outputs}
         self._expected = [case.expected for case in cases]
+        self._blind = any(all(e[n].unchecked == 1 for e in self._expected) for n in self._outputs)
         self._special = cases[0].special
         self._inputs = [{name: _copy(a) for name, a in case.inputs.items()} for case in cases]
         arrays = self._inputs[0] | self._outputs
         self._tensors = {name: device.upload(array) for name, array in arrays.items()}
+        self._packed: tuple[Built | None, list[Tensor]] = None, []  # for the latest program
+        self._accepted: dict[tuple[int, str], tuple[np.ndarray, float]] = {}
 
     @property
     def inputs(self) -> list[np.ndarray]:
@@ -43,16 +46,26 @@ class Harness:
         There is no error to give if some output has no finite value to compare with.
         """
         device, errors = self._device, []
-        for inputs, expected in reversed(list(zip(self._inputs, self._expected))):
+        for case, (inputs, expected) in reversed([*enumerate(zip(self._inputs, self._expected))]):
             for name, output in self._outputs.items():
                 expected[name].spoil(output)
             tensors = {name: device.upload(a) for name, a in (inputs | self._outputs).items()}
             seconds = guard(self.sampler(built, tensors))(1)
             for name, output in self._outputs.items():
                 device.download(tensors[name], output)
-                errors.append(expected[name].compare(output))
-        blind = any(all(e[name].unchecked == 1 for e in self._expected) for name in self._outputs)
-        return seconds, None if blind else max(errors)
+                errors.append(self._error(case, name))
+        return seconds, None if self._blind else max(errors)
+
+    def _error(self, case: int, name: str) -> float:
+        """Most programs round alike, and it is far quicker to compare bits than to judge them."""
+        output, known = self._outputs[name], self._accepted.get((case, name))
+        bits = output.view(f"u{output.itemsize}")
+        if known is None or not np.array_equal(bits, known[0]):
+            error = self._expected[case][name].compare(output)
+            if known is None:
+                self._accepted[case, name] = bits.copy(), error
+            return error
+        return known[1]
 
     def special_difference(self, built: Built, guard: Callable[[Sampler], Sampler]) -> str:
         """Where the program differs from NumPy when some inputs are NaN or infinite, if it does."""
@@ -84,7 +97,9 @@ class Harness:
 
     def sampler(self, built: Built, tensors: dict[str, Tensor] | None = None) -> Sampler:
         tensors = tensors or self._tensors
-        packed = built.pack(self._device, tensors)
+        if self._packed[0] is not built:  # every case has the same constants
+            self._packed = built, built.pack(self._device, tensors)
+        packed = self._packed[1]
         arguments = [*(tensors[name] for name in self._graph.params), *packed]
         self._device.enter()
         return self.sampler_of(partial(self._device.load(built.module, MAIN), *arguments), packed)

@@ -5,6 +5,7 @@ import signal
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from math import inf
 from pathlib import Path
 from time import perf_counter
@@ -32,9 +33,9 @@ from .harness import Harness
 from .options import Measure
 from .profile import Samples
 from .sampling import Sampled
-from .timing import SAMPLE_S, Sampler, repeat, time_candidate, typical
+from .timing import Runner, Sampler, Turn, repeat, time_candidate, typical, watch_crowding
 
-_KEPT_PROGRAMS = 64
+_KEPT_PROGRAMS, _KEPT_RUNNERS = 96, 8
 _FIRST_LAUNCH_S = 5.0  # a GPU driver may finish compiling then
 _KEPT_BYTES = 256 << 20  # of the tasks' arrays, beyond those of the current one
 
@@ -96,7 +97,7 @@ class Bench(Builder):
         self._programs: OrderedDict[tuple[Graph, Steps], Built] = OrderedDict()
         self._packers: dict[int, object] = {}
         self._harnesses: OrderedDict[Path, Harness] = OrderedDict()
-        self._samplers: dict[tuple[Path, Steps], tuple[Sampler, float]] = {}
+        self._runners: OrderedDict[tuple[Path, Steps], Runner] = OrderedDict()
 
     def build(self, graph: Graph, steps: Steps) -> Outcome:
         def loaded(lowered: Lowered) -> Built:
@@ -121,17 +122,25 @@ class Bench(Builder):
         """Take over another worker's `cubins`."""
         cubins.recent.update(compiled)
 
-    def trial(self, graph: Graph, cases: Path, steps: Steps, best_s: float | None) -> Outcome:
-        """Check and time a program that this worker has built."""
+    def trial(
+        self,
+        graph: Graph,
+        cases: Path,
+        steps: Steps,
+        best_s: float | None,
+        reference: tuple[Steps, float] | None,
+        limit_s: float,
+    ) -> Outcome:
+        """Check and time a program that this worker has built, as it has the reference."""
         harness, built = self._harness(graph, cases), self._programs[graph, steps]
-        self._samplers.clear()
         try:
             with self._device.steadied():
-                first_s, output_error = harness.check(built, self._guarded)
+                pacer = reference and (self._runner(graph, cases, reference[0]), reference[1])
+                first_s, output_error = harness.check(built, partial(self._guarded, limit=limit_s))
                 sample = self._guarded(harness.sampler(built))
                 first_s = first_s if self._on_cpu else sample(1)  # that one loaded the kernels
-                timing = time_candidate(sample, first_s, best_s)
-                rival = timing.latency_s < RIVAL * (best_s or inf)
+                timing = time_candidate(sample, first_s, best_s, pacer)
+                rival = timing.latency_s / timing.pace < RIVAL * (best_s or inf)
                 special = harness.special_difference(built, self._guarded) if rival else ""
         except WrongAnswer as wrong:
             return Outcome("wrong_answer", error=str(wrong))
@@ -139,20 +148,10 @@ class Bench(Builder):
             return Outcome("run_error", error=explain(error))
         return Outcome("ok", *timing, output_error=output_error, special_difference=special)
 
-    def sample(self, graph: Graph, cases: Path, steps: Steps) -> float:
+    def turn(self, graph: Graph, cases: Path, steps: Steps) -> Turn:
         """One more timing of a program that this worker has built."""
-        if (cases, steps) not in self._samplers:
-            harness = self._harness(graph, cases)
-            sample = self._guarded(harness.sampler(self._programs[graph, steps]))
-            self._samplers[cases, steps] = sample, sample(1)
-        sample, known_s = self._samplers[cases, steps]
         with self._device.steadied():
-            # It wakes the threads, and takes the caches back from the program before.
-            latency_s = sample(1)
-            if min(known_s, latency_s) <= 4 * SAMPLE_S:
-                latency_s = typical(repeat(sample, 2 * SAMPLE_S, min(known_s, latency_s)))
-        self._samplers[cases, steps] = sample, latency_s
-        return latency_s
+            return self._runner(graph, cases, steps).turn()
 
     def samples(self, graph: Graph, cases: Path, steps: Steps) -> Samples:
         """Where a program's time goes. The library that is sampled is checked first."""
@@ -166,17 +165,20 @@ class Bench(Builder):
                 *(self._guarded(harness.sampler(b)) for b in (sampled.built, plain))
             )
 
-    def library(self, graph: Graph, cases: Path, library: Library, seconds: float) -> float:
+    def library(self, graph: Graph, cases: Path, library: Library, seconds: float) -> Turn:
         harness, threads = self._harness(graph, cases), self._machine.hardware.cores
         threads = threads if self._on_cpu else usable_cores()
         with threadpool_limits(threads), np.errstate(all="ignore"):
             with limited(self._options.build_seconds + self._options.run_seconds):
                 sample = harness.sampler_of(library.prepare(harness.inputs, threads))
                 sample(1)  # may compile, load a library or open a device
-            sample = self._guarded(sample)
+            sample, crowded = self._guarded(sample), watch_crowding()
             if (second_s := sample(1)) > max(seconds, 1.0):
-                return second_s
-            return typical(repeat(sample, seconds, second_s, fewest=2))
+                return Turn(second_s, crowded())
+            early = repeat(sample, seconds / 2, second_s)  # while its threads find their cores
+            crowded = watch_crowding()
+            late = repeat(sample, seconds / 2, min(early))
+            return Turn(min(typical(early), typical(late)), crowded())
 
     def untuned(self, graph: Graph, cases: Path, seconds: float) -> tuple[float, bool]:
         """Its latency, and whether that is extrapolated. One run may take `seconds`."""
@@ -198,16 +200,26 @@ class Bench(Builder):
         with device.steadied():
             return peak_gflops(machine, device), bandwidth_gbs(machine, device)
 
-    def _guarded(self, sample: Sampler) -> Sampler:
+    def _runner(self, graph: Graph, cases: Path, steps: Steps) -> Runner:
+        """Each holds its own packed constants, so only a few are kept."""
+        if (cases, steps) not in self._runners:
+            sample = self._harness(graph, cases).sampler(self._programs[graph, steps])
+            self._runners[cases, steps] = Runner(self._guarded(sample))
+        self._runners.move_to_end((cases, steps))
+        if len(self._runners) > _KEPT_RUNNERS:
+            self._runners.popitem(last=False)
+        return self._runners[cases, steps]
+
+    def _guarded(self, sample: Sampler, limit: float = inf) -> Sampler:
         def guarded(number: int) -> float:
-            with limited(self._options.run_seconds * number):
+            with limited(min(limit, self._options.run_seconds) * number):
                 return sample(number)
 
         return guarded
 
     def _harness(self, graph: Graph, cases: Path) -> Harness:
         if cases not in self._harnesses:
-            self._samplers.clear()
+            self._runners.clear()
             while sum(a.nbytes for s in self._harnesses.values() for a in s.inputs) > _KEPT_BYTES:
                 self._harnesses.popitem(last=False)
             cold = self._options.cache == "cold"

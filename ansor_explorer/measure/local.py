@@ -3,10 +3,12 @@
 Workers build a batch of programs side by side. Then, with every other worker idle, each program is
 checked and timed in the worker that built it, so no machine code is ever linked or copied. On CUDA
 one worker runs them all, because each context takes memory, and a GPU may allow only one.
+
+A task's first correct program becomes its reference kernel, which takes turns with every later one.
 """
 
 import uuid
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -27,17 +29,22 @@ from ..errors import DefinitionError, Error, FileError
 from ..ir.expr import dtype_bytes
 from ..ir.steps import Steps, portable
 from ..journal.events import BaselineMeasured, RooflineMeasured
-from ..search.measurer import Halt, Outcome
+from ..search.measurer import Halt, Outcome, Race
 from ..workloads.tasks import Definition
 from .options import Measure
 from .pool import Halted, JobFailed, Worker, finished, warm_up
 from .profile import Samples
-from .timing import typical
+from .racing import Laps
+from .timing import Turn, typical
 
 _MOST_WORKERS = 8
 _WORKER_BYTES = 400 << 20  # beside its arrays
 _JOBS_PER_WORKER = 400  # then it is replaced, along with whatever LLVM has leaked
 _BATCH_S, _BATCH_SIZE = 1.0, 32  # so that results keep arriving
+_CUT_S, _CUT_FACTOR = 0.5, 10  # a first run is cut short after this, and so many references
+_OUTDATED = 2  # a reference that is so many times slower than a program gives way to it
+_ATTEMPTS = 3  # at timing a baseline undisturbed
+_NO_TIME = "The search ended before its turn."
 
 
 class LocalMeasurer:
@@ -65,62 +72,91 @@ class LocalMeasurer:
         self._workers: list[Worker] = []
         self._cases: dict[str, Path] = {}
         self._compared: set[str] = set()  # the tasks whose untuned program has been timed
-        self._builders: dict[tuple[str, Steps], Worker] = {}  # who has each program at hand
+        self._builders = defaultdict[tuple[str, Steps], list[Worker]](list)  # who has it at hand
+        self._writing: dict[str, tuple[Worker, Path]] = {}  # cases that are under way
+        self._references: dict[str, tuple[Steps, float]] = {}  # each with its steady latency
+        self._resumed: dict[str, tuple[Steps, float]] = {}  # references that await their check
+
+    def expect(self, task: str) -> None:
+        if task not in self._cases and not self._writing:
+            with suppress(Halted):  # no worker can start yet
+                self._begin_cases(task, halt=lambda: True)
+
+    def resume(self, task: str, best: Steps, steady_s: float) -> None:
+        self._resumed[task] = self._portable(task, [best])[0], steady_s
 
     def measure(
         self, task: str, programs: Sequence[Steps], best_s: float | None, halt: Halt
     ) -> Iterator[Outcome]:
         waiting = deque(self._portable(task, programs))
+        cuts = best_s is not None
         with self._haltable():
             while waiting and not halt():
-                self._cases_of(task, halt)
+                self._begin_cases(task, halt)
                 for steps, built in self._build_batch(task, waiting, bool(best_s), halt):
                     if halt():
                         return
-                    outcome = self._trial(task, steps, built, best_s, halt)
-                    best_s = outcome.best_with(best_s)
+                    outcome = self._trial(task, steps, built, best_s, cuts, halt)
+                    best_s, (_, usual_s) = outcome.best_with(best_s), self._reference(task, halt)
+                    if outcome.steady_s and outcome.steady_s < usual_s / _OUTDATED:
+                        self._references[task] = steps, outcome.steady_s
                     yield outcome
+
+    def race(
+        self, task: str, programs: Sequence[Steps], seconds: float, halt: Halt, wait_s: float = 0
+    ) -> Race:
+        return self._race(task, self._portable(task, programs), seconds, wait_s, halt, settle=True)
 
     def retime(
         self, task: str, programs: Sequence[Steps], seconds: float, halt: Halt
-    ) -> list[float | None]:
+    ) -> Sequence[float | None]:
+        """A race that goes on for all its seconds, so that the losers' times are as good."""
         programs = self._portable(task, programs)
-        samples: dict[Steps, list[float]] = {steps: [] for steps in programs}
-        with self._haltable():
-            self._interleave(task, samples, seconds, halt)
-            return [typical(samples[steps]) if steps in samples else None for steps in programs]
-        return [None] * len(programs)
+        return self._race(task, programs, seconds, 0, halt, settle=False).latencies_s
 
     def baselines(self, task: str, seconds: float, halt: Halt) -> list[BaselineMeasured]:
-        definition, found = self._definitions[task], []
-        library, share = definition.library, max(seconds / 2, 0.05)
-
-        def note(kind: Any, name: str, latency_s: float | None, **more: Any) -> None:
-            found.append(self._baseline(task, kind=kind, name=name, latency_s=latency_s, **more))
-
+        library, share = self._definitions[task].library, max(seconds / 2, 0.05)
+        names = {} if task in self._compared else {"untuned": "untuned"}
+        if library:
+            on_gpu = self._machine.hardware.kind == "gpu"
+            names = {
+                "library": library.name + " on the CPU" * (on_gpu and library.runs_on_cpu)
+            } | names
+        found = {
+            kind: {"name": name, "latency_s": None, "error": _NO_TIME}
+            for kind, name in names.items()
+        }
         with self._haltable():
-            where = definition.graph, self._cases_of(task, halt)
-            if self._one_runner and self._workers and (library or task not in self._compared):
-                self._workers.pop(0).end()  # makes way on the GPU
-            if library:
-                on_gpu = self._machine.hardware.kind == "gpu"
-                name = library.name + " on the CPU" * (on_gpu and library.runs_on_cpu)
-                try:
-                    latency_s = self._alone(halt, "library", *where, library, min(share / 2, 0.25))
-                    note("library", name, latency_s)
-                except JobFailed as failure:
-                    note("library", name, None, error=self._failed(failure, "run").error)
-            if task in self._compared:
-                return found
-            self._compared.add(task)
+            for kind, name in names.items() if not halt() else ():
+                time = self._time_library if kind == "library" else self._time_untuned
+                found[kind] = {"name": name} | time(task, share, halt)
+        return [self._baseline(task, kind=kind, **fields) for kind, fields in found.items()]
+
+    def _time_library(self, task: str, seconds: float, halt: Halt) -> dict[str, Any]:
+        """Like a rival: with the reference kernel before and after, and again if disturbed."""
+        definition, timings = self._definitions[task], []
+        job = definition.graph, self._cases_of(task, halt), definition.library
+        for _ in range(_ATTEMPTS):
+            before = self._pace(task, halt)
             try:
-                latency_s, extrapolated = self._alone(halt, "untuned", *where, share)
-                note("untuned", "untuned (extrapolated)" if extrapolated else "untuned", latency_s)
+                turn = self._beside(halt, "library", *job, min(seconds / 2, 0.25))
             except JobFailed as failure:
-                if failure.timed_out:
-                    note("untuned", "untuned", share, at_least=True)
-                else:
-                    note("untuned", "untuned", None, error=str(failure))
+                return {"latency_s": None, "error": self._failed(failure, "run").error}
+            timings.append((turn.disturbed, turn.seconds, min(before, self._pace(task, halt))))
+            if not turn.disturbed or turn.seconds > seconds:
+                break
+        return dict(zip(("disturbed", "latency_s", "pace"), min(timings)))
+
+    def _time_untuned(self, task: str, seconds: float, halt: Halt) -> dict[str, Any]:
+        job = self._definitions[task].graph, self._cases_of(task, halt), seconds
+        found: dict[str, Any] = {"pace": self._pace(task, halt)}
+        try:
+            found["latency_s"], extrapolated = self._beside(halt, "untuned", *job)
+            found |= {"name": "untuned (extrapolated)"} if extrapolated else {}
+        except JobFailed as failure:
+            cut = {"latency_s": seconds, "at_least": True}
+            found |= cut if failure.timed_out else {"latency_s": None, "error": str(failure)}
+        self._compared.add(task)
         return found
 
     def roofline(self, halt: Halt) -> RooflineMeasured | None:
@@ -145,30 +181,73 @@ class LocalMeasurer:
         while self._cases:
             self._cases.popitem()[1].unlink(missing_ok=True)
 
-    def _interleave(
-        self, task: str, samples: dict[Steps, list[float]], seconds: float, halt: Halt
-    ) -> None:
-        """Add samples, all in one worker's memory. If a program fails, drop it and start again."""
-        start, graph = perf_counter(), self._definitions[task].graph
-        cases, order = self._cases_of(task, halt), list(samples)
-        holders = [self._builders.get((task, steps)) for steps in order]
-        staff = self._staff(halt)
-        worker = staff[0] if self._one_runner else max(staff, key=holders.count)
-        try:
-            for steps in order:
-                if (built := self._build(task, steps, worker, halt)).status != "ok":
-                    raise JobFailed(built.error)
-            end = max(start + seconds, perf_counter() + seconds / 2)
-            while order and (len(samples[order[0]]) < 2 or perf_counter() < end):
-                for steps in order:
-                    if halt():
-                        raise Halted
-                    samples[steps].append(worker.do(halt, "sample", graph, cases, steps))
-                order.reverse()
-        except JobFailed:
-            worker.end()  # the program may have written anywhere, and a GPU's fault lasts
-            del samples[steps]
-            self._interleave(task, samples, seconds, halt)
+    def _race(
+        self,
+        task: str,
+        programs: list[Steps],
+        seconds: float,
+        wait_s: float,
+        halt: Halt,
+        settle: bool,
+    ) -> Race:
+        """All in one worker's memory. If a program fails, it is dropped and the race begun anew."""
+        graph, start, failed = self._definitions[task].graph, perf_counter(), set[Steps]()
+        latest: Steps = ()
+
+        def turn(steps: Steps) -> Turn:
+            nonlocal latest
+            latest = steps
+            return worker.do(halt, "turn", graph, cases, steps)
+
+        with self._haltable():
+            cases, (reference, usual_s) = self._cases_of(task, halt), self._reference(task, halt)
+            while rivals := [steps for steps in dict.fromkeys(programs) if steps not in failed]:
+                paced = reference is not None and reference not in failed
+                pacers = [reference or ()] * paced
+                worker = self._holder(task, [*rivals[:2], *rivals, *pacers], halt)
+                try:
+                    for at, latest in enumerate([*pacers, *rivals], -len(pacers)):
+                        late = settle and at > 2 and perf_counter() > start + seconds
+                        if late and worker not in self._builders[task, latest]:
+                            failed.add(latest)  # the last in line make way, if builds are slow
+                        elif (built := self._build(task, latest, worker, halt)).status != "ok":
+                            raise JobFailed(built.error)
+                    rivals = [steps for steps in rivals if steps not in failed]
+                    laps = Laps([*dict.fromkeys([*rivals, *pacers])])
+                    left_s = max(start + seconds - perf_counter(), seconds / 2)
+                    end = perf_counter() + left_s + wait_s
+                    over = lambda: halt() or perf_counter() > end  # noqa: B023, E731
+                    laps.run(turn, rivals * settle, left_s, over)
+                except JobFailed:
+                    worker.end()  # the program may have written anywhere, and a GPU's fault lasts
+                    failed.add(latest)
+                    continue
+                timed = [None if steps in failed else laps.latency_s(steps) for steps in programs]
+                pace = laps.latency_s(reference or ()) / usual_s if paced else None
+                return Race(timed, pace, laps.disturbed)
+        return Race([None] * len(programs))
+
+    def _reference(self, task: str, halt: Halt) -> tuple[Steps | None, float]:
+        resumed = self._resumed.pop(task, None)
+        if resumed and self._trial(task, resumed[0], Outcome("ok"), None, False, halt).steady_s:
+            self._references[task] = resumed
+        return self._references.get(task, (None, inf))
+
+    def _pace(self, task: str, halt: Halt) -> float:
+        steps, usual_s = self._reference(task, halt)
+        if steps is None:
+            return 1.0
+        job = "turn", self._definitions[task].graph, self._cases_of(task, halt), steps
+        worker, count = self._holder(task, [steps], halt), min(max(1, int(0.01 / usual_s)), 8)
+        with suppress(JobFailed):
+            self._build(task, steps, worker, halt)
+            return typical([worker.do(halt, *job).seconds for _ in range(count)]) / usual_s
+        return 1.0
+
+    def _holder(self, task: str, programs: Sequence[Steps], halt: Halt) -> Worker:
+        """The worker that has the most of these programs at hand."""
+        staff = self._staff(halt)[: 1 if self._one_runner else None]
+        return max(staff, key=lambda w: sum(w in self._builders[task, s] for s in programs))
 
     def _baseline(self, task: str, **fields: Any) -> BaselineMeasured:
         return BaselineMeasured(task=task, target=self._machine.label, **fields)
@@ -194,7 +273,8 @@ class LocalMeasurer:
         for worker in self._workers:
             if worker.jobs > _JOBS_PER_WORKER:
                 worker.end()
-        self._builders = {key: worker for key, worker in self._builders.items() if worker.alive}
+        for key in [key for key, held in self._builders.items() if not any(w.alive for w in held)]:
+            del self._builders[key]
         batch = [*islice(waiting, _BATCH_SIZE)]
         jobs = deque(enumerate(("build", graph, steps) for steps in batch))
         built = {n: self._built(task, batch[n], w, halt) for n, w in self._spread(jobs, halt, end)}
@@ -219,35 +299,52 @@ class LocalMeasurer:
         return finished(workers, halt)
 
     def _build(self, task: str, steps: Steps, worker: Worker, halt: Halt) -> Outcome:
-        builder = self._builders.get((task, steps))
-        if self._one_runner and builder and builder.alive and builder is not worker:
+        builder = self._builder(task, steps)
+        if self._one_runner and builder and worker not in self._builders[task, steps]:
             with suppress(JobFailed):
                 worker.do(halt, "adopt", builder.do(halt, "cubins"))
         worker.start("build", self._definitions[task].graph, steps)
         return self._built(task, steps, worker, halt)
 
     def _built(self, task: str, steps: Steps, worker: Worker, halt: Halt) -> Outcome:
-        self._builders[task, steps] = worker
+        if worker not in (holders := self._builders[task, steps]):
+            holders.append(worker)
         try:
             return worker.result(halt)
         except JobFailed as failure:
             return self._failed(failure, "build")
 
+    def _builder(self, task: str, steps: Steps) -> Worker | None:
+        return next((worker for worker in self._builders[task, steps] if worker.alive), None)
+
     def _trial(
-        self, task: str, steps: Steps, built: Outcome, best_s: float | None, halt: Halt
+        self,
+        task: str,
+        steps: Steps,
+        built: Outcome,
+        best_s: float | None,
+        cuts: bool,
+        halt: Halt,
     ) -> Outcome:
-        graph, worker = self._definitions[task].graph, self._builders.get((task, steps))
-        lost = not (worker and worker.alive)  # to another's crash
-        if built.status == "ok" and (lost or self._one_runner):
-            worker, build_s = self._staff(halt)[0], built.build_s
-            built = self._build(task, steps, worker, halt)
-            built = replace(built, build_s=build_s) if built.status == "ok" else built
-        if built.status != "ok" or worker is None:
+        if built.status != "ok":
             return built
+        cases, (reference, usual_s) = self._cases_of(task, halt), self._reference(task, halt)
+        worker = self._builder(task, steps)
+        if self._one_runner or worker is None:  # it may be lost to another's crash
+            worker = self._staff(halt)[0]
+            if (again := self._build(task, steps, worker, halt)).status != "ok":
+                return again
+        paced = reference is not None and self._build(task, reference, worker, halt).status == "ok"
+        pacer = (reference, usual_s) if paced else None
+        limit_s = _CUT_S + _CUT_FACTOR * usual_s if paced and cuts else inf
         try:
-            outcome = worker.do(halt, "trial", graph, self._cases_of(task, halt), steps, best_s)
+            job = self._definitions[task].graph, cases, steps, best_s, pacer
+            outcome = worker.do(halt, "trial", *job, limit_s)
         except JobFailed as failure:
             outcome = self._failed(failure, "run")
+            if failure.timed_out and limit_s < self._options.run_seconds:
+                why = f"over {_CUT_FACTOR} times as long as the best program takes"
+                outcome = replace(outcome, error=f"It was cut short after {limit_s:.2g} s, {why}.")
         if outcome.status != "ok":
             worker.end()  # the program may have written anywhere
         return replace(outcome, build_s=built.build_s)
@@ -265,20 +362,31 @@ class LocalMeasurer:
             return Outcome("build_error", error=str(failure))
         return Outcome("crash" if failure.died else "run_error", error=str(failure))
 
-    def _cases_of(self, task: str, halt: Halt) -> Path:
-        if task not in self._cases or not self._cases[task].exists():
+    def _begin_cases(self, task: str, halt: Halt) -> None:
+        """In a worker of its own, while programs are planned and built."""
+        if task not in self._writing and not (task in self._cases and self._cases[task].exists()):
             definition, path = self._definitions[task], warm_up().folder / uuid.uuid4().hex
             given = {**definition.inputs, **definition.constants}
+            worker, _ = self._writing[task] = Worker(self._setup, halt), path
+            worker.start("write_cases", definition.graph, path, given, self._seed)
+
+    def _cases_of(self, task: str, halt: Halt) -> Path:
+        """Nothing is timed while any cases are being made, so this waits for all."""
+        self._begin_cases(task, halt)
+        while self._writing:
+            name, (worker, path) = self._writing.popitem()
             try:
-                reason = self._alone(halt, "write_cases", definition.graph, path, given, self._seed)
+                reason = worker.result(halt)
             except JobFailed as failure:
-                raise DefinitionError(f"{task} has no reference answer. {failure}") from None
+                raise DefinitionError(f"{name} has no reference answer. {failure}") from None
+            finally:
+                worker.end()
             if reason:
                 raise FileError(
-                    f"The arrays that {task} is checked on cannot be written to {path.parent}: "
+                    f"The arrays that {name} is checked on cannot be written to {path.parent}: "
                     f"{reason}. Check `ulimit -f` and the free space, or set TMPDIR."
                 )
-            self._cases[task] = path
+            self._cases[name] = path
         return self._cases[task]
 
     def _alone(self, halt: Halt, job: str, *args: Any) -> Any:
@@ -289,6 +397,12 @@ class LocalMeasurer:
         finally:
             worker.end()
 
+    def _beside(self, halt: Halt, job: str, *args: Any) -> Any:
+        """As `_alone`, for a job that runs on the device."""
+        if self._one_runner and self._workers:
+            self._workers.pop(0).end()  # makes way on the GPU
+        return self._alone(halt, job, *args)
+
     def _staff(self, halt: Halt) -> list[Worker]:
         self._workers = [worker for worker in self._workers if worker.alive]
         while len(self._workers) < self._size:
@@ -297,6 +411,10 @@ class LocalMeasurer:
 
     def _dismiss(self) -> None:
         self._builders.clear()
+        while self._writing:
+            worker, path = self._writing.popitem()[1]
+            worker.end()
+            path.unlink(missing_ok=True)
         while self._workers:
             self._workers.pop().end()
 

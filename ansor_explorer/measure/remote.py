@@ -21,7 +21,7 @@ from ..backend.targets.target import Machine
 from ..errors import Error
 from ..ir.steps import Steps
 from ..journal.events import BaselineMeasured, RooflineMeasured
-from ..search.measurer import Halt, Outcome
+from ..search.measurer import Halt, Outcome, Race
 from ..workloads.tasks import Definition
 from .baselines import is_short
 from .local import LocalMeasurer
@@ -62,17 +62,24 @@ class RemoteMeasurer(LocalMeasurer):
                     best_s = outcome.best_with(best_s)
                     yield outcome
 
-    def retime(
-        self, task: str, programs: Sequence[Steps], seconds: float, halt: Halt
-    ) -> list[float | None]:
+    def _race(
+        self,
+        task: str,
+        programs: list[Steps],
+        seconds: float,
+        wait_s: float,
+        halt: Halt,
+        settle: bool,
+    ) -> Race:
+        """With no reference kernel, since each trial may get another device."""
         with self._haltable():
             files = [built for _, built in self._built_files(task, programs, halt)]
             if all(files):
                 job = "retime", self._cases_of(task, halt), files, seconds
                 [timings] = self._results([job], ATTEMPTS, halt)
                 if not isinstance(timings, JobFailed):
-                    return timings
-        return [None] * len(programs)
+                    return Race(timings)
+        return Race([None] * len(programs))
 
     def baselines(self, task: str, seconds: float, halt: Halt) -> list[BaselineMeasured]:
         """The untuned program, if it is short. A library call would run on the wrong machine."""

@@ -73,7 +73,7 @@ class RemoteBench(Builder):
                 return Outcome("wrong_answer", error=str(wrong))
             if first_s > self._options.run_seconds:
                 return Outcome("run_timeout")
-            latency_s, spread, _ = time_candidate(harness.sampler(loaded), first_s, best_s)
+            latency_s, spread, *_ = time_candidate(harness.sampler(loaded), first_s, best_s)
             return Outcome("ok", latency_s, spread, output_error=output_error)
 
         try:
@@ -89,7 +89,7 @@ class RemoteBench(Builder):
             timings = [[sample(1)] for sample in samplers]
             while len(timings[0]) < 3 or perf_counter() < end:
                 for sample, found in zip(samplers, timings):
-                    found.append(typical(repeat(sample, 2 * SAMPLE_S, min(found))))
+                    found.append(typical(repeat(sample, 4 * SAMPLE_S, min(found))))
             return [*map(typical, timings)]
 
         return self._in_session(cases, programs, seconds, work)

@@ -44,6 +44,7 @@ def serve(control: Connection, folder: Path, parent: int) -> None:
 
 def _warm() -> None:
     """Do once what every worker would otherwise do on its first job."""
+    gc.disable()  # importing makes nothing to collect
     # TVM imports PyTorch wherever that is installed, which doubles the wait for the first trial.
     sys.modules["torch"] = None  # type: ignore[assignment]
     import tvm  # noqa: F401
@@ -56,8 +57,9 @@ def _warm() -> None:
     from .options import Measure
 
     Bench(resolve(), Measure(), None).build(define("matmul:2,2,2")[0].graph, ())
-    gc.collect()
     gc.freeze()  # or each worker's collector would copy every page
+    gc.set_threshold(50_000, 50, 100)  # lowering makes many objects, and few cycles
+    gc.enable()
 
 
 def _work(connection: Connection, folder: Path) -> NoReturn:

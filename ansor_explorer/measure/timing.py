@@ -1,9 +1,11 @@
-"""Timing anything that can be launched, on a machine that others use too."""
+"""Timing anything that can be launched, on a machine that drifts and that others use too."""
 
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 from statistics import fmean, median
 from time import perf_counter, sleep
@@ -12,9 +14,10 @@ from typing import NamedTuple
 Sampler = Callable[[int], float]
 """Launches this many times, and returns the mean seconds of one."""
 
-SAMPLE_S = 0.001  # shorter launches are timed in batches of about this length
+SAMPLE_S = 0.0005  # shorter launches are timed in batches of about this length
+_WARMED_S = 0.004  # a launch that is shorter than this gains from the one before it
 _LONGEST_PAUSE_S = 0.05  # a run that is shorter than this may be mostly an interruption
-_PATIENCE, _WAIT_S = 6, 0.03
+_PATIENCE, _WAIT_S = 4, 0.03
 _were_disturbed = deque([False], maxlen=3)  # this worker's latest timings
 _CROWDED = 0.1  # of the time, some thread of ours waited for a core
 
@@ -23,6 +26,28 @@ class Timing(NamedTuple):
     latency_s: float
     spread: float | None = None
     disturbed: bool = False
+    pace: float = 1.0
+
+
+class Turn(NamedTuple):
+    seconds: float
+    disturbed: bool
+
+
+@dataclass
+class Runner:
+    """A program that takes turns with others."""
+
+    sample: Sampler
+    known_s: float = inf
+
+    def turn(self) -> Turn:
+        """Its first launch wakes the threads, and takes the caches back from the program before."""
+        crowded, seconds = watch_crowding(), self.sample(1)
+        if (least := min(seconds, self.known_s)) <= _WARMED_S:
+            crowded, seconds = watch_crowding(), self.sample(batch_size(least))
+        self.known_s = seconds
+        return Turn(seconds, crowded())
 
 
 def typical(samples: Sequence[float]) -> float:
@@ -42,48 +67,73 @@ def repeat(sample: Sampler, seconds: float, first_s: float, fewest: int = 1) -> 
     return samples
 
 
-def time_candidate(sample: Sampler, first_s: float, best_s: float | None) -> Timing:
+def time_candidate(
+    sample: Sampler,
+    first_s: float,
+    best_s: float | None,
+    reference: tuple[Runner, float] | None = None,
+) -> Timing:
     """Time a program, and wait out a short disturbance such as the explorer's own redrawing.
 
     `first_s` is the checked run, which also paid for cold caches, page faults and waking threads.
+    `reference` is the kernel that shows the machine's pace, with its seconds at a pace of 1.
     """
-    timings = [_time_once(sample, first_s, best_s)]
+    runner, timings = Runner(sample, first_s), list[Timing]()
     lasting = all(_were_disturbed)  # then waiting would only slow the search
-    for _ in range(0 if first_s > 0.1 else 1 if lasting else _PATIENCE):
-        if timings[-1].disturbed:
-            sleep(0 if lasting else _WAIT_S)
-            timings.append(_time_once(sample, timings[-1].latency_s, best_s))
+    for _ in range(1 if first_s > 0.1 or lasting else 1 + _PATIENCE):
+        sleep(_WAIT_S * bool(timings))
+        timings.append(_time_once(runner, best_s or inf, reference))
+        if not timings[-1].disturbed:
+            break
     _were_disturbed.append(timings[-1].disturbed)
     return min(timings, key=lambda timing: (timing.disturbed, timing.latency_s))
 
 
-def _time_once(sample: Sampler, first_s: float, best_s: float | None) -> Timing:
+def _time_once(runner: Runner, best_s: float, reference: tuple[Runner, float] | None) -> Timing:
     """Spend time where it matters: one run on a loser, and the most on a rival to the best."""
-    crowded = _watch_crowding()
-    if first_s > 1.0 or (best_s is not None and first_s > 4 * best_s + 0.004):
-        if first_s > _LONGEST_PAUSE_S:
-            return Timing(first_s)
-        second_s = sample(1)
-        if second_s > first_s / 2:
-            return Timing(min(first_s, second_s), disturbed=crowded())
-        first_s = second_s
-    samples = repeat(sample, 0.004, first_s)
-    if best_s is not None and min(samples) > 2 * best_s:
-        return _timing(samples, crowded())
-    samples += repeat(sample, 0.006, min(samples))
-    if min(samples) < 0.01 and (best_s is None or min(samples) < 1.2 * best_s):
-        samples += repeat(sample, 0.012, min(samples), fewest=2)
-    return _timing(samples, crowded())
+
+    def pace() -> Turn:
+        turn = reference[0].turn() if reference else Turn(1.0, False)
+        return turn._replace(seconds=turn.seconds / reference[1]) if reference else turn
+
+    if (first_s := runner.known_s) > 1.0:
+        return Timing(first_s)
+    start, paces = perf_counter(), [pace()]
+    if first_s > 4 * best_s * max(1, paces[0].seconds) + _WARMED_S:
+        again = runner.turn() if first_s < _LONGEST_PAUSE_S else Turn(first_s, False)
+        if again.seconds > first_s / 2:
+            return Timing(min(first_s, again.seconds), None, again.disturbed, paces[0].seconds)
+    turns: list[Turn] = []
+    while True:
+        turns.append(runner.turn())
+        paces.append(pace())
+        times, calm = _calm(turns), _calm(paces)
+        latency_s, slowness = typical(times), typical(calm)
+        behind = latency_s / slowness / best_s
+        wanted_s = 0 if behind > 1.5 else 0.004 if behind > 1.15 else 0.012 if reference else 0.03
+        if perf_counter() - start >= wanted_s and (len(turns) > 1 or behind > 1.15):
+            break
+        if latency_s > _LONGEST_PAUSE_S:
+            break
+    spread = (max(times) - min(times)) / median(times) if len(times) > 1 else None
+    disturbed = any(2 * sum(turn.disturbed for turn in each) > len(each) for each in (turns, paces))
+    return Timing(latency_s, spread, disturbed, slowness)
 
 
-def _timing(samples: Sequence[float], disturbed: bool) -> Timing:
-    spread = (max(samples) - min(samples)) / median(samples) if len(samples) > 1 else None
-    return Timing(typical(samples), spread, disturbed)
+def _calm(turns: Sequence[Turn]) -> list[float]:
+    """The seconds of the undisturbed turns, if there are any."""
+    return [turn.seconds for turn in turns if not turn.disturbed] or [t.seconds for t in turns]
 
 
-def _watch_crowding() -> Callable[[], bool]:
-    start, waited = perf_counter(), _waiting_s()
-    return lambda: _waiting_s() - waited > _CROWDED * (perf_counter() - start)
+def watch_crowding() -> Callable[[], bool]:
+    """Tells whether, since this call, other work has kept our threads from their cores."""
+    waited, start = _waiting_s(), perf_counter()
+
+    def crowded() -> bool:
+        seconds = max(perf_counter() - start, SAMPLE_S)
+        return _waiting_s() - waited > _CROWDED * seconds
+
+    return crowded
 
 
 def _waiting_s() -> float:

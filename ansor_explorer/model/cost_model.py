@@ -35,7 +35,7 @@ class CostModel:
     @staticmethod
     def check() -> None:
         """Raise an `Error` that says what to install if XGBoost cannot be used."""
-        _xgboost()
+        xgboost()
 
     @property
     def trained(self) -> bool:
@@ -48,11 +48,11 @@ class CostModel:
             raise Error(f"training needs {len(features)} throughputs, each finite and 0 or more.")
         if not len(features.rows):
             return
-        xgboost, owner = _xgboost(), features.owner
+        owner = features.owner
         varies = np.ptp(features.rows, axis=0) > 0
         varies[0] = True  # XGBoost needs a column
         columns = np.flatnonzero(varies)
-        data = xgboost.QuantileDMatrix(features.rows[:, columns], max_bin=64, nthread=1)
+        data = xgboost().QuantileDMatrix(features.rows[:, columns], max_bin=64, nthread=1)
         weights = labels[owner] + _LEAST_WEIGHT
         statements = np.bincount(owner)[owner]
 
@@ -66,7 +66,10 @@ class CostModel:
             "disable_default_eval_metric": True,
         }  # fmt: skip
         rounds = int(np.clip(3 * len(labels) ** 0.5, 30, 150))
-        self._booster, self._columns = xgboost.train(settings, data, rounds, obj=gradients), columns
+        self._booster, self._columns = (
+            xgboost().train(settings, data, rounds, obj=gradients),
+            columns,
+        )
 
     def predict(self, features: Features) -> np.ndarray:
         """Each program's score; higher is faster. All are 0 until the model is trained."""
@@ -79,7 +82,7 @@ class CostModel:
         """What each group of features adds to each program's score, the largest effect first."""
         if not (self.trained and len(features.rows)):
             return [{} for _ in range(len(features))]
-        data = _xgboost().DMatrix(features.rows[:, self._columns], nthread=1)
+        data = xgboost().DMatrix(features.rows[:, self._columns], nthread=1)
         shares = self._booster.predict(data, pred_contribs=True, approx_contribs=True)
         groups = [*(_GROUPS.index(FEATURES[c].group) for c in self._columns), len(_GROUPS) - 1]
         cells = features.owner[:, None] * len(_GROUPS) + groups
@@ -93,14 +96,14 @@ def _named(shares: np.ndarray) -> dict[str, float]:
     return {name: share for name, share in sorted(rounded, key=lambda x: -abs(x[1])) if share}
 
 
-def _xgboost() -> Any:
+def xgboost() -> Any:
     advice = f"Install it with `pip install 'xgboost>={_OLDEST_XGBOOST}'`, or use policy='random'."
     try:
-        import xgboost
+        import xgboost as module
     except Exception as error:  # a missing OpenMP library raises XGBoost's own error
         raise Error(
             f"The cost model needs XGBoost, which did not load: {error}. {advice}"
         ) from None
-    if int(xgboost.__version__.split(".")[0]) < _OLDEST_XGBOOST:
-        raise Error(f"The cost model needs a newer XGBoost than {xgboost.__version__}. {advice}")
-    return xgboost
+    if int(module.__version__.split(".")[0]) < _OLDEST_XGBOOST:
+        raise Error(f"The cost model needs a newer XGBoost than {module.__version__}. {advice}")
+    return module

@@ -44,7 +44,7 @@ def cpu_seconds(table: Table, hardware: Hardware) -> dict[str, np.ndarray]:
     return {name: each / cpu.HERTZ for name, each in cycles.items()}
 
 
-class _Body(NamedTuple):
+class Body(NamedTuple):
     depth: np.ndarray  # the first level that stays a loop
     elements: np.ndarray  # iterations of the statement in one pass
     lanes: np.ndarray  # of them in one instruction
@@ -52,7 +52,7 @@ class _Body(NamedTuple):
     slack: np.ndarray  # above 1 where the compiler made the vectors
 
 
-def _body(table: Table, full: np.ndarray) -> _Body:
+def straight_code(table: Table, full: np.ndarray) -> Body:
     levels, marked = np.arange(len(table.extent))[:, None], table.marked("vectorize")
     small = table.through / table.product(marked) <= np.maximum(table.unroll_limit, _SMALL_LOOP)
     flat = (table.marked("vectorize", "unroll") | small) & table.live & ~table.marked("parallel")
@@ -75,13 +75,13 @@ def _body(table: Table, full: np.ndarray) -> _Body:
     per_element = np.select([stride == 0, stride <= 1], [1, across_passes / lanes], strided)
     moves = distinct * per_element * (table.element_bytes > 0)
     slack = np.where((vector & plain).any(axis=0), _UNASKED, 1)
-    return _Body(depth, at(table.inside, depth) * across_passes, lanes, moves, slack)
+    return Body(depth, at(table.inside, depth) * across_passes, lanes, moves, slack)
 
 
 def _instructions(table: Table, hardware: Hardware) -> dict[str, np.ndarray]:
     """Cycles on one core if all data were in the L1 cache. Each is what a further limit adds."""
     full = np.maximum(1, hardware.vector_bytes // table.element_bytes.max(axis=0))
-    body = _body(table, full)
+    body = straight_code(table, full)
     in_body = np.arange(len(table.extent))[:, None] < body.depth
     steps, accumulators, loads = body.elements / body.lanes, body.moves[0], body.moves[1:].sum(0)
 

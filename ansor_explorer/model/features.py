@@ -1,4 +1,4 @@
-"""Ansor's 164 features of each statement and four of ours, for a whole population at once.
+"""Ansor's 164 features of each statement and eight of ours, for a whole population at once.
 
 There is one row for each stage that has loops; a reduction's initialisation shares the row of its
 update. Every value but a flag is stored as log2(1 + x).
@@ -81,6 +81,7 @@ FEATURES = (
     Feature("transposes", "vectorisation"),
     Feature("streams", "streaming stores"),
     Feature("masked", "masks"),  # the share of its iterations that it skips
+    Feature("interleaved", "vectorisation"),  # the vectors beside the first
 )  # fmt: skip
 
 
@@ -117,12 +118,17 @@ class Features:
 def extract(programs: Programs, hardware: Hardware) -> Features:
     """The features of programs, each given as a nest and the decisions that fill its blanks."""
     table, valid = tabulate(programs)
+    order = np.argsort(table.owner, kind="stable")
+    rows = np.ascontiguousarray(columns_of(table, hardware).T[order])
+    return Features(rows, table.owner[order], valid)
+
+
+def columns_of(table: Table, hardware: Hardware) -> np.ndarray:
+    """(feature, row)"""
     columns = np.empty((len(FEATURES), len(table.owner)), np.float32)
     for column, values in zip(columns, _columns(table, hardware), strict=True):
         column[:] = values
-    np.log2(columns + 1, out=columns)  # which leaves a flag as it is
-    order = np.argsort(table.owner, kind="stable")
-    return Features(np.ascontiguousarray(columns.T[order]), table.owner[order], valid)
+    return np.log2(columns + 1, out=columns)  # which leaves a flag as it is
 
 
 def _columns(table: Table, hardware: Hardware) -> Iterator[np.ndarray | int]:

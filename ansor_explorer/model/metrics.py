@@ -3,28 +3,24 @@
 Points where either is NaN are left out, and a metric that has nothing to go by is NaN.
 """
 
-from bisect import bisect_left, bisect_right, insort
-from itertools import groupby
-
 import numpy as np
 from numpy.typing import ArrayLike
 
+CLEAR = 0.2
+"""Two programs that are so far apart are in the same order whenever they are timed."""
 
-def pairwise_accuracy(predicted: ArrayLike, measured: ArrayLike) -> float:
-    """Of the pairs whose measurements differ, the share that the predictions put in that order.
+
+def pairwise_accuracy(predicted: ArrayLike, measured: ArrayLike, apart: float = 0.0) -> float:
+    """Of the pairs whose speeds differ by more than `apart`, the share predicted in that order.
 
     A tie in the predictions counts as half, so guessing scores 0.5.
     """
     x, y = _known(predicted, measured)
-    slower: list[float] = []  # the predictions for what was measured slower, in order
-    right = pairs = 0
-    for _, equals in groupby(np.argsort(y), key=y.__getitem__):
-        scores = x[list(equals)].tolist()
-        right += sum(bisect_left(slower, score) + bisect_right(slower, score) for score in scores)
-        pairs += len(scores) * len(slower)
-        for score in scores:
-            insort(slower, score)
-    return right / 2 / pairs if pairs else float("nan")
+    right, pairs = 0.0, 0
+    for score, speed in zip(x, y):
+        slower = x[y * (1 + apart) < speed]
+        right, pairs = right + np.sum(np.sign(score - slower) + 1) / 2, pairs + len(slower)
+    return float(right / pairs) if pairs else float("nan")
 
 
 def recall(predicted: ArrayLike, measured: ArrayLike, k: int) -> float:

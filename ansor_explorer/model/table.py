@@ -35,9 +35,8 @@ class Table:
     allocated: np.ndarray  # elements of the written buffer that exist at one time
     allocations: np.ndarray  # how often: the product of the loops around the stage
     unroll_limit: np.ndarray
-    finishing: (
-        np.ndarray
-    )  # (7,): tails, vector maths, prefetches, chunks, transposes, streams, share masked
+    # (8,): tails, vector maths, prefetches, chunks, transposes, streams, share masked, interleaved
+    finishing: np.ndarray
 
     element_bytes: np.ndarray  # (buffer,)
     reads: np.ndarray  # (buffer,): elements read in one iteration
@@ -140,7 +139,7 @@ def _empty(buffers: int, levels: int, rows: int) -> Table:
 
     return Table(
         owner=zeros(dtype=np.intp), operations=zeros(len(OPERATIONS)), allocated=zeros(),
-        allocations=zeros(), unroll_limit=zeros(), finishing=zeros(7),
+        allocations=zeros(), unroll_limit=zeros(), finishing=zeros(8),
         element_bytes=zeros(buffers), reads=zeros(buffers), scope=zeros(buffers, dtype=np.int8),
         met_at=zeros(buffers, dtype=np.intp), met=zeros(buffers),
         extent=zeros(levels) + 1, mark=zeros(levels, dtype=np.int16),
@@ -206,7 +205,8 @@ def _fill(table: Table, rows: slice, statement: Statement, bounds: Bounds) -> No
     chunks = max(bounds.nest[owner].chunks for owner, _ in (*statement.levels, (stage.name, "")))
     table.finishing[0, rows] = (travel[:, -1] >= np.reshape(lengths, (-1, 1))).sum(axis=0)
     table.finishing[1:4, rows] = [[stage.vector_math], [len(stage.prefetches)], [chunks]]
-    table.finishing[4:, rows] = [[stage.transposes], [stage.streams], [1 - statement.share]]
+    table.finishing[4:7, rows] = [[stage.transposes], [stage.streams], [1 - statement.share]]
+    table.finishing[7, rows] = stage.interleaved - 1
     table.allocations[rows] = extent[own:].prod(axis=0)
     owners = dict.fromkeys(owner for owner, _ in statement.levels)
     limited = [s for s in map(bounds.nest.__getitem__, owners) if s.unroll_limit is not None]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ..journal.state import RunState, Track
 from ..views.units import counted, digits, printable, seconds
-from ..views.verdict import is_tie
+from ..views.verdict import busy, is_tie
 
 
 def summary(state: RunState) -> str:
@@ -15,7 +15,7 @@ def summary(state: RunState) -> str:
         lines.append(state.message)
     if state.first_trials and state.first_trials[-1]:
         lines.append(f"{counted(state.first_trials[-1], 'trial')} came from earlier searches.")
-    lines += state.notes
+    lines += [*state.notes, *state.remarks, *busy(state)]
     for track in list(state.tracks.values()):
         lines += _track_lines(state, track)
     if network := state.network:
@@ -68,4 +68,4 @@ def _track_lines(state: RunState, track: Track) -> Iterator[str]:
             line += f"; the best is {over}{speedup}× as fast"
             tied = is_tie(track.best.latency_s, baseline.latency_s, track.noise)
             line += ", a tie within the noise" * (tied and not baseline.at_least)
-        yield line
+        yield line + " (other work disturbed its timing)" * baseline.disturbed

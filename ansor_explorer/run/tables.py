@@ -22,17 +22,20 @@ def trials_table(state: RunState, setting: Setting) -> pd.DataFrame:
     columns = {name: column(name) for name in first} | {
         "latency_s": latencies,
         "spread": column("spread"),
-        "confirmed_s": [state.confirmed.get(trial.trial) for trial in trials],
+        "confirmed_s": [
+            state.latency_of(t) if t.trial in state.confirmed else None for t in trials
+        ],
         "gflops": [s and flops[trial.task] / s / 1e9 for trial, s in zip(trials, latencies)],
         "elapsed_s": column("elapsed_s"),
         "search": [max(0, state.search_number(trial)) for trial in trials],
         "disturbed": column("disturbed"),
+        "steady_s": [s and s / t.pace * state.track_of(t).pace for t, s in zip(trials, latencies)],
         "output_error": column("output_error"),
         "replay_error": column("replay_error"),
         "program": [Program(trial.task, setting, state, trial) for trial in trials],
     }
     table = pd.DataFrame(columns, index=pd.RangeIndex(len(trials), name="trial"))
-    kinds = dict.fromkeys([*_TRIAL_NUMBERS, "output_error"], "float64")
+    kinds = dict.fromkeys([*_TRIAL_NUMBERS, "steady_s", "output_error"], "float64")
     kinds |= dict.fromkeys(["task", "target", "sketch", "origin", "status", "error"], "str")
     return table.astype(kinds | {"round": "int64", "search": "int64", "disturbed": "bool"})
 

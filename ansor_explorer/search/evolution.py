@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import StepError
 from ..space.ansor.crossover import crossover
 from ..space.sketch import Candidate
-from .plan import Plan, Proposer, best_first
+from .plan import Plan, Proposer
 
 MUTATION_PROBABILITY = 0.85
 MEASURED_SHARE = 0.2
@@ -28,7 +28,7 @@ class Evolution(Proposer):
 
     def propose(self, plan: Plan) -> list[Candidate]:
         generations = 0 if plan.ranker.warming_up else self.generations
-        generations = min(generations, 1) if plan.doubts else generations
+        generations = min(generations, 1) if plan.ranker.kind == "estimate" else generations
         parents = plan.fastest[: int(MEASURED_SHARE * self.population)] if generations else []
         seen: dict[object, Candidate] = {}
         population = parents + plan.samples
@@ -37,14 +37,13 @@ class Evolution(Proposer):
             if population and plan.ranker.kind != "none":
                 scores = np.quantile([c.score or 0 for c in population], [0, 0.5, 1])
                 plan.generations.append(tuple(scores.round(4).tolist()))
-            if generation == generations or not population or plan.halt():
+            if generation == generations or not population or plan.halt() or plan.late:
                 break
             population = self._breed(plan, population)
         return [candidate for candidate in seen.values() if candidate.trial is None]
 
     def order(self, plan: Plan, candidates: list[Candidate]) -> list[Candidate]:
-        ranked = best_first(candidates)
-        return sorted(ranked, key=lambda c: -plan.blurred(c.score or 0)) if plan.doubts else ranked
+        return sorted(candidates, key=lambda candidate: -plan.blurred(candidate.score or 0))
 
     def places(self, plan: Plan) -> int:
         return plan.free - int(self.random_share * plan.size)
@@ -59,6 +58,8 @@ class Evolution(Proposer):
             mutations = rng.choices(list(weights), list(weights.values()), k=count)
             mates: dict[object, Candidate] = {}  # the last parent drawn from each sketch
             for parent, mutate in zip(parents, mutations):
+                if children and plan.late:
+                    return children
                 mate, mates[parent.sketch] = mates.get(parent.sketch), parent
                 luck = rng.random()
                 with suppress(StepError):

@@ -19,6 +19,7 @@ def phases(search: Search) -> Generator[Phase, None, str]:
         if not search.derive():  # the sketches (section 4.1)
             return search.ending()
     done = search.trials.count
+    search.open()
     while True:
         while search.edits:
             yield from measure(search, search.edits.popleft())
@@ -45,6 +46,8 @@ def propose(plan: Plan, parts: Parts) -> Iterator[Phase]:
     yield "sample"
     for opener in parts.openers:  # these take their places before anything is sampled
         plan.pick(opener.order(plan, plan.scored(plan.ask(opener))), opener.places(plan))
+    if plan.hurried and plan.picked and not plan.task.measured:
+        plan.size = len(plan.picked)  # a first result is worth more than a full round
     for proposer in parts.proposers:
         yield proposer.phase
         if plan.free and not plan.halt():

@@ -29,13 +29,15 @@ from ..space.recurrence import TimeLoop, sparing
 from ..space.rule import Rule
 from ..space.sketch import Annotation
 from ..space.space import Recipe, Space, one_template
+from .budget import Budget
 from .construction import Construction
 from .descent import Descent
 from .evolution import Evolution
 from .extensions import UserMutation, UserProposer
+from .guided import GuidedRanker
 from .plan import Proposer
 from .policy import Policy
-from .ranking import Ranker
+from .ranking import WARM_UP, Ranker
 from .sampling import Sampling
 from .scheduler import RoundRobin, Scheduler
 from .task import Task
@@ -43,6 +45,10 @@ from .transfer import Borrowing, WarmStart
 
 USER_MUTATION_WEIGHT = 0.25
 """Beside the policy's own mutations, which together weigh 1."""
+
+ROUND = 64
+TRIALS_A_SECOND = 5
+"""About, in the paper's space."""
 
 FEW_SKETCHES = 32
 """A graph of many stages has fused sketches, and hundreds of others would each get one trial."""
@@ -57,12 +63,25 @@ class Parts:
     scheduler: Callable[[Sequence[Task]], Scheduler]
     round_size: int
     first_rounds_size: float  # of all tasks together
+    hurries: bool  # whether planning is held to a share of the time that measuring takes
+    stops_early: bool
+    remark: str  # how the budget has changed these
 
 
-def parts_of(policy: Policy, hardware: Hardware) -> Parts:
+def parts_of(policy: Policy, hardware: Hardware, budget: Budget | None = None) -> Parts:
     small = policy.small_rounds
     recipe = (_cpu_recipe if hardware.kind == "cpu" else _gpu_recipe)(policy)
-    evolution = Evolution(192, 2, pressure=4, random_share=0.09) if small else Evolution()
+    size = 12 if small else _papers_round(budget)
+    population, warm_up = 2048 * size // ROUND, WARM_UP * size // ROUND
+    evolution = Evolution(192, 2, pressure=4, random_share=0.09) if small else Evolution(population)
+    ranker: Callable[..., Ranker] = partial(Ranker, warm_up=WARM_UP if small else warm_up)
+    if policy.guided_start:
+        ranker = partial(GuidedRanker, pretrained=policy.pretrained)
+    remark = ""
+    if size < ROUND and not small and policy.model:
+        remark = f"The budget is short, so a round has {size} trials, not the paper's {ROUND}"
+        waits = f", and the model takes over after {2 * size}, not {2 * ROUND}."
+        remark += "." if policy.guided_start else waits
     if not policy.evolution:
         evolution = replace(evolution, generations=0)
     if not policy.crossover:
@@ -75,25 +94,29 @@ def parts_of(policy: Policy, hardware: Hardware) -> Parts:
             *[Construction(repairs=policy.guided_start and policy.descent)] * policy.constructed,
         ],
         proposers=[
-            Sampling(32 if small else 2048, favour=6 if policy.constructed else 1),
+            Sampling(32 if small else population, policy.arms),
             evolution,
             *[Descent()] * policy.descent,
             *map(UserProposer, policy.proposers),
         ],
-        ranker=partial(
-            Ranker,
-            hardware,
-            kind="estimate" if policy.guided_start else "none",
-            learns=policy.model,
-            growth=1.08 if small else 1,
-        ),
+        ranker=partial(ranker, hardware, learns=policy.model, growth=1.08 if small else 1),
         scheduler=partial(
             RoundRobin if policy.strategy == "round_robin" else Scheduler,
             objective=policy.objective,
         ),
-        round_size=12 if small else 64,
+        round_size=size,
         first_rounds_size=12 if policy.constructed else inf,  # every task soon has a program
+        hurries=small,
+        stops_early=policy.stop_early and budget is not None and budget.trials is None,
+        remark=remark,
     )
+
+
+def _papers_round(budget: Budget | None) -> int:
+    """Two rounds go to random programs, so a budget for less than six gets smaller ones."""
+    seconds, trials = (budget.seconds or inf, budget.trials or inf) if budget else (inf, inf)
+    expected = min(TRIALS_A_SECOND * seconds, trials if trials <= 2 * ROUND else inf)
+    return int(min(max(expected / 6, ROUND / 4), ROUND))
 
 
 def space_of(graph: Graph, hardware: Hardware, policy: Policy, rules: Sequence[Rule] = ()) -> Space:
@@ -121,7 +144,7 @@ def _cpu_recipe(policy: Policy) -> Recipe:
         *(reversed(loops) if policy.vector_loops else loops),
         *[cpu.unroll if policy.register_tile else marks.unroll, marks.unroll_limit] * free,
         *finishing.ANNOTATIONS,
-        *[finishing.stream] * fuses,
+        *[finishing.stream, finishing.interleave] * fuses,
     ]
     annotations = sparing(annotations, but=finishing.ALWAYS)
     recipe = Recipe(derivation, annotations, _mutations(policy, mutation.ON_CPU))

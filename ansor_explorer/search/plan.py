@@ -1,9 +1,10 @@
 """The plan of one round, and the proposers that fill it."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from math import inf
 from random import Random
 from typing import ClassVar
 
@@ -14,8 +15,6 @@ from .measurer import Halt
 from .ranking import Ranker
 from .scheduler import Allocation
 from .task import TaskSearch
-
-ESTIMATE_ERROR = 0.25
 
 
 @dataclass(eq=False)
@@ -29,6 +28,8 @@ class Plan:
     peers: Collection[TaskSearch] = ()  # all the tasks of the search
     allocation: Allocation = field(default_factory=Allocation)
     edited: bool = False  # it holds one program, which the user made
+    clock: Callable[[], float] = float
+    patience_s: float = inf  # how long each proposer may look for more
     number: int = 0
     started_s: float = 0.0  # when its first trial began
     proposals: list[tuple["Proposer", list[Candidate]]] = field(default_factory=list)
@@ -37,6 +38,7 @@ class Plan:
     scores: dict[object, float | None] = field(default_factory=dict)  # by key
     generations: list[tuple[float, float, float]] = field(default_factory=list)
     picked: dict[int, Candidate] = field(default_factory=dict)  # by identity
+    _asked_s: float = 0.0
 
     @property
     def free(self) -> int:
@@ -58,16 +60,22 @@ class Plan:
         return [measured[trial] for trial in self.task.fastest() if measured[trial].sketch in on]
 
     @property
-    def doubts(self) -> bool:
-        """The estimate learns nothing, so it would offer near copies of one favourite for ever."""
-        return self.ranker.kind == "estimate" and bool(self.fastest)
+    def hurried(self) -> bool:
+        return self.patience_s < inf
+
+    @property
+    def late(self) -> bool:
+        """Whether the proposer should make do with what it has: a trial would teach more."""
+        return self.clock() - self._asked_s > self.patience_s
 
     def blurred(self, score: float) -> float:
-        """What the estimate might have said, were it off by as much as it often is."""
-        return score * self.rng.lognormvariate(0, ESTIMATE_ERROR)
+        """What the ranker might as well have said, once there is a result to fall back on."""
+        doubt = self.ranker.doubt if self.task.latencies else 0
+        return score * self.rng.lognormvariate(0, doubt) if doubt else score
 
     def ask(self, proposer: "Proposer") -> list[Candidate]:
         """Its proposals; none if the round is halted while it works."""
+        self._asked_s = self.clock()
         with suppress(Halted), halting(self.halt):
             return proposer.propose(self)
         return []

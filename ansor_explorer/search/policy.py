@@ -35,11 +35,17 @@ class Policy:
     constructed: bool = True
     """Begin with candidates worked out from the vector width, the caches and the cores."""
     guided_start: bool = True
-    """Rank by an analytic estimate until the learned model does better."""
+    """Rank by an analytic estimate, which the model learns to correct."""
+    pretrained: bool = True
+    """With `guided_start` on a CPU, that model begins with what it has learned on other kernels."""
     descent: bool = True
     """Also try the neighbours of the best few programs, one decision at a time."""
     small_rounds: bool = True
     """Rounds of 12 trials from a population of 192, not 64 from 2,048."""
+    arms: bool = True
+    """Sample from the sketches whose programs have done well, not from all alike."""
+    stop_early: bool = True
+    """With a budget of time alone, end when nothing more is to be gained, and say why."""
 
     # Several tasks
     borrowing: bool = True
@@ -99,7 +105,10 @@ _ANSOR = Policy(
     winograd=False,
     constructed=False,
     guided_start=False,
+    pretrained=False,
     descent=False,
+    arms=False,
+    stop_early=False,
     small_rounds=False,
     borrowing=False,
 )

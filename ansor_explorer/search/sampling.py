@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ..space.sketch import Candidate
+from .arms import merits
 from .plan import Plan, Proposer
 
 _PATIENCE = 2048
@@ -12,21 +13,21 @@ _PATIENCE = 2048
 @dataclass(frozen=True)
 class Sampling(Proposer):
     samples: int
-    favour: float = 1  # how much likelier a sketch is drawn for each stage fitted to the hardware
+    arms: bool = False  # whether sketches are drawn by their merit, and not all alike
     phase = "sample"
 
     def propose(self, plan: Plan) -> list[Candidate]:
         sketches = plan.sketches
         wanted = 4 * plan.size if plan.ranker.kind == "none" else self.samples
         wanted = max(2, round(wanted * plan.task.space.effort**2))
-        weights = [self.favour**sketch.promise for sketch in sketches]
+        weights = [*merits(plan.task, sketches).values()] if self.arms else [1] * len(sketches)
         distinct: dict[object, Candidate] = {}
         for drawn, sketch in enumerate(plan.rng.choices(sketches, weights, k=20 * wanted)):
             attempt = max(drawn, len(distinct) + plan.rejected.total())  # a draw may try many
             enough = attempt >= wanted and (
                 len(distinct) >= min(plan.size, wanted) or attempt >= _PATIENCE
             )
-            if enough or plan.halt():
+            if enough or plan.halt() or (distinct and plan.late):
                 break
             if (found := sketch.draw(plan.rng, plan.rejected)) and found.key not in plan.task.tried:
                 distinct[found.key] = found

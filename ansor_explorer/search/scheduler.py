@@ -40,6 +40,7 @@ class Progress:
     task: Task
     history: list[float | None] = field(default_factory=list)  # its best latency after each round
     set_aside: str = ""  # why it gets no more rounds
+    settled: str = ""  # why it needs none
 
     @property
     def best_s(self) -> float | None:
@@ -65,18 +66,25 @@ class Scheduler:
             objective = objective.over([task.graph for task in tasks])
         self._objective = objective
 
+    def live(self) -> dict[str, Progress]:
+        return {
+            n: each for n, each in self.progress.items() if not (each.set_aside or each.settled)
+        }
+
     def next(self) -> Allocation | None:
-        """None once every task has been set aside."""
-        live = {name: each for name, each in self.progress.items() if not each.set_aside}
-        if not live:
+        """None once no task wants another round."""
+        if not (live := self.live()):
             return None
         if len(self.progress) == 1:
             return Allocation(next(iter(live)))
         if fresh := [name for name, each in live.items() if not each.history]:
-            # The most work first, in case the budget ends before the warm-up does.
-            name = max(fresh, key=lambda name: live[name].task.weight * self._flops[name])
-            return Allocation(name, "Warm-up: every task gets one round first.")
+            return Allocation(self.heaviest(fresh), "Warm-up: every task gets one round first.")
         return self._choose(live, min(live, key=lambda name: len(live[name].history)))
+
+    def heaviest(self, names: Sequence[str] = ()) -> str:
+        """The most work goes first, in case the budget ends before the warm-up does."""
+        work = {name: self.progress[name].task.weight * self._flops[name] for name in self.progress}
+        return max(names or work, key=work.__getitem__)
 
     def _choose(self, live: dict[str, Progress], neediest: str) -> Allocation:
         if failing := [name for name, each in live.items() if each.best_s is None]:

@@ -28,6 +28,7 @@ from .parts import parts_of
 from .plan import Plan
 from .policy import Policy
 from .scheduler import Allocation
+from .stopping import settled
 from .task import Task, TaskSearch
 from .trials import RESERVE_SHARE, Trials, failure
 
@@ -36,6 +37,9 @@ EMPTY_ROUNDS = 2
 
 GRACE_S = 20
 """A late result is better than none: the first trial may overrun the budget by this much."""
+
+PLANNING_SHARE, FIRST_PLAN_S = 0.025, 0.25
+"""Of a round's time, what each proposer may take; and what it may take before the first trial."""
 
 HOPELESS = 16
 """A task is set aside if its first so many trials all fail."""
@@ -57,8 +61,8 @@ class Search:
         warm_start: Iterable[Event] = (),
     ) -> None:
         self.hardware, self.target, self.budget = hardware, target, budget
-        self._emit, self._seed, self._rules = emit, seed, rules
-        self.parts = parts_of(policy, hardware)
+        self.measurer, self._emit, self._seed, self._rules = measurer, emit, seed, rules
+        self.parts = parts_of(policy, hardware, budget)
         self.ranker, self.scheduler = self.parts.ranker(seed), self.parts.scheduler(tasks)
         self.tasks: dict[str, TaskSearch] = {}  # once their sketches have been derived
         self.edits: deque[Plan] = deque()
@@ -67,6 +71,7 @@ class Search:
         past = self._journal.trials
         self.trials = Trials(self.tasks, measurer, self.ranker, self.emit, budget, len(past))
         self._round = max((trial.round + 1 for trial in past), default=0)
+        self._opened, self._stops_early = False, self.parts.stops_early
 
     def emit(self, event: Event) -> None:
         self._journal.apply(event)
@@ -76,6 +81,7 @@ class Search:
         """False if the search was halted first."""
         if self.ranker.learns:
             CostModel.check()
+        self.measurer.expect(self.scheduler.heaviest())
         graphs = {name: progress.task.graph for name, progress in self.scheduler.progress.items()}
         try:
             with halting(self._halted):
@@ -99,6 +105,16 @@ class Search:
         del self._warm_start  # it is freed once every task has used it
         return True
 
+    def open(self) -> None:
+        """Before the first round, and again whenever the search has been given more."""
+        if self._opened:
+            self._stops_early = False
+            for progress in self.scheduler.progress.values():
+                progress.settled = ""
+        elif self.parts.remark:
+            self.emit(events.Remarked(text=self.parts.remark))
+        self._opened = True
+
     def allocate(self) -> Allocation | None:
         """Which task gets the next round, if the budget has room for one."""
         needed_s = self.trials.reserve_s() + 2 * min(task.trial_s for task in self.tasks.values())
@@ -114,19 +130,30 @@ class Search:
 
     def begin_round(self, allocation: Allocation) -> Plan:
         task, budget = self.tasks[allocation.task], self.budget
+        self.measurer.expect(task.name)
         size = min(self.parts.round_size, budget.trials_left(self.trials.count))
         if budget.trials is not None:
             size = min(size, max(1, budget.trials // len(self.tasks)))
         if not task.measured:
             size = min(size, max(2, self.parts.first_rounds_size / len(self.tasks)))
+        elif task.best is None:
+            size = min(size, max(1, HOPELESS - len(task.measured)))
         if task.trial_s:  # what is built and then cut off by the deadline is wasted
             spare = budget.seconds_left - self.trials.reserve_s()
             size = min(size, max(1, 0.7 * spare / task.trial_s))
-        halt = budget.halt_when(self._halted)
-        return Plan(task, int(size), self.ranker, halt, self.tasks.values(), allocation)
+        # Work that is halted takes the built programs with it, so it may eat into the reserve.
+        halt = budget.halt_when(lambda: self._halted(self.trials.reserve_s() / 2))
+        plan = Plan(task, int(size), self.ranker, halt, self.tasks.values(), allocation)
+        if self.parts.hurries:
+            first_s = FIRST_PLAN_S / len(self.tasks) ** 0.5
+            plan.clock, plan.patience_s = (
+                budget.clock,
+                PLANNING_SHARE * size * task.trial_s or first_s,
+            )
+        return plan
 
     def announce(self, plan: Plan) -> None:
-        plan.number, plan.started_s, self._round = self._round, self.budget.clock(), self._round + 1
+        plan.number, plan.started_s, self._round = self._round, self._searching_s(), self._round + 1
         plan.scored(candidates := list(plan.picked.values()))
         if self.ranker.kind == "none":  # random scores are no predictions
             for candidate in candidates:
@@ -153,9 +180,13 @@ class Search:
 
     def end_round(self, plan: Plan) -> None:
         task, progress = plan.task, self.scheduler.progress[plan.task.name]
-        if plan.picked and progress.history:  # the first round also times the baselines
-            task.trial_s = (self.budget.clock() - plan.started_s) / len(plan.picked)
+        if plan.picked:  # about half of the first round is spent on the reference answer
+            took_s = (self._searching_s() - plan.started_s) / (1 if progress.history else 2)
+            task.trial_s = took_s / len(plan.picked)
         progress.history.append(task.best_s)
+        if self._stops_early:
+            peaks = self._journal.rooflines.get(self.target)
+            progress.settled = settled(task, peaks, self.hardware)
         task.empty_rounds = 0 if plan.picked else task.empty_rounds + 1
         if task.best is None and len(task.measured) >= HOPELESS:
             progress.set_aside = failure(task)
@@ -183,7 +214,12 @@ class Search:
             if reasons := [failure(task) for task in self.tasks.values() if task.measured] or aside:
                 raise Error("\n".join(reasons))
             raise Error("The time ran out before the first trial: give the search more seconds.")
-        spent = [] if len(aside) == len(self.tasks) else ["The budget is spent."]
+        spent = ["The budget is spent."] if self.scheduler.live() else []
+        aside += [
+            f"{name if several else 'The search'} stopped early: {progress.settled}"
+            for name, progress in self.scheduler.progress.items()
+            if progress.settled and not progress.set_aside
+        ]
         return "\n".join(spent + [x if several else x[0].upper() + x[1:] for x in aside])
 
     def steer(self, name: str, off: set[str], why: str = "") -> events.SketchesSteered:
@@ -228,6 +264,9 @@ class Search:
         if name not in self.tasks:
             raise Error(f"this search has no sketches for a task {name!r} yet.")
         return self.tasks[name]
+
+    def _searching_s(self) -> float:
+        return self.budget.clock() - self.trials.baselines_s
 
     def _halted(self, reserve_s: float | None = None) -> bool:
         if not any(task.measured for task in self.tasks.values()):

@@ -35,10 +35,13 @@ class TaskSearch(Task):
     rng: Random
     warm_start: RunState | None = None  # until its programs have been proposed
     measured: dict[int, Candidate] = field(default_factory=dict)  # by trial
-    latencies: dict[int, float] = field(default_factory=dict)  # as last timed, less drift
+    latencies: dict[int, float] = field(default_factory=dict)  # steady, as last timed
+    calm: set[int] = field(default_factory=set)  # the trials that have had an undisturbed race
     tried: set[object] = field(default_factory=set)  # the keys of the measured and the refused
     identities: set[int] = field(default_factory=set)  # of the measured
-    constructed: set[Sketch] = field(default_factory=set)
+    constructed: dict[tuple[Sketch, int], Candidate | None] = field(
+        default_factory=dict
+    )  # by variant
     off: frozenset[str] = frozenset()  # the sketches that the user has switched off
     trial_s: float = 0.0  # what a trial of the last round took
     empty_rounds: int = 0  # the latest rounds in a row that had nothing new to measure

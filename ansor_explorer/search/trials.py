@@ -4,15 +4,17 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import groupby
+from math import inf
 from time import monotonic
 
+from ..ir.steps import Steps
 from ..journal import events
 from ..journal.events import Event, TrialMeasured
 from ..journal.state import RunState
 from ..space.sketch import Candidate
 from . import history
 from .budget import Budget
-from .measurer import RIVAL, Halt, Measurer
+from .measurer import RIVAL, Halt, Measurer, Outcome
 from .plan import Plan
 from .ranking import Ranker
 from .task import TaskSearch
@@ -20,8 +22,6 @@ from .task import TaskSearch
 STOP_S = 0.5
 RESERVE_SHARE = 0.1  # of the budget, the most that is kept back for the final timings
 DRIFT_S = 10
-DISTURBED = 3
-"""A re-timing in which every program is so many times slower has timed some other work."""
 
 FEW_TASKS = 4
 BASELINES_SHARE = 0.03
@@ -32,17 +32,12 @@ FIRST_RESULTS = 12
 MINOR_SHARE = 0.02
 """With more than a few tasks, one with less of the total latency is not timed again at the end."""
 
-FINALISTS, SHORT_LIST = 6, 3
-"""How many of a task's programs are timed again at the end, and how many of those once more."""
+FINALISTS = 7
+FINAL_SHARE = 0.05
+"""Of the budget, the least that the final may take: rivals often differ by only a few percent."""
 
-FINAL_SHARE = 0.04
-"""Of the budget, the least that those timings get: rivals often differ by only a few percent."""
-
-DOUBT = 0.05
-"""The most that a challenger must win by, when the machine ran slow while they were timed."""
-
-CLEARLY_FASTER = 0.8
-"""A trial under this share of the best time is confirmed at once, not after its round."""
+CHALLENGE, CLEARLY_FASTER = 0.97, 0.8
+"""A trial under these shares of the best time races it after its round, or at once."""
 
 
 @dataclass
@@ -55,15 +50,19 @@ class Trials:
     first: int  # the number of this search's first trial
     count: int = 0
     _compared: set[str] = field(default_factory=set)  # the tasks whose baselines have been timed
-    _baselines_s: float = 0.0
+    baselines_s: float = 0.0  # the time that those have taken
 
     def resume(self, task: TaskSearch, past: RunState) -> None:
         """Take over a task's earlier trials, so that none is measured again and all are learned."""
         known = [(t, c) for t in task.track.trials if (c := history.resumed(task.space, past, t))]
         examples = self.ranker.examples_of(task.name, [c for _, c in known]) if known else []
         for (trial, candidate), example in zip(known, examples):
-            task.record(trial.trial, candidate, past.latency_of(trial))
-            self.ranker.add(trial, example, past.latency_of(trial))
+            task.record(trial.trial, candidate, past.steady_of(trial))
+            self.ranker.add(trial, example, past.steady_of(trial))
+        if task.best is not None:
+            self.measurer.resume(
+                task.name, task.measured[task.best].steps, task.latencies[task.best]
+            )
 
     def measure(self, plan: Plan) -> Iterator[None]:
         """Measure the picked candidates in order, pausing before each."""
@@ -73,7 +72,7 @@ class Trials:
         examples = self.ranker.examples_of(task.name, candidates)
         explanations = self.ranker.explain(candidates, examples)
         programs = [candidate.steps for candidate in candidates]
-        outcomes = self.measurer.measure(task.name, programs, task.best_s, plan.halt)
+        outcomes = self._outcomes(plan, programs)
         for at, candidate in enumerate(candidates):
             yield
             if at == FIRST_RESULTS:
@@ -94,20 +93,30 @@ class Trials:
                 parents=parents,
                 ancestors=ancestors,
                 predicted=candidate.score,
+                estimated=examples[at].estimated,
                 contributions=explanations[at],
                 **asdict(outcome),
             )
             self.emit(trial)
             self.count += 1
-            task.record(trial.trial, candidate, trial.latency_s)
-            self.ranker.add(trial, examples[at], trial.latency_s)
-            if trial.latency_s and trial.latency_s < CLEARLY_FASTER * (task.best_s or 0):
-                self._confirm(task, [candidate], plan.halt)
+            task.record(trial.trial, candidate, outcome.steady_s)
+            self.ranker.add(trial, examples[at], outcome.steady_s)
+            self._challenge(task, [candidate], CLEARLY_FASTER, plan.halt)
+
+    def _outcomes(self, plan: Plan, programs: list[Steps]) -> Iterator[Outcome]:
+        """Given a best, the measurer cuts slow programs short. It must not do that to an edit."""
+        task, done = plan.task, 0
+        while done < len(programs) and not plan.halt():
+            best_s = None if plan.edited else task.best_s
+            some = programs[done : None if best_s else done + 2]
+            yield from self.measurer.measure(task.name, some, best_s, plan.halt)
+            done += len(some)
 
     def finish(self, plan: Plan) -> None:
         """After a round, its fastest trials challenge the best."""
         if plan.picked:
-            self._confirm(plan.task, list(plan.picked.values()), plan.halt)
+            bar = RIVAL if plan.edited else CHALLENGE
+            self._challenge(plan.task, list(plan.picked.values()), bar, plan.halt)
             self._compare(plan)
 
     def reserve_s(self) -> float:
@@ -123,38 +132,51 @@ class Trials:
         halt = budget.halt_when(lambda: monotonic() > deadline)
         for task, seconds in wanted.items():
             if seconds:
-                self._final(task, seconds * min(1, 0.6 * left / sum(wanted.values())), halt)
-        if len(self.tasks) == 1 and budget.clock() > DRIFT_S and not budget.stopped():
-            self._time_baselines(next(iter(self.tasks)), 0.4, halt)  # the machine drifts
+                share = seconds / sum(wanted.values())
+                self._final(task, min(seconds, 0.6 * left * share), halt, min(left, 3) * share)
+        drifted = len(self.tasks) == 1 and budget.clock() > DRIFT_S
+        for task in self.tasks.values():
+            if task.best is not None and (drifted or task.name not in self._compared):
+                hurried = (
+                    budget.stopped() or self._crowded()
+                )  # they then say that they are left out
+                seconds = 0.4 if budget.seconds else 1.0
+                self._time_baselines(
+                    task.name, seconds / len(self.tasks), (lambda: True) if hurried else halt
+                )
+
+    def _crowded(self) -> bool:
+        share = BASELINES_SHARE * self.budget.clock()
+        return len(self.tasks) > FEW_TASKS and self.baselines_s > share
 
     def _compare(self, plan: Plan) -> None:
         """Once a task has a result, time its library call and its untuned program."""
         task, tasks = plan.task, len(self.tasks)
-        crowded = tasks > FEW_TASKS and self._baselines_s > BASELINES_SHARE * self.budget.clock()
-        if not (task.best is None or task.name in self._compared or plan.edited or crowded):
+        early = self.budget.clock() < min(3, (self.budget.seconds or inf) / 6)
+        waits = plan.edited or self._crowded() or (early and len(task.measured) < FIRST_RESULTS)
+        if not (task.best is None or task.name in self._compared or waits or plan.halt()):
             seconds = min(1.0, 0.06 * (self.budget.seconds or 20)) / tasks
             self._time_baselines(task.name, seconds, plan.halt)
 
     def _time_baselines(self, task: str, seconds: float, halt: Halt) -> None:
         start = self.budget.clock()
-        if halt():
-            return
-        if not self._compared and (roofline := self.measurer.roofline(halt)):
+        if not (self._compared or halt()) and (roofline := self.measurer.roofline(halt)):
             self.emit(roofline)
         self._compared.add(task)
         for baseline in self.measurer.baselines(task, seconds, halt):
             self.emit(baseline)
-        self._baselines_s += self.budget.clock() - start
+        self.baselines_s += self.budget.clock() - start
 
-    def _confirm(self, task: TaskSearch, candidates: Sequence[Candidate], halt: Halt) -> None:
+    def _challenge(
+        self, task: TaskSearch, candidates: Sequence[Candidate], bar: float, halt: Halt
+    ) -> None:
         """One lucky timing does not make a best: a challenger has to beat it side by side."""
-        if (best_s := task.best_s) is None:
+        if (best_s := task.best_s) is None or halt():
             return
         (best, *others), new = task.fastest(), {candidate.trial for candidate in candidates}
-        bar = best_s * (RIVAL if len(self.tasks) <= FEW_TASKS else 1.01)  # many have little time
-        if rivals := [t for t in others if t in new and task.latencies[t] < bar][:2]:
-            seconds = min(0.3, max(0.05, 12 * best_s * (1 + len(rivals))))
-            self._retime(task, [best, *rivals], seconds, halt, DOUBT)
+        if rivals := [t for t in others if t in new and task.latencies[t] < bar * best_s][:2]:
+            seconds = min(0.25, max(0.03, 12 * best_s * (1 + len(rivals))))
+            self._race(task, [best, *rivals], seconds, halt)
 
     def _finals(self) -> dict[TaskSearch, float]:
         """The seconds that each task's final timing needs, the largest share of latency first."""
@@ -167,39 +189,37 @@ class Trials:
             if costs[task] >= minor
         }
 
-    def _final(self, task: TaskSearch, seconds: float, halt: Halt) -> None:
-        """A short timing may have unseated a best by luck, so the earlier ones take part too."""
-        best, *fastest = task.fastest()[:FINALISTS]
+    def _final(self, task: TaskSearch, seconds: float, halt: Halt, wait_s: float) -> None:
+        """A short race may have unseated a best by luck, so the first and the last take part."""
+        best, *fastest = task.fastest()
         leaders = groupby(lead.trial for lead in task.track.leads if lead.trial in task.latencies)
         earlier, bar = [trial for trial, _ in leaders][:-1], RIVAL * task.latencies[best]
-        entered = dict.fromkeys([best, *earlier[:1], *earlier[-2:], *fastest])
-        finalists = [trial for trial in entered if task.latencies[trial] <= bar][:FINALISTS]
-        if len(finalists) > SHORT_LIST and seconds > 0.3:
-            seconds /= 2
-            self._retime(task, finalists, seconds, halt)
-            finalists = [trial for trial in task.fastest() if trial in finalists][:SHORT_LIST]
-        self._retime(task, finalists, seconds, halt)
+        entered = dict.fromkeys([best, *earlier[:1], *fastest[:2], *earlier[-1:], *fastest])
+        finalists = [trial for trial in entered if task.latencies[trial] <= bar]
+        most = FINALISTS if len(self.tasks) <= FEW_TASKS else 3
+        self._race(task, finalists[:most], seconds, halt, wait_s)
 
-    def _retime(
-        self, task: TaskSearch, trials: list[int], seconds: float, halt: Halt, doubt: float = 0.0
+    def _race(
+        self, task: TaskSearch, trials: list[int], seconds: float, halt: Halt, wait_s: float = 0
     ) -> None:
-        """Time the best, which comes first, beside its rivals, and say if the timing counts."""
+        """Time the best, which comes first, beside its rivals, and say if the race counts."""
         programs, best = [task.measured[trial].steps for trial in trials], trials[0]
-        timings = self.measurer.retime(task.name, programs, seconds, halt)
-        timed = {trial: timing for trial, timing in zip(trials, timings) if timing is not None}
+        race = self.measurer.race(task.name, programs, seconds, halt, wait_s)
+        timed = {trial: each for trial, each in zip(trials, race.latencies_s) if each is not None}
         if not timed:
             return
-        # If the old best has slowed down, so has the machine. Take that out, to keep one scale.
-        drift, overruled = max(1.0, timed.get(best, 0) / task.latencies[best]), ""
+        pace, overruled = (
+            race.pace or timed.get(best, task.latencies[best]) / task.latencies[best],
+            "",
+        )
         if best not in timed:
             overruled = "the best was not timed"
-        elif all(s > DISTURBED * task.latencies[trial] for trial, s in timed.items()):
+        elif race.disturbed and best in task.calm and timed[best] < RIVAL * min(timed.values()):
             overruled = "other work disturbed the machine"
-        elif 1 < timed[best] / min(timed.values()) < 1 + min(doubt, (drift - 1) / 2):
-            overruled = "a narrow win on a machine that had slowed down"
         else:
+            task.calm |= set() if race.disturbed else timed.keys()
             for trial, latency_s in timed.items():
-                task.latencies[trial] = self.ranker.examples[trial].latency_s = latency_s / drift
+                task.latencies[trial] = self.ranker.examples[trial].latency_s = latency_s / pace
         self.emit(
             events.TrialsRetimed(
                 task=task.name,
@@ -207,6 +227,8 @@ class Trials:
                 latencies_s=timed,
                 elapsed_s=self.budget.elapsed_s,
                 overruled=overruled,
+                disturbed=race.disturbed,
+                pace=pace,
             )
         )
 

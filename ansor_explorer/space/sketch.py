@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,6 +20,7 @@ from ..ir.steps import Annotate, Fuse, Split, Steps, UnrollLimit, apply, replay
 from ..ir.steps.finishing import Finishing
 from .choices import Choice, Context, tile_choice
 from .halting import checkpoint
+from .identity import identity
 from .rule import Draft
 
 Annotation = Callable[[Nest, Stage, Hardware], Choice | Steps]
@@ -30,7 +30,6 @@ Check = Callable[[Bounds, Hardware], str | None]
 """Says why a program must not be measured, if it must not."""
 
 _REDRAWS = 200
-_LEVELS = re.compile(r"\.\d+")
 
 Todo = tuple[Choice | Annotation | tuple[Annotation, str], ...]
 
@@ -136,10 +135,7 @@ class Candidate:
         return Candidate(self.sketch, self.template, self.choices, decisions, origin, (self,))
 
     def identity(self) -> int:
-        """Equal for candidates that are the same program, whichever tile levels they left at 1."""
-        lines = printing.listing(replay(self.nest.graph, self.steps))
-        layouts = (stage.laid_out_for for stage in self.nest.stages)
-        return hash((*((x.depth, x.stage, _LEVELS.sub("", x.text)) for x in lines), *layouts))
+        return identity(replay(self.nest.graph, self.steps), self.sketch.hardware)
 
     def rejection(self) -> str | None:
         """Why this program is invalid, if it is."""

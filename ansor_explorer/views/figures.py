@@ -86,7 +86,7 @@ def _latency(drawn: go.Figure, scene: Scene, task: int) -> None:
 
 
 def _model(drawn: go.Figure, scene: Scene, task: int) -> None:
-    best = 1e3 * scene.track(task).leads[-1].latency_s
+    best = 1e3 * scene.track(task).course[-1].latency_s
     _points(drawn, scene, task, lambda trial: (trial.predicted, 100 * best / _ms(scene, trial)))
     drawn.update_xaxes(title="predicted score (higher is faster)")
     drawn.update_yaxes(title="measured speed (% of best)")

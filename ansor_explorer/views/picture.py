@@ -127,10 +127,10 @@ def _headline(track: Track, task: Json) -> str:
 
 def _history(scene: Scene, everything: Json, number: int) -> Iterator[str]:
     task, columns = everything["run"]["tasks"][number], everything["trials"]
-    times = [scene.state.confirmed.get(trial, t) for trial, t in enumerate(columns["latency"])]
+    times = [t and scene.state.latency_of(scene.trial(n)) for n, t in enumerate(columns["latency"])]
     baselines = [(each.name, each.latency_s or 0) for each in scene.track(number).timed_baselines]
     rows = zip(columns["task"], columns["at"], times, columns["sketch"])
-    points = [row[1:] for row in rows if row[0] == number and row[2] is not None]
+    points = [(at, s, sketch) for owner, at, s, sketch in rows if owner == number and s]
     levels = [latency for _, latency, _ in points] + [latency for _, latency in baselines]
     low, high = log10(min(levels)) - 0.1, log10(max(levels)) + 0.1
     end = max(at for at, _, _ in points) or 1

@@ -8,6 +8,16 @@ from ..journal.state import RunState
 from .units import digits
 
 SIDE_BY_SIDE_NOISE = 0.03
+_BUSY = 0.15  # of the timings, the share that may be disturbed without a word
+
+
+def busy(state: RunState) -> list[str]:
+    """A warning, if other work shared the machine with the latest search."""
+    trials = state.trials[state.first_trials[-1] if state.first_trials else 0 :]
+    timed = [trial.disturbed for trial in trials if trial.status == "ok"]
+    if sum(timed) <= max(2, _BUSY * len(timed)):
+        return []
+    return [f"The machine was busy: other work disturbed {sum(timed):,} of {len(timed):,} timings."]
 
 
 def is_tie(latency_s: float, other_s: float, noise: float) -> bool:

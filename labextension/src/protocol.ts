@@ -52,6 +52,8 @@ export interface Task {
   weight: number;
   peaks: { at: number; peak: number; bandwidth: number }[];
   /** Every timing of them, in order. One that failed has no seconds. */
+  /** The machine's slowness, at which all these times are given. A trial's first has yet to be. */
+  pace: number;
   baselines: Baseline[];
   retimings: Retiming[];
   leastNoise: number;
@@ -311,6 +313,8 @@ export interface Round {
   recall: number | null;
   /** The accuracy over the latest predictions up to this round. */
   running: number | null;
+  /** Likewise for the analytic estimate alone, where a model has corrected it. */
+  estimate: number | null;
   generations: { best: number; median: number }[];
   ranker: 'none' | 'estimate' | 'model';
   sampled: number;

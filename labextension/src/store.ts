@@ -27,7 +27,7 @@ const UNKNOWN_SKETCH = { name: '–', colour: '#8a8f98', off: false };
 
 export class Store {
   readonly run = signal<Run | null>(null);
-  /** The trials with their first timings. */
+  /** The trials with their first timings, at a pace of 1. */
   private readonly received = signal<Trial[]>([]);
   readonly actions = signal<Action[]>([]);
   readonly others = signal<Other[]>([]);
@@ -63,18 +63,22 @@ export class Store {
   readonly now = computed(() => this.time.value ?? Infinity);
   /** Changes only when some trial's time does, so that a long run is not redrawn for nothing. */
   private readonly retimed = computed(() =>
-    this.run.value?.tasks.map((task) => this.past(task.retimings).length).join(),
+    this.run.value?.tasks.map((task) => [task.pace, this.past(task.retimings).length]).join(),
   );
   /** Each trial has one time, on every part of the screen: its latest. */
   readonly trials = computed(() => {
-    const trials = [...this.received.value];
-    if (this.retimed.value)
-      untracked(() => {
-        for (const task of this.run.value?.tasks ?? [])
-          for (const { seconds } of this.past(task.retimings))
-            for (const [number, latency] of Object.entries(seconds))
-              if (trials[+number]) trials[+number] = { ...trials[+number], latency };
-      });
+    const received = this.received.value;
+    const tasks = this.retimed.value ? untracked(() => this.run.value?.tasks ?? []) : [];
+    const trials = received.map((trial) => {
+      const pace = tasks[trial.task]?.pace ?? 1;
+      return trial.latency === null || pace === 1
+        ? trial
+        : { ...trial, latency: trial.latency * pace };
+    });
+    for (const task of tasks)
+      for (const { seconds } of untracked(() => this.past(task.retimings)))
+        for (const [number, latency] of Object.entries(seconds))
+          if (trials[+number]) trials[+number] = { ...trials[+number], latency };
     return trials;
   });
   readonly retimings = computed(() => this.past(this.task.value?.retimings));

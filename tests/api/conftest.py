@@ -4,7 +4,7 @@ import zlib
 import pytest
 
 import ansor_explorer as ax
-from ansor_explorer.search.measurer import Outcome
+from ansor_explorer.search.measurer import Outcome, Race
 
 
 @pytest.fixture(scope="session")
@@ -41,6 +41,15 @@ def pretend(monkeypatch):
                 time.sleep(self.trial_s)
                 self.spans.append((began, time.monotonic(), task))
                 yield Pretend.outcome(task, steps)
+
+        def expect(self, task):
+            pass
+
+        def resume(self, task, best, steady_s):
+            pass
+
+        def race(self, task, programs, seconds, halt, wait_s=0):
+            return Race(self.retime(task, programs, seconds, halt))
 
         def retime(self, task, programs, seconds, halt):
             return [Pretend.outcome(task, steps).latency_s for steps in programs]

@@ -97,6 +97,31 @@ def test_a_loser_is_run_once_and_retiming_tells_programs_apart():
     assert timings[1] is None and timings[2] < timings[0]  # it does 256 times the work
 
 
+def test_later_programs_are_timed_beside_the_first_and_a_hopeless_one_is_cut_short():
+    with measurer() as m:
+        (first,) = m.measure(TASK, [program("right")], None, never)
+        programs = [*map(program, ("hang", "right 2"))]
+        hung, second = m.measure(TASK, programs, first.latency_s, never)
+        race = m.race(TASK, [program("slow"), program("right 2")], 0.05, never)
+    assert first.pace == 1 != second.pace and race.pace
+    assert hung.status == "run_timeout" and "cut short after 0.5 s" in hung.error
+    assert race.latencies_s[1] < race.latencies_s[0]
+
+
+def test_a_resumed_search_keeps_the_scale_of_the_earlier_one():
+    with measurer() as m:
+        m.resume(TASK, program("right"), 100.0)  # as if it had taken that long
+        (same,) = m.measure(TASK, [program("right 2")], 100.0, never)
+    assert same.latency_s < 0.1 and same.steady_s > 1
+
+
+def test_baselines_that_find_no_time_say_so():
+    with measurer() as m:
+        found = m.baselines(TASK, 0.1, lambda: True)
+    assert [(each.name, each.latency_s) for each in found] == [("NumPy", None), ("untuned", None)]
+    assert all("ended before its turn" in each.error for each in found)
+
+
 @pytest.mark.parametrize("fault", ["hang", "slow build"])
 def test_halting_drops_the_work_and_its_workers_and_measuring_can_go_on(fault):
     halt, before = threading.Event(), set(workers())

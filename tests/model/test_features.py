@@ -35,7 +35,7 @@ def assert_has(row, prefix="", **expected):
 
 def test_ansors_164_features_keep_their_positions_and_ours_follow():
     names = [feature.name for feature in FEATURES]
-    assert len(set(names)) == len(names) == 171
+    assert len(set(names)) == len(names) == 172
     assert names[164:] == [
         "tails", "vector_math", "prefetches", "chunks", "transposes", "streams", "masked",
     ]  # fmt: skip
@@ -133,7 +133,7 @@ def test_a_population_has_the_features_of_its_members_taken_one_by_one():
 
 
 def test_no_programs_and_scalar_stages_have_features_too():
-    assert extract([], CPU).rows.shape == (0, 171)
+    assert extract([], CPU).rows.shape == (0, 172)
     double = Node("Y", F32, (), Op("*", (Read("X", (), F32), Const(2.0, F32)), F32))
     (row,) = values(replay(Graph((Node("X", F32, ()), double), ("X", "Y")), []))
     assert_has(row, iterations=1, loops=0, float_mul=1, buffer1_unique_bytes=4)
@@ -145,4 +145,4 @@ def test_the_finishing_steps_are_features():
     graph = matmul(32)
     plain, finished = (replay(graph, each) for each in (steps, steps + finishing))
     rows = 2 ** extract([(replay(graph, ()), {}), (plain, {}), (finished, {})], CPU).rows - 1
-    assert rows[:, 164:].round().tolist() == [[0] * 7, [1] + [0] * 6, [1, 1, 1, 6, 1, 0, 0]]
+    assert rows[:, 164:].round().tolist() == [[0] * 8, [1] + [0] * 7, [1, 1, 1, 6, 1, 0, 0, 0]]

@@ -2,6 +2,7 @@
 
 import zlib
 from collections import Counter
+from itertools import cycle
 
 import msgspec
 import pytest
@@ -14,9 +15,12 @@ from ansor_explorer.journal import events
 from ansor_explorer.journal.events import ModelTrained
 from ansor_explorer.journal.state import RunState
 from ansor_explorer.model.estimate import estimate
+from ansor_explorer.run.summary import summary
+from ansor_explorer.search import stopping
 from ansor_explorer.search.budget import Budget
 from ansor_explorer.search.loop import phases
-from ansor_explorer.search.measurer import Outcome
+from ansor_explorer.search.measurer import Outcome, Race
+from ansor_explorer.search.parts import space_of
 from ansor_explorer.search.search import Search
 from ansor_explorer.search.task import Task
 from ansor_explorer.workloads.tasks import define
@@ -46,8 +50,11 @@ class Pretend:
     def measure(self, task, programs, best_s, halt):
         return (Outcome("ok", self.latency(steps)) for steps in programs)
 
-    def retime(self, task, programs, seconds, halt):
-        return [self.latency(steps) for steps in programs]
+    def race(self, task, programs, seconds, halt, wait_s=0):
+        return Race([self.latency(steps) for steps in programs], pace=1.0)
+
+    def expect(self, task):
+        pass
 
     def baselines(self, task, seconds, halt):
         return []
@@ -57,10 +64,16 @@ class Pretend:
 
 
 def search(policy, trials, seed=0, workload="conv2d:1,14,14,32,32,3,1,1", measurer=Pretend, **more):
+    """Each trial takes a tenth of a second."""
     (task,), state = define(workload), RunState()
-    budget, tasks = Budget(trials, None, lambda: 0.0), [Task(task.name, task.graph, 1)]
+    budget = Budget(trials, more.pop("seconds", None), lambda: len(state.trials) / 10)
+    tasks = [Task(task.name, task.graph, 1)]
     given = HARDWARE, "cpu", ax.Policy.named(policy), measurer(task.graph), state.apply, budget
-    list(phases(Search(tasks, *given, seed, **more)))
+    steps = phases(Search(tasks, *given, seed, **more))
+    with pytest.raises(StopIteration) as end:
+        while True:
+            next(steps)
+    state.message = end.value.value
     return state
 
 
@@ -89,10 +102,22 @@ def test_the_papers_policy_samples_until_the_model_has_over_100_trials(paper):
     assert min(t.latency_s for t in guided) < min(t.latency_s for t in unguided)
 
 
+@pytest.mark.parametrize("budget", [{"trials": 64}, {"trials": None, "seconds": 6}])
+def test_on_a_short_budget_the_papers_rounds_are_smaller_and_say_so(budget, paper):
+    state = search("ansor", **budget)
+    assert [trial.predicted is None for trial in state.trials[:48]] == [True] * 32 + [False] * 16
+    assert "a round has 16 trials, not the paper's 64" in summary(state)
+    assert not paper.remarks
+
+
 def test_the_default_policy_constructs_first_and_predicts_from_the_start(default):
     assert default.trials[0].origin == "constructed"
     assert {"descent", "mutated"} <= {trial.origin for trial in default.trials}
-    assert all(trial.predicted is not None for trial in default.trials)
+    assert all(trial.predicted and trial.estimated for trial in default.trials)
+    assert "learned from other kernels" in default.trials[3].contributions
+    assert "learned in this run" in default.trials[-1].contributions
+    blind = search(ax.Policy(pretrained=False), 2)
+    assert [each.ranker for track in blind.tracks.values() for each in track.rounds] == ["estimate"]
 
 
 @pytest.mark.parametrize("name", ["paper", "default"])
@@ -147,8 +172,8 @@ def test_each_switch_removes_its_part():
 def test_a_lucky_first_timing_does_not_stay_the_best():
     class Lucky(Pretend):
         def measure(self, task, programs, best_s, halt):
-            for number, steps in enumerate(programs):
-                yield Outcome("ok", 1e-9 if number == 5 else self.latency(steps))
+            for steps in programs:
+                yield Outcome("ok", 1e-9 if self.latency(steps) == 6e-3 else self.latency(steps))
 
         def latency(self, steps):
             self.order = [*dict.fromkeys([*getattr(self, "order", []), steps])]
@@ -168,47 +193,110 @@ def test_a_warm_start_refits_the_best_programs_to_another_shape(default):
     assert isinstance(state.events[0], events.TaskDefined)
 
 
-def first_is_fastest(luck, slowdown):
-    """Later programs are 1% slower, but gain `luck` whenever a round's rivals are timed again."""
+class Level(Pretend):
+    """Every program after the first is 1% slower."""
 
-    class Measurer(Pretend):
-        first = None
+    first = None
 
-        def latency(self, steps):
-            self.first = self.first or steps
-            return 0.001 if steps == self.first else 0.00101
+    def latency(self, steps):
+        self.first = self.first or steps
+        return 0.001 if steps == self.first else 0.00101
 
-        def retime(self, task, programs, seconds, halt):
-            if len(programs) > 3:  # the final
-                return super().retime(task, programs, seconds, halt)
-            return [slowdown * (0.001 if p == self.first else 0.001 * luck) for p in programs]
 
-    return Measurer
+class Flattering(Level):
+    """But its first timing says that it is faster, as do the races that `is_unfair` picks."""
+
+    races, disturbed = 0, False
+
+    def measure(self, task, programs, best_s, halt):
+        return (Outcome("ok", self.flattered(steps)) for steps in programs)
+
+    def flattered(self, steps):
+        return 0.001 if self.latency(steps) == 0.001 else 0.0009
+
+    def race(self, task, programs, seconds, halt, wait_s=0):
+        self.races += 1
+        if self.is_unfair(programs):
+            return Race([*map(self.flattered, programs)], 1.0, self.disturbed)
+        return super().race(task, programs, seconds, halt)
 
 
 def test_a_best_that_was_unseated_by_luck_takes_part_in_the_final():
-    (track,) = search("default", 48, measurer=first_is_fastest(0.95, 1)).tracks.values()
+    class Lucky(Flattering):
+        def is_unfair(self, programs):
+            return len(programs) <= 3
+
+    (track,) = search("default", 48, measurer=Lucky).tracks.values()
     assert track.leads[-2].trial != 0 and track.best.trial == 0
+    assert [track.course[at].latency_s for at in (0, -2, -1)] == [0.00101, 0.00101, 0.001]
 
 
-def test_a_narrow_win_on_a_slowed_machine_unseats_nobody():
-    state = search("default", 48, measurer=first_is_fastest(0.97, 1.5))
+def test_a_disturbed_race_is_journalled_but_does_not_undo_a_calm_one():
+    class Busy(Flattering):
+        disturbed = True
+
+        def is_unfair(self, programs):
+            return self.races > 1
+
+    state = search("default", 48, measurer=Busy)
     (track,) = state.tracks.values()
-    assert {lead.trial for lead in track.leads} == {0}
-    overruled = [e for e in state.events if isinstance(e, events.TrialsRetimed) and e.overruled]
-    assert overruled and all(min(e.latencies_s.values()) < e.latencies_s[0] for e in overruled)
+    calm, *later = (event for event in state.events if isinstance(event, events.TrialsRetimed))
+    assert {lead.trial for lead in track.leads} == {0} and not calm.overruled
+    assert {event.overruled for event in later} == {"other work disturbed the machine"}
 
 
-def test_every_retiming_is_journalled_and_a_disturbed_one_changes_nothing():
-    timings = []
+def test_a_machine_that_drifts_changes_no_decision_and_the_best_line_never_rises(default):
+    class Drifting(Pretend):
+        paces = cycle([1, 2, 4, 0.5, 2])  # exact in binary
 
-    class Disturbed(Pretend):
-        def retime(self, task, programs, seconds, halt):
-            timings.append([10 * s for s in super().retime(task, programs, seconds, halt)])
-            return timings[-1]
+        def measure(self, task, programs, best_s, halt):
+            for steps, pace in zip(programs, self.paces):
+                yield Outcome("ok", self.latency(steps) * pace, pace=pace)
 
-    state = search("default", 24, measurer=Disturbed)
-    retimed = [event for event in state.events if isinstance(event, events.TrialsRetimed)]
-    assert [list(event.latencies_s.values()) for event in retimed] == timings != []
-    assert {event.overruled for event in retimed} == {"other work disturbed the machine"}
-    assert not state.confirmed
+        def race(self, task, programs, seconds, halt, wait_s=0):
+            return Race([2 * self.latency(steps) for steps in programs], pace=2)
+
+    state = search("default", 60, measurer=Drifting)
+    (track,), (calm,) = state.tracks.values(), default.tracks.values()
+    assert [t.decisions for t in state.trials] == [t.decisions for t in default.trials]
+    assert state.trials[2].latency_s != default.trials[2].latency_s
+    assert [*map(state.latency_of, state.trials)] == [2 * t.latency_s for t in default.trials]
+    line = [lead.latency_s for lead in track.course]
+    assert line == sorted(line, reverse=True) and line[-1] == 2 * calm.best.latency_s
+
+
+def test_sampling_follows_the_sketches_that_do_well():
+    def late_samples(arms):
+        def measurer(graph):
+            pretend, sketches = Pretend(graph), space_of(graph, HARDWARE, ax.Policy()).sketches
+            kinds = [type(step) for step in sketches[0].steps]
+            pretend.latency = lambda steps: 1 if [*map(type, steps[: len(kinds)])] == kinds else 9
+            return pretend
+
+        policy = ax.Policy(
+            arms=arms, evolution=False, descent=False, model=False, guided_start=False
+        )
+        return Counter(trial.sketch for trial in search(policy, 60, measurer=measurer).trials[36:])
+
+    assert late_samples(arms=True)["S1"] >= 20 > 12 >= late_samples(arms=False)["S1"]
+
+
+def test_a_search_with_time_left_stops_at_the_machines_limit_and_says_so():
+    class AtThePeak(Level):
+        def roofline(self, halt):
+            peak = self.graph.flops / 0.00097 / 1e9
+            return events.RooflineMeasured(target="cpu", peak_gflops=peak, bandwidth_gbs=1)
+
+    state = search("default", None, seconds=9, measurer=AtThePeak)
+    assert len(state.trials) < 60
+    assert state.message == (
+        "The search stopped early: its best is at 97% of this machine's peak arithmetic, "
+        "as its first trial was."
+    )
+    assert len(search("default", 60, measurer=AtThePeak).trials) == 60
+
+
+def test_a_search_that_has_long_gained_nothing_stops(monkeypatch):
+    monkeypatch.setattr(stopping, "PATIENCE", 20)
+    state = search("default", None, seconds=60, measurer=Level)
+    assert f"its last {len(state.trials) - 1} trials have gained less than 2%" in state.message

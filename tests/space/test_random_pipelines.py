@@ -56,7 +56,7 @@ def test_programs_of_a_random_pipeline_are_right_and_shown_as_built(seed):
 def test_those_seeds_reach_every_step_of_fusion():
     taken = {type(step) for seed in range(24) for c in programs(seed)[2] for step in c.steps}
     fusing = steps.Expand, steps.ComputeBeside, steps.SkipMasked, steps.Transpose, steps.Stream
-    assert taken >= {*fusing}
+    assert taken >= {*fusing, steps.Interleave}
 
 
 @pytest.mark.slow

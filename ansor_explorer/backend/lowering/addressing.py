@@ -165,7 +165,8 @@ class Addressing:
         """LLVM handles an overlong vector badly, so a long vector loop becomes a row of them."""
         kind, extent = loop.annotation, self.bounds.extent(stage.name, loop)
         var = kind if kind in (*BLOCKS, *THREADS) else f"{owner(stage, loop)} {loop.name}"
-        lanes, inner = self.hardware.lanes(stage.node.dtype), stage.loops[stage.loops.index(loop) :]
+        lanes = self.hardware.lanes(stage.node.dtype) * stage.interleaved
+        inner = stage.loops[stage.loops.index(loop) :]
         holds = any(self.nest.attached_at(stage.name, each) for each in inner)
         if kind == "vectorize" and extent > 1 and holds:
             raise StepError(f"no stage can sit inside {loop.name}, a vector loop of {stage.name}.")

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from ...errors import StepError
 from ..graph import Graph
 from ..nest import Nest
-from .finishing import Chunk, Peel, Prefetch, Stream, Transpose, VectorMath
+from .finishing import Chunk, Interleave, Peel, Prefetch, Stream, Transpose, VectorMath
 from .fusion import ComputeBeside, Expand, SkipMasked
 from .loops import Annotate, ComputeAt, ComputeRoot, Fuse, Inline, Reorder, Split, UnrollLimit
 from .stages import CacheRead, CacheWrite, Pack, Pad, Relayout, Rfactor
@@ -17,8 +17,9 @@ from .winograd import Winograd
 
 __all__ = [  # what `ax.steps` offers
     "Annotate", "CacheRead", "CacheWrite", "Chunk", "ComputeAt", "ComputeBeside", "ComputeRoot",
-    "Expand", "Fuse", "Inline", "Pack", "Pad", "Peel", "Prefetch", "Relayout", "Reorder", "Rfactor",
-    "SkipMasked", "Split", "Step", "Stream", "Transpose", "UnrollLimit", "VectorMath", "Winograd",
+    "Expand", "Fuse", "Inline", "Interleave", "Pack", "Pad", "Peel", "Prefetch", "Relayout",
+    "Reorder", "Rfactor", "SkipMasked", "Split", "Step", "Stream", "Transpose", "UnrollLimit",
+    "VectorMath", "Winograd",
 ]  # fmt: skip
 
 Rewriting = Expand | Winograd

@@ -13,6 +13,7 @@ from ..sizes import ceil_div
 from .step import Step
 
 FEWEST_CHUNKS_A_CORE = 3
+_SINGLY = "interleaved vectors can be neither streamed nor transposed"
 
 
 class Peel(Step, frozen=True, tag="peel"):
@@ -46,7 +47,8 @@ class Peel(Step, frozen=True, tag="peel"):
         lanes = hardware.lanes(stage.node.dtype)
         for loop in stage.loops:
             extent = bounds.extent(stage.name, loop)
-            if loop.annotation == "vectorize" and extent > lanes and extent % lanes:
+            width = lanes * max(1, min(stage.interleaved, extent // lanes))
+            if loop.annotation == "vectorize" and extent > width and extent % width:
                 tested |= stage.axes_of(loop.parts)
         axes = tuple(name for name in stage.peeled if name in tested)
         return Peel(self.stage, axes) if axes else None
@@ -126,7 +128,9 @@ class Transpose(Step, frozen=True, tag="transpose"):
         return f"transpose the vectors of {self.stage} in registers"
 
     def apply(self, nest: Nest) -> Nest:
-        return nest.with_stage(replace(self.scheduled(nest), transposes=True))
+        if (stage := self.scheduled(nest)).interleaved > 1:
+            raise self.refusal(_SINGLY)
+        return nest.with_stage(replace(stage, transposes=True))
 
 
 class Stream(Step, frozen=True, tag="stream"):
@@ -139,7 +143,40 @@ class Stream(Step, frozen=True, tag="stream"):
         stage = self.scheduled(nest)
         if stage.node.reduce_axes:
             raise self.refusal("a reduction reads its own results")
+        if stage.interleaved > 1:
+            raise self.refusal(_SINGLY)
         return nest.with_stage(replace(stage, streams=True))
 
 
-Finishing = Peel | VectorMath | Prefetch | Chunk | Stream
+class Interleave(Step, frozen=True, tag="interleave"):
+    """Compute several vectors of the stage's vector loop side by side, instruction by instruction.
+
+    A formula such as `exp` is one long chain, in which each operation waits for the one before.
+    """
+
+    vectors: int
+
+    def __str__(self) -> str:
+        return f"interleave {self.vectors} vectors in {self.stage}"
+
+    def apply(self, nest: Nest) -> Nest:
+        stage = self.scheduled(nest)
+        if not any(loop.annotation == "vectorize" for loop in stage.loops):
+            raise self.refusal("it has no vector loop")
+        if not 2 <= self.vectors <= 8:
+            raise self.refusal("there can be from 2 to 8")
+        if stage.streams or stage.transposes:
+            raise self.refusal(_SINGLY)
+        return nest.with_stage(replace(stage, interleaved=self.vectors))
+
+    def settled(self, bounds: Bounds, hardware: Hardware) -> Interleave | None:
+        """No more than its vector loop has."""
+        stage = bounds.nest[self.stage]
+        loop = next(x for x in reversed(stage.loops) if x.annotation == "vectorize")
+        most = min(
+            self.vectors, bounds.extent(self.stage, loop) // hardware.lanes(stage.node.dtype)
+        )
+        return Interleave(self.stage, most) if most > 1 else None
+
+
+Finishing = Peel | VectorMath | Prefetch | Chunk | Stream | Interleave

@@ -13,7 +13,7 @@ from ...ir.expr import Call, Op, dtype_bytes, variables, walk
 from ...ir.graph import Graph
 from ...ir.hardware import Hardware
 from ...ir.nest import Nest, Stage
-from ...ir.steps import Chunk, Peel, Prefetch, Steps, Stream, VectorMath, replay
+from ...ir.steps import Chunk, Interleave, Peel, Prefetch, Steps, Stream, VectorMath, replay
 from ...ir.steps.finishing import FEWEST_CHUNKS_A_CORE
 from ...ir.vector_math import SERIES, with_vector_math
 from ..choices import Choice
@@ -25,6 +25,7 @@ CHUNK_WORK = 1 << 17
 
 MOST_CHUNKS_A_CORE = 16
 LINES_AHEAD = 16
+INTERLEAVED = 1, 2, 3, 4, 6
 
 
 def peel(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
@@ -70,6 +71,21 @@ def stream(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
         (0, 1),
         lambda on: steps * on,
         construct=lambda c: int(first != c.variant % 2),
+    )
+
+
+def interleave(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
+    """For the long chains of vector maths. Too many at once run out of registers."""
+    vectors = any(loop.annotation == "vectorize" for loop in stage.loops)
+    if not (vectors and stage.vector_math) or stage.streams or stage.transposes:
+        return ()
+    return Choice(
+        f"{stage.name}.interleave",
+        stage.name,
+        "option",
+        INTERLEAVED,
+        lambda count: (Interleave(stage.name, count),) * (count > 1),
+        construct=lambda c: (1, 4, 2)[c.variant % 3],
     )
 
 

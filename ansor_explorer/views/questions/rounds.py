@@ -1,7 +1,8 @@
 """Can the model be trusted? Round by round: how its predictions fared, and the funnel."""
 
 from collections import defaultdict
-from math import ceil
+from collections.abc import Callable
+from math import ceil, isnan, nan
 
 from ...journal.events import TrialMeasured
 from ...model import metrics
@@ -26,9 +27,10 @@ def rounds(scene: Scene, task: int) -> list[Json]:
     for count, each in enumerate(planned, 1):
         trials = by_round[each.round]
         predicted += [t for t in trials if t.status == "ok" and t.predicted is not None]
-        accuracy: Json = dict.fromkeys(("pairwise", "recall", "running"))
+        accuracy: Json = dict.fromkeys(("pairwise", "recall", "running", "estimate"))
         if count % stride == 0 or count == len(planned):
-            accuracy, judged = _accuracy(predicted[judged:], predicted[-_WINDOW:]), len(predicted)
+            accuracy = _accuracy(scene, predicted[judged:], predicted[-_WINDOW:])
+            judged = len(predicted)
         funnel = {
             "round": each.round,
             "at": trials[-1].elapsed_s if trials else each.elapsed_s,
@@ -43,13 +45,22 @@ def rounds(scene: Scene, task: int) -> list[Json]:
     return answers
 
 
-def _accuracy(new: list[TrialMeasured], recent: list[TrialMeasured]) -> Json:
-    def scores_and_speeds(trials: list[TrialMeasured]) -> tuple[list[float], list[float]]:
-        return [t.predicted or 0 for t in trials], [1 / (t.latency_s or 1) for t in trials]
+def _accuracy(scene: Scene, new: list[TrialMeasured], recent: list[TrialMeasured]) -> Json:
+    """Pairs that are nearly level are left out, since their order is largely luck."""
 
-    enough, enough_in_all = len(new) > 2, len(recent) >= _FEWEST_JUDGED
+    def judged(
+        metric: Callable[..., float], trials: list[TrialMeasured], by: str, *more: float
+    ) -> float:
+        scores = [nan if (score := getattr(trial, by)) is None else score for trial in trials]
+        return metric(scores, [1 / (scene.state.steady_of(trial) or 1) for trial in trials], *more)
+
+    def in_order(trials: list[TrialMeasured], fewest: int, by: str = "predicted") -> float | None:
+        share = judged(metrics.pairwise_accuracy, trials, by, metrics.CLEAR)
+        return share if len(trials) >= fewest and not isnan(share) else None
+
     return {
-        "pairwise": metrics.pairwise_accuracy(*scores_and_speeds(new)) if enough else None,
-        "recall": metrics.recall(*scores_and_speeds(new), ceil(len(new) / 4)) if enough else None,
-        "running": metrics.pairwise_accuracy(*scores_and_speeds(recent)) if enough_in_all else None,
+        "pairwise": in_order(new, 3),
+        "recall": judged(metrics.recall, new, "predicted", ceil(len(new) / 4)) if new[2:] else None,
+        "running": in_order(recent, _FEWEST_JUDGED),
+        "estimate": in_order(recent, _FEWEST_JUDGED, "estimated"),
     }

@@ -6,9 +6,8 @@ from ...journal.events import BaselineMeasured, RooflineMeasured
 from ...journal.state import LEAST_NOISE, Track
 from ..scene import colour
 from ..units import counted, titled
+from ..verdict import busy
 from . import Json, Scene, view
-
-_RECENT = 30
 
 
 @view
@@ -34,7 +33,7 @@ def update(scene: Scene, since: int = 0) -> Json:
         "origin": [trial.origin.replace("_", " ") for trial in trials],
         "predicted": [trial.predicted for trial in trials],
         "status": [trial.status for trial in trials],
-        "latency": [trial.latency_s if trial.status == "ok" else None for trial in trials],
+        "latency": [(t.latency_s or 0) / t.pace if t.status == "ok" else None for t in trials],
         "at": [round(trial.elapsed_s, 3) if timed else trial.trial for trial in trials],
     }
     run = _run(scene, since + len(trials))
@@ -80,12 +79,8 @@ def _notes(scene: Scene) -> Iterator[str]:
         yield state.message
     if state.steering:
         yield state.steering
-    recent = state.trials[-_RECENT:]
-    if (disturbed := sum(trial.disturbed for trial in recent)) > max(3, len(recent) / 3):
-        yield (
-            f"Other work on this machine disturbed {disturbed} of the last {len(recent)} timings, "
-            "so they are noisy."
-        )
+    yield from state.remarks
+    yield from busy(state)
     if len(state.searches) > 1 and state.searches[-1].policy and state.first_trials[-1]:
         yield f"This search goes on from {counted(state.first_trials[-1], 'earlier trial')}."
 
@@ -99,6 +94,7 @@ def _task(scene: Scene, track: Track, trials: int) -> Json:
     device = [search.hardware.name] if search else []
     if search and search.hardware.kind == "cpu":
         device.insert(0, counted(search.hardware.cores, "thread"))
+    pace = track.pace
     timed = state.network and state.network.latency_s
     return {
         "name": track.task,
@@ -106,13 +102,14 @@ def _task(scene: Scene, track: Track, trials: int) -> Json:
         "device": " · ".join(filter(None, device)),
         "flops": scene.remember(("flops", track), lambda: defined.graph and defined.graph.flops),
         "weight": defined.weight,
+        "pace": pace,
         "peaks": [
             {"at": at, "peak": each.peak_gflops, "bandwidth": each.bandwidth_gbs}
             for at, each in dated
             if isinstance(each, RooflineMeasured)
         ],
         "baselines": [
-            _baseline(at, each)
+            _baseline(at, each, pace)
             for at, each in dated
             if isinstance(each, BaselineMeasured) and each.task == track.task
         ],
@@ -120,7 +117,7 @@ def _task(scene: Scene, track: Track, trials: int) -> Json:
             {
                 "at": at if scene.timed else trial,
                 "trial": trial,
-                "seconds": latency,
+                "seconds": latency * pace,
                 "checked": state.is_checked(state.trials[trial]),
             }
             for at, trial, latency in track.leads
@@ -128,8 +125,8 @@ def _task(scene: Scene, track: Track, trials: int) -> Json:
         ],
         "leastNoise": LEAST_NOISE,
         "retimings": [
-            {"at": at, "seconds": latencies, "noise": noise}
-            for at, latencies, noise in track.retimings
+            {"at": at, "seconds": {n: s * pace for n, s in latencies.items()}, "noise": noise}
+            for at, latencies, noise, _ in track.retimings
         ],
         "sketches": [
             {"name": name, "colour": colour(number), "off": name in off}
@@ -144,11 +141,11 @@ def _task(scene: Scene, track: Track, trials: int) -> Json:
     }
 
 
-def _baseline(at: float, baseline: BaselineMeasured) -> Json:
+def _baseline(at: float, baseline: BaselineMeasured, pace: float) -> Json:
     return {
         "at": at,
         "name": baseline.name,
-        "seconds": baseline.latency_s,
+        "seconds": baseline.latency_s and baseline.latency_s / baseline.pace * pace,
         "untuned": baseline.kind == "untuned",
         "atLeast": baseline.at_least,
     }

@@ -113,12 +113,12 @@ function HistoryView() {
   const live = isLive(run);
   const planned = (live && (byTrial ? run.budget.trials : run.budget.seconds)) || 0;
 
+  // A best is drawn at its trial's time, but never under a later best that has beaten it.
+  const levels = bests.map((best) => store.trial(best.trial)?.latency ?? best.seconds);
+  for (let at = levels.length - 2; at >= 0; at--) levels[at] = Math.max(levels[at], levels[at + 1]);
   const records: Range[] = [];
-  for (const best of bests)
-    records.push([
-      Math.max(records.at(-1)?.[0] ?? 0, byTrial ? best.trial : best.at),
-      store.trial(best.trial)?.latency ?? best.seconds,
-    ]);
+  for (const [at, best] of bests.entries())
+    records.push([Math.max(records.at(-1)?.[0] ?? 0, byTrial ? best.trial : best.at), levels[at]]);
   const reached = Math.max(
     records.at(-1)?.[0] ?? 0,
     shown.length ? along(shown[shown.length - 1]) : 0,

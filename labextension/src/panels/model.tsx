@@ -27,17 +27,21 @@ export function ModelPanel() {
 }
 
 function Verdict({ rounds }: Props) {
-  const accuracy = rounds.findLast((round) => round.running !== null)?.running;
-  if (accuracy == null)
-    return <p class="ax-caption">Too few predictions to judge the model yet.</p>;
+  const judged = rounds.findLast((round) => round.running !== null);
+  if (judged?.running == null)
+    return <p class="ax-caption">Too few predictions differ enough to judge the model yet.</p>;
+  const { running: accuracy, estimate, ranker } = judged;
   const verdict = accuracy >= 0.75 ? 'Good' : accuracy >= 0.6 ? 'Useful' : 'Weak';
   return (
     <p
       class="ax-caption"
-      title="Of the pairs of recent programs, the share that it put in the right order before they were measured. Guessing gets 50%."
+      title="Of the pairs of recent programs whose speeds are at least 20% apart, the share that it put in the right order before they were measured. Guessing gets 50%."
     >
-      <b>{verdict}:</b> {rounds.at(-1)?.ranker === 'estimate' ? 'the estimate' : 'the model'} orders{' '}
-      <b>{percent(accuracy)}</b> of pairs right.
+      <b>{verdict}:</b> {ranker === 'estimate' ? 'the estimate' : 'the model'} orders{' '}
+      <b>{percent(accuracy)}</b> of pairs right that are 20% apart.{' '}
+      {estimate !== null && (
+        <span class="ax-unbroken">The estimate alone: {percent(estimate)}.</span>
+      )}
     </p>
   );
 }
@@ -53,7 +57,7 @@ function Fit({ rounds }: Props) {
     return (
       <Empty>
         {searching
-          ? 'No prediction has been measured yet. The model learns from the first round.'
+          ? 'No prediction has been measured yet.'
           : 'No predictions are recorded for these trials.'}
       </Empty>
     );
@@ -114,11 +118,11 @@ function Series(props: { plot: Plot; points: Range[]; colour: string }) {
 
 const MEASURES = [
   { key: 'recall', name: 'recall of the fastest quarter', colour: 'var(--ax-second)' },
-  { key: 'pairwise', name: 'pairs in order', colour: 'var(--ax-accent)' },
+  { key: 'pairwise', name: 'pairs in order, if 20% apart', colour: 'var(--ax-accent)' },
 ] as const;
 
 function Accuracy({ rounds }: Props) {
-  const judged = rounds.filter((round) => round.pairwise !== null);
+  const judged = rounds.filter((round) => round.recall !== null);
   if (!judged.length)
     return (
       <Empty>
