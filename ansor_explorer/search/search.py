@@ -144,7 +144,7 @@ class Search:
         # Work that is halted takes the built programs with it, so it may eat into the reserve.
         halt = budget.halt_when(lambda: self._halted(self.trials.reserve_s() / 2))
         plan = Plan(task, int(size), self.ranker, halt, self.tasks.values(), allocation)
-        if self.parts.hurries:
+        if self.parts.hurries and budget.seconds:  # a budget of trials keeps the search repeatable
             first_s = FIRST_PLAN_S / len(self.tasks) ** 0.5
             plan.clock, plan.patience_s = (
                 budget.clock,
