@@ -17,7 +17,7 @@ from .relative import Statements
 
 SHIPPED = "pretrained.json.gz"
 _OUTLIER = 0.25  # in the logarithm; a larger error pulls no harder
-_IN_A_RUN = {"max_depth": 4, "eta": 0.25, "min_child_weight": 0.3, "lambda": 1.5}
+_IN_A_RUN = {"max_depth": 4, "eta": 0.15, "min_child_weight": 0.3, "lambda": 1.5}
 _TREES_IN_A_RUN = 40
 
 

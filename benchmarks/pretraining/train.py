@@ -19,7 +19,7 @@ from ansor_explorer.model import correction
 from ansor_explorer.model.metrics import CLEAR, pairwise_accuracy
 from ansor_explorer.model.relative import describe
 
-SETTINGS = {"max_depth": 5, "eta": 0.07, "min_child_weight": 3, "lambda": 5, "subsample": 0.8}
+SETTINGS = {"max_depth": 6, "eta": 0.07, "min_child_weight": 2, "lambda": 5, "subsample": 0.8}
 TREES, FOLDS = 250, 5
 
 
