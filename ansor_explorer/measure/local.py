@@ -74,13 +74,13 @@ class LocalMeasurer:
         self._compared: set[str] = set()  # the tasks whose untuned program has been timed
         self._builders = defaultdict[tuple[str, Steps], list[Worker]](list)  # who has it at hand
         self._writing: dict[str, tuple[Worker, Path]] = {}  # cases that are under way
+        self._begun: set[str] = set()
         self._references: dict[str, tuple[Steps, float]] = {}  # each with its steady latency
         self._resumed: dict[str, tuple[Steps, float]] = {}  # references that await their check
 
     def expect(self, task: str) -> None:
-        if task not in self._cases and not self._writing:
-            with suppress(Halted):  # no worker can start yet
-                self._begin_cases(task, halt=lambda: True)
+        if task not in self._begun and not self._writing and warm_up().ready:
+            self._begin_cases(task, halt=bool)
 
     def resume(self, task: str, best: Steps, steady_s: float) -> None:
         self._resumed[task] = self._portable(task, [best])[0], steady_s
@@ -364,6 +364,7 @@ class LocalMeasurer:
 
     def _begin_cases(self, task: str, halt: Halt) -> None:
         """In a worker of its own, while programs are planned and built."""
+        self._begun.add(task)
         if task not in self._writing and not (task in self._cases and self._cases[task].exists()):
             definition, path = self._definitions[task], warm_up().folder / uuid.uuid4().hex
             given = {**definition.inputs, **definition.constants}

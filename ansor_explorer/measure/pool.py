@@ -66,6 +66,11 @@ class Server:
     def alive(self) -> bool:
         return self.owner == os.getpid() and self._process.poll() is None
 
+    @property
+    def ready(self) -> bool:
+        """Whether a worker would start at once."""
+        return self._ready or self._control.poll()
+
     def fork(self, theirs: Connection, halt: Callable[[], bool]) -> int:
         while not (self._ready or self._control.poll(_POLL_S)):
             if halt():

@@ -15,7 +15,8 @@ Sampler = Callable[[int], float]
 """Launches this many times, and returns the mean seconds of one."""
 
 SAMPLE_S = 0.0005  # shorter launches are timed in batches of about this length
-_WARMED_S = 0.004  # a launch that is shorter than this gains from the one before it
+_WARMED_S = 0.001  # a launch that is shorter than this gains from the one before it
+_COLD_S = 0.004  # what page faults and sleeping threads may add to a first run
 _LONGEST_PAUSE_S = 0.05  # a run that is shorter than this may be mostly an interruption
 _PATIENCE, _WAIT_S = 4, 0.03
 _were_disturbed = deque([False], maxlen=3)  # this worker's latest timings
@@ -99,7 +100,7 @@ def _time_once(runner: Runner, best_s: float, reference: tuple[Runner, float] | 
     if (first_s := runner.known_s) > 1.0:
         return Timing(first_s)
     start, paces = perf_counter(), [pace()]
-    if first_s > 4 * best_s * max(1, paces[0].seconds) + _WARMED_S:
+    if first_s > 4 * best_s * max(1, paces[0].seconds) + _COLD_S:
         again = runner.turn() if first_s < _LONGEST_PAUSE_S else Turn(first_s, False)
         if again.seconds > first_s / 2:
             return Timing(min(first_s, again.seconds), None, again.disturbed, paces[0].seconds)
@@ -110,8 +111,8 @@ def _time_once(runner: Runner, best_s: float, reference: tuple[Runner, float] | 
         times, calm = _calm(turns), _calm(paces)
         latency_s, slowness = typical(times), typical(calm)
         behind = latency_s / slowness / best_s
-        wanted_s = 0 if behind > 1.5 else 0.004 if behind > 1.15 else 0.012 if reference else 0.03
-        if perf_counter() - start >= wanted_s and (len(turns) > 1 or behind > 1.15):
+        wanted_s = 0 if behind > 1.3 else 0.004 if behind > 1.08 else 0.012 if reference else 0.03
+        if perf_counter() - start >= wanted_s and (len(turns) > 1 or behind > 1.08):
             break
         if latency_s > _LONGEST_PAUSE_S:
             break

@@ -71,6 +71,7 @@ class Search:
         past = self._journal.trials
         self.trials = Trials(self.tasks, measurer, self.ranker, self.emit, budget, len(past))
         self._round = max((trial.round + 1 for trial in past), default=0)
+        self._heaviest = self.scheduler.heaviest()
         self._opened, self._stops_early = False, self.parts.stops_early
 
     def emit(self, event: Event) -> None:
@@ -81,7 +82,6 @@ class Search:
         """False if the search was halted first."""
         if self.ranker.learns:
             CostModel.check()
-        self.measurer.expect(self.scheduler.heaviest())
         graphs = {name: progress.task.graph for name, progress in self.scheduler.progress.items()}
         try:
             with halting(self._halted):
@@ -270,5 +270,6 @@ class Search:
 
     def _halted(self, reserve_s: float | None = None) -> bool:
         if not any(task.measured for task in self.tasks.values()):
+            self.measurer.expect(self._heaviest)  # as soon as a worker can start
             return self.budget.halted(-GRACE_S)
         return self.budget.halted(reserve_s or self.trials.reserve_s())
