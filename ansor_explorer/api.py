@@ -26,6 +26,7 @@ from .run.start import checked_definitions, search_started, start, task_defined
 from .search.history import tree_nodes
 from .search.policy import Policy
 from .views.scene import Scene
+from .workloads.tasks import networks_in
 
 if TYPE_CHECKING:
     from .jupyter.widget import Explorer
@@ -123,7 +124,7 @@ def load(
     if unknown := sorted(arrays.keys() - fixed):
         known = ", ".join(sorted(fixed)) or "none"
         raise Error(f"The run has no constant {unknown[0]}. Its constants are: {known}.")
-    return Run(source, Setting(definitions, arrays), _widget)
+    return Run(source, Setting(definitions, arrays, networks=networks_in(workload)), _widget)
 
 
 def compare(*runs: Run | str | os.PathLike[str]) -> Comparison:
@@ -179,9 +180,10 @@ def naive(
     >>> ax.naive("matmul:512,512,512").then(ax.steps.Reorder("C", ["k", "j"])).measure()
     """
     options = Options.checked({"target": target, "constants": constants})
-    machine, (definition, *others) = resolve(options.target), checked_definitions(workload, options)
-    if others:
-        raise Error(f"A program computes one task, and this workload has {len(others) + 1}.")
+    machine, definitions = resolve(options.target), checked_definitions(workload, options)
+    if len(definitions) != 1:
+        raise Error(f"A program computes one task, and this workload has {len(definitions)}.")
+    [definition] = definitions
     return Program(definition.name, Setting({definition.name: definition}, machine=machine))
 
 

@@ -40,7 +40,7 @@ def compare(name, options):
     [expected] = theirs()
     error = np.abs(ours() - expected).max() / np.abs(expected).max()
     times = race({"ours": ours, "theirs": theirs})
-    ours_s, noted = median(times["ours"]), run._state.network
+    ours_s, [noted] = median(times["ours"]), run._state.networks.values()
     estimate_s = noted.estimate_s
 
     if options.tasks:

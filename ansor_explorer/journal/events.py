@@ -217,13 +217,33 @@ class RooflineMeasured(_Event, frozen=True, tag="roofline_measured", kw_only=Tru
     bandwidth_gbs: float
 
 
+class Rival(_Record, frozen=True, kw_only=True):
+    """The framework that a network came from, or the user's baseline."""
+
+    name: str
+    latency_s: float | None = None
+    error: str = ""  # why it has no latency
+
+
+class Untuned(_Record, frozen=True, kw_only=True):
+    """An operator of a network that is in no task."""
+
+    name: str
+    share: float | None = None  # of the network's time
+
+
 class NetworkMeasured(_Event, frozen=True, tag="network_measured", kw_only=True):
-    """The whole network was compiled from the best programs so far, checked and timed."""
+    """The whole network was compiled from the best programs so far, checked and raced."""
 
     target: str
-    latency_s: float
-    estimate_s: float  # the weighted sum of those programs' latencies
-    output_error: float  # the largest, relative to the size of the output
+    network: str = ""  # tells the networks of one run apart
+    latency_s: float | None = None
+    problem: str = ""  # why it has no latency; then its rivals were timed alone
+    estimate_s: float | None = None  # from its tasks, their memory traffic and what is untuned
+    output_error: float | None = None  # the largest, relative to the size of the output
+    checked_against: str = ""
+    rivals: tuple[Rival, ...] = ()
+    untuned: tuple[Untuned, ...] = ()
 
 
 class Remarked(_Event, frozen=True, tag="remarked", kw_only=True):

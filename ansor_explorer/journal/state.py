@@ -118,7 +118,7 @@ class RunState:
         self.steering = ""  # why the search itself last switched sketches on
         self.remarks: list[str] = []  # of the latest search
         self.rooflines: dict[str, ev.RooflineMeasured] = {}  # by target
-        self.network: ev.NetworkMeasured | None = None  # the latest
+        self.networks: dict[str, ev.NetworkMeasured] = {}  # the latest of each
         self.dated: list[tuple[float, ev.BaselineMeasured | ev.RooflineMeasured]] = []  # and when
         self.state: ev.State = "stopped"
         self.phase: ev.Phase | None = None
@@ -168,9 +168,11 @@ class RunState:
             case ev.Remarked():
                 self.remarks.append(event.text)
             case ev.NetworkMeasured():
-                _check_latency(event.latency_s)
-                _check_latency(event.estimate_s)
-                self.network = event
+                theirs = (rival.latency_s for rival in event.rivals)
+                for seconds in event.latency_s, event.estimate_s, *theirs:
+                    if seconds is not None:
+                        _check_latency(seconds)
+                self.networks[event.network] = event
         self.elapsed_s = max(self.elapsed_s, getattr(event, "elapsed_s", 0.0))
         self.events.append(event)
 

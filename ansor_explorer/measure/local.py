@@ -454,6 +454,6 @@ def _check_library(definition: Definition) -> None:
 def _worker_count(definitions: Sequence[Definition]) -> int:
     """One for each core, as far as memory allows: each holds its own copy of the arrays."""
     graphs = [definition.graph for definition in definitions]
-    arrays = max(sum(node.size * dtype_bytes(node.dtype) for node in g.nodes) for g in graphs)
+    arrays = max((sum(n.size * dtype_bytes(n.dtype) for n in g.nodes) for g in graphs), default=0)
     fit = usable_bytes() // (_WORKER_BYTES + 4 * arrays)
     return max(1, min(usable_cores(), _MOST_WORKERS, fit))

@@ -21,6 +21,7 @@ from .hosted import Hosted
 from .parts import Call, Parts
 from .weaving import reshaped, weave
 
+TASK_PREFIX = "task_"
 _OURS, _OPAQUE = "ansor_explorer.lowered", 8  # TVM's number for a pattern that it never fuses
 
 
@@ -32,7 +33,7 @@ def assemble(parts: Parts, programs: Mapping[str, Steps], machine: Machine) -> A
 
     def emit(builder: Any, call: Call, values: Mapping[str, Any]) -> Any:
         if (task := call.task or "") not in layers:
-            name = f"task_{len(layers)}"
+            name = f"{TASK_PREFIX}{len(layers)}"
             layers[task] = _Layer(builder, name, parts.tasks[task], programs[task], machine)
         return layers[task].emit(call, values, parts.weights)
 

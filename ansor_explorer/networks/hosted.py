@@ -21,8 +21,8 @@ from ..ir.steps import Steps
 from .parts import Call, Parts
 from .weaving import reshaped, weave
 
-_APPLY = "ansor_explorer.apply"
-tvm.register_global_func(_APPLY, lambda function, *given: function(*given), override=True)
+APPLY = "ansor_explorer.apply"
+tvm.register_global_func(APPLY, lambda function, *given: function(*given), override=True)
 
 
 class Hosted:
@@ -48,7 +48,7 @@ class Hosted:
         number = relax.prim_value(len(self._actions))
         self._actions.append(action)
         return builder.emit(
-            relax.call_pure_packed(_APPLY, self._callback, number, *arguments, ty_args=ty)
+            relax.call_pure_packed(APPLY, self._callback, number, *arguments, ty_args=ty)
         )
 
     def _emit(self, builder: Any, call: Call, values: Mapping[str, Any]) -> Any:

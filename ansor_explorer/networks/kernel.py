@@ -1,6 +1,7 @@
 """A compiled network as a Python function on NumPy arrays."""
 
 import threading
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..errors import Error
 from .assembly import flattened
 from .hosted import Hosted
 from .parts import Parts, input_node
+from .shares import untuned_shares
 
 _TOLERANCES = {"float16": 3e-2, "float32": 1e-3, "float64": 1e-6}
 """Of the output's scale. They leave room for rounding in another order through many layers."""
@@ -31,6 +33,7 @@ class NetworkKernel:
         self._device, self._example = open_device(machine), parts.example
         kind = machine.config["kind"]
         self._place = tvm.cpu() if kind == "llvm" else tvm.device(kind)
+        self._executable = executable
         self._main = relax.VirtualMachine(executable, self._place)["main"]
         self._lock = threading.Lock()  # the virtual machine makes one call at a time
         self._index_ranges = parts.index_ranges
@@ -54,6 +57,12 @@ class NetworkKernel:
     def __repr__(self) -> str:
         outputs = (f"{array.dtype}{list(array.shape)}" for array in self._example.outputs)
         return f"<network ({self._example.signature}) -> {', '.join(outputs)}>"
+
+    def _untuned_shares(self) -> dict[str, float]:
+        machine = relax.VirtualMachine(self._executable, self._place)
+        tensors = [tvm.runtime.tensor(x, self._place) for x in self._example.inputs.values()]
+        run = partial(self._device.run, machine["main"], *tensors, *self._more)
+        return untuned_shares(machine, run, self._device.synchronize)
 
     def _check(self) -> float:
         """The largest error on the example, relative to the output's scale. Raises if too large."""

@@ -98,11 +98,13 @@ class Network:
         counts = f"{len(self.tasks)} tasks in {sum(self.tasks.values())} calls"
         return f"<Network ({self._parts.example.signature}), {counts}{left}>"
 
+    @property
+    def _title(self) -> str:
+        """What tells it from the other networks of a run."""
+        return f"({self._parts.example.signature}) of {len(self._parts.calls)} calls"
+
     def _definitions(self) -> list[Definition]:
         """Programs are checked with made-up weights, whose sums are exact. Indices are real."""
-        if not self.tasks:
-            found = ", ".join(self.untuned) or "none"
-            raise DefinitionError(f"The network has nothing to tune. Its operators are: {found}.")
         definitions = []
         for name, weight in self.tasks.items():
             graph = self._parts.tasks[name]

@@ -1,5 +1,8 @@
 """Relax modules, made ready for cutting."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,6 +10,7 @@ import tvm
 from tvm import relax
 
 from ..errors import DefinitionError
+from ..workloads.libraries import Library
 from .assembly import flattened
 from .cutting import cut
 from .norms import expand_norms
@@ -15,9 +19,15 @@ from .reading import is_fixed_tensor
 
 
 def checked_by_tvm(module: Any, inputs: dict[str, np.ndarray]) -> Parts:
-    machine = relax.VirtualMachine(tvm.compile(module, "llvm"), tvm.cpu())
-    outputs = flattened(machine["main"](*map(tvm.runtime.tensor, inputs.values())))
-    return cut(legalised(module), Example(inputs, outputs, "the model as TVM compiles it untuned"))
+    untuned = Library("TVM's untuned build", partial(_untuned_call, tvm.ir.save_json(module)))
+    outputs = flattened(untuned.prepare([*inputs.values()], 1)())
+    parts = cut(legalised(module), Example(inputs, outputs, untuned.name))
+    return replace(parts, framework=untuned)
+
+
+def _untuned_call(code: str, inputs: Sequence[np.ndarray], threads: int) -> Callable[[], Any]:
+    machine = relax.VirtualMachine(tvm.compile(tvm.ir.load_json(code), "llvm"), tvm.cpu())
+    return partial(machine["main"], *map(tvm.runtime.tensor, inputs))
 
 
 def legalised(module: Any) -> Any:

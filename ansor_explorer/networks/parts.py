@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..ir.graph import Axis, Graph, Node
+from ..workloads.libraries import Library
 
 
 def input_node(name: str, dtype: object, shape: Iterable[int]) -> Node:
@@ -52,3 +53,4 @@ class Parts:
     remainder: Remainder
     example: Example
     index_ranges: dict[int, range]  # for each input that holds indices, the valid ones
+    framework: Library | None = None  # the model where it came from, to race

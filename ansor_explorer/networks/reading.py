@@ -119,12 +119,15 @@ def _is_call_tir(value: Any) -> bool:
 
 
 def _operator(value: Any) -> str:
-    """TVM numbers the functions of one operator: `matmul`, `matmul1`."""
     if isinstance(value, relax.If):
         return "if"
     callee = value.args[0] if _is_call_tir(value) else value.op
-    name = str(getattr(callee, "name_hint", None) or getattr(callee, "name", "call"))
-    return identifier(re.sub(r"^(relax\.|tir_)|_?\d+$", "", name))
+    return operator_name(str(getattr(callee, "name_hint", None) or getattr(callee, "name", "call")))
+
+
+def operator_name(function: str) -> str:
+    """TVM numbers the functions of one operator: `matmul`, `matmul1`."""
+    return identifier(re.sub(r"^(relax\.|tir_)|_?\d+$", "", function))
 
 
 def _inner_label(node: Node) -> str:

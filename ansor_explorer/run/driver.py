@@ -41,6 +41,7 @@ Emit = Callable[[ev.Event], None]
 _Order = Literal["run", "step", "edit", "pause", "stop"]
 _Ending = tuple[ev.State, str]
 _WAITING = "Waiting for another search on this machine: {}."
+_NO_TASKS = "The network has nothing to tune."
 _STOPPED: _Ending = "stopped", "Stopped."
 
 _active: set[Driver] = set()
@@ -84,6 +85,7 @@ class Driver:
         self.path, self.state = writer.path, state
         self.failure: BaseException | None = None
         self.cell: Cell | None = None  # the notebook cell that began it
+        self.finale: Callable[[Emit, Callable[[], bool]], None] | None = None  # for networks
         self.device = ""  # what it times on, if that is not the processor
         self._holder = ""  # who has the lock that it waits for
         self.budget = Budget(
@@ -326,7 +328,11 @@ class Driver:
 
             while True:
                 with closing(loop.phases(search)) as phases:
-                    reason = self._drive(phases)
+                    reason = self._drive(phases) if self.state.tasks else _NO_TASKS
+                if self.finale and not (self._stopped() or self._return_to or self._more):
+                    with self._changed:
+                        self._announce("running", "Compiling and racing the whole network.")
+                    self.finale(self._emit, self.budget.halt_when(self._stopped))
                 with self._changed:
                     # It may have come too late for them, during the final timing.
                     more, self._more = self._more, False

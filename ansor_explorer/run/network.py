@@ -1,36 +1,39 @@
-"""The whole network of a run: compiled from the best programs, checked, timed and exported."""
+"""The whole network of a run: compiled from the best programs, checked, raced and exported."""
 
+from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
-from time import perf_counter
+from typing import Any
 
 from ..backend.runtime.exporting import write_library
+from ..backend.targets.processor import usable_cores
 from ..backend.targets.target import packing_machine
 from ..errors import Error
 from ..ir.steps import Steps
-from ..journal.events import NetworkMeasured
+from ..journal.events import NetworkMeasured, Rival, Untuned
 from ..journal.state import RunState
 from ..measure.lock import machine_lock, patience
-from ..measure.timing import repeat, typical
-from ..networks.assembly import assemble
-from ..networks.kernel import NetworkKernel
+from ..measure.rivals import Call, race
 from ..networks.model import Network
 from ..search.guesses import first_guesses
+from ..views.networks import reloading_s
 from ..workloads.tasks import Definition
 from .driver import Emit
 from .setting import Setting
 
-_TIMING_S = 0.5
 _GUESSES = 2
 
 Timed = tuple[Steps, float]
 
 
-class AssembledNetwork:
+class WholeNetwork:
+    """The network with the best programs of this moment. It is built and raced once for them."""
+
     def __init__(self, network: Network, state: RunState, setting: Setting, note: Emit) -> None:
-        self._network, self._setting, self._note = network, setting, note
+        self._network, self._state, self._setting, self._note = network, state, setting, note
         names = {task.graph: name for name, task in state.tasks.items()}
-        definitions = network._definitions()
+        self._definitions = definitions = network._definitions()
         if missing := [each.name for each in definitions if each.graph not in names]:
             raise Error(f"This run is of another network: it has no task {missing[0]}.")
         if not state.searches:
@@ -38,45 +41,100 @@ class AssembledNetwork:
         search = state.searches[-1]
         self.machine, self._target = setting.here(search, search.target), search.target
 
-        timed: dict[str, Timed] = {}
+        self._timed: dict[str, Timed] = {}
         for each in definitions:
             track = state.tracks.get((names[each.graph], search.target))
             if best := track and track.best:
                 state.nest_of(state.trials[best.trial])  # steps from a file are checked there
-                timed[each.name] = state.steps_of(state.trials[best.trial]), best.latency_s
-        timed |= self._constructed([each for each in definitions if each.name not in timed])
-        self._estimate_s = sum(timed[each.name][1] * each.weight for each in definitions)
-        programs = {name: steps for name, (steps, _) in timed.items()}
-        self.executable = assemble(network._parts, programs, self.machine)
+                self._timed[each.name] = state.steps_of(state.trials[best.trial]), best.latency_s
+        self._searched = {name: steps for name, (steps, _) in self._timed.items()}
+        self.unreached = [each for each in definitions if each.name not in self._timed]
+
+    @property
+    def runs_here(self) -> bool:
+        return packing_machine(self.machine) is self.machine
 
     def export(self, path: Path) -> None:
         """Code for another processor cannot be run here, so only its tasks have been checked."""
-        if packing_machine(self.machine) is self.machine:
-            self.checked()
-        write_library(self.executable, self.machine, path, self._setting.measure.compiler)
+        executable = self._raced() if self.runs_here else self._assembled()
+        write_library(executable, self.machine, path, self._setting.measure.compiler)
 
-    def checked(self) -> NetworkKernel:
-        kernel = NetworkKernel(self._network._parts, self.executable, self.machine)
-        inputs = self._network._parts.example.inputs.values()
+    def kernel(self, halt: Callable[[], bool] = bool) -> Any:
+        from ..networks.kernel import NetworkKernel
 
-        def sample(number: int) -> float:
-            start = perf_counter()
-            for _ in range(number):
-                kernel(*inputs)
-            return (perf_counter() - start) / number
+        return NetworkKernel(self._network._parts, self._raced(halt), self.machine)
 
+    def note_without_kernel(self, problem: str) -> None:
+        """Its rivals are timed alone."""
+        with machine_lock(patience(5)):
+            calls, failed = self._rivals()
+            rivals = [Rival(name=name, latency_s=s) for name, s in race(calls).items()]
+        untuned = tuple(Untuned(name=name) for name in self._network.untuned)
+        self._record(rivals=(*rivals, *failed), untuned=untuned, problem=problem)
+
+    def _assembled(self) -> Any:
+        from ..networks.assembly import assemble
+
+        self._timed |= self._constructed(self.unreached)
+        programs = {name: steps for name, (steps, _) in self._timed.items()}
+        return assemble(self._network._parts, programs, self.machine)
+
+    def _raced(self, halt: Callable[[], bool] = bool) -> Any:
+        """The executable, which has passed its check."""
+        from ..networks.kernel import NetworkKernel
+
+        programs, executable = self._setting.executables.get(self._network, (None, None))
+        if programs == self._searched:
+            return executable
+        parts, executable = self._network._parts, self._assembled()
+        kernel = NetworkKernel(parts, executable, self.machine)
         with machine_lock(patience(5)):
             error = kernel._check()
-            latency_s = typical(repeat(sample, _TIMING_S, sample(1)))
+            calls, failed = self._rivals()
+            ours = partial(kernel, *parts.example.inputs.values())
+            latencies = kernel._device.run(race, {"": ours, **calls}, halt)
+            shares = kernel._untuned_shares() if self._network.untuned else {}
+        latency_s = latencies.pop("")
+        self._record(
+            untuned_s=latency_s * sum(shares.values()),
+            latency_s=latency_s,
+            output_error=error,
+            rivals=(*(Rival(name=name, latency_s=s) for name, s in latencies.items()), *failed),
+            untuned=tuple(Untuned(name=name, share=share) for name, share in shares.items()),
+        )
+        self._setting.executables = {self._network: (self._searched, executable)}
+        return executable
+
+    def _rivals(self) -> tuple[dict[str, Call], list[Rival]]:
+        """The calls that work, and the others with their errors."""
+        parts, hardware, calls, failed = self._network._parts, self.machine.hardware, {}, []
+        on_gpu = hardware.kind == "gpu"
+        for library in filter(None, [parts.framework, self._setting.baseline]):
+            name = library.name + " on the CPU" * (on_gpu and library.runs_on_cpu)
+            inputs = [array.copy() for array in parts.example.inputs.values()]
+            try:
+                call = library.prepare(inputs, usable_cores() if on_gpu else hardware.cores)
+                call()
+                calls[name] = call
+            except Exception as error:
+                failed.append(Rival(name=name, error=f"{error}" or repr(error)))
+        return calls, failed
+
+    def _record(self, untuned_s: float = 0.0, **fields: Any) -> None:
+        estimate_s = None
+        if len(self._timed) == len(tasks := self._definitions) > 0:
+            calls = [(each.graph, each.weight) for each in tasks]
+            estimate_s = sum(self._timed[each.name][1] * each.weight for each in tasks)
+            estimate_s += reloading_s(self._state, self._target, calls) + untuned_s
         self._note(
             NetworkMeasured(
                 target=self._target,
-                latency_s=latency_s,
-                estimate_s=self._estimate_s,
-                output_error=error,
+                network=self._network._title,
+                checked_against=self._network._parts.example.source,
+                estimate_s=estimate_s,
+                **fields,
             )
         )
-        return kernel
 
     def _constructed(self, definitions: list[Definition]) -> dict[str, Timed]:
         """For tasks that the search did not reach. A worker checks each before it runs here."""

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
     from ..backend.runtime.kernel import Kernel
     from ..networks.kernel import NetworkKernel
-    from .network import AssembledNetwork
+    from .network import WholeNetwork
 
 _FOLLOW_SECONDS = 0.1
 
@@ -134,7 +134,7 @@ class Run:
         `network` chooses among several. It may also have other weights than the one tuned.
         """
         if network := self._network(network):
-            return self._assembled(network).checked()
+            return self._whole(network).kernel()
         return self.best.compile()
 
     def figure(self, kind: str = "latency", task: str | None = None) -> Any:
@@ -163,7 +163,7 @@ class Run:
             return self.best.export(final)
         with replacing(final) as partial:
             if suffix == ".so" and network:
-                self._assembled(network).export(partial)
+                self._whole(network).export(partial)
             else:
                 WRITERS[suffix](self._state, self._setting, partial)
 
@@ -231,7 +231,7 @@ class Run:
             if not isinstance(chosen, Network):
                 raise Error(f"network must be an ax.Network, not {type(chosen).__name__}.")
             return chosen
-        known = {each for task in self._setting.definitions.values() for each in task.networks}
+        known = self._setting.networks
         if len(known) > 1:
             raise Error("This run has several networks. Choose one: run.compile(network).")
         if not self._setting.definitions and len(self._state.tasks) > 1:
@@ -239,12 +239,12 @@ class Run:
                 "This run has several tasks, and its file holds no network and no weights. Supply "
                 "them with ax.load(path, workload=network), or choose a task with run.best_of."
             )
-        return known.pop() if known else None
+        return known[0] if known else None
 
-    def _assembled(self, network: Network) -> AssembledNetwork:
-        from .network import AssembledNetwork
+    def _whole(self, network: Network) -> WholeNetwork:
+        from .network import WholeNetwork
 
-        return AssembledNetwork(network, self._state, self._setting, self._note)
+        return WholeNetwork(network, self._state, self._setting, self._note)
 
     def _measure_peaks(self, track: Track) -> None:
         """A search that is under way measures them itself, with its first baselines."""

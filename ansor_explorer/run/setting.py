@@ -14,6 +14,7 @@ from ..ir.ranges import check_reads
 from ..journal.events import SearchStarted
 from ..measure.options import Measure
 from ..measure.sources import recorded_machine
+from ..workloads.libraries import Library
 from ..workloads.tasks import Definition
 
 if TYPE_CHECKING:
@@ -28,6 +29,9 @@ class Setting:
     constants: Mapping[str, Any] = field(default_factory=dict)  # for tasks with no definition
     machine: Machine | None = None  # the one that this process resolved
     measure: Measure = field(default_factory=Measure)
+    networks: Sequence[Any] = ()  # the `ax.Network`s of the workload
+    baseline: Library | None = None  # the user's rival of the whole network
+    executables: dict[Any, Any] = field(default_factory=dict)  # the latest network's, to use again
 
     def definition(self, task: str, graph: Graph) -> Definition:
         if known := self.definitions.get(task):

@@ -29,10 +29,12 @@ from ..search.task import Task
 from ..views.units import file_stem, titled
 from ..workloads.catalogue import parse
 from ..workloads.entry import Entry
-from ..workloads.tasks import Definition, define
+from ..workloads.libraries import user_call
+from ..workloads.tasks import Definition, define, networks_in
 from .clock import Clock
 from .driver import Driver, Emit, stop_searches
 from .files import as_path
+from .finale import Finale
 from .options import Options
 from .run import Run
 from .setting import Setting
@@ -84,6 +86,9 @@ def start(workload: Any, options: Options, called: float, widget: Callable, at_o
         return search
 
     driver = Driver(writer, state, options, Clock(called), prepare, launch.rest)
+    if launch.setting.networks:
+        driver.finale = finale = Finale(state, launch.setting, driver.budget)
+        driver.budget.kept_s = finale.kept_s
     driver.start()
     return Run(driver, launch.setting, widget)
 
@@ -94,13 +99,15 @@ class _Launch:
     def __init__(self, workload: Any, options: Options) -> None:
         self.workload, self.options, self.policy = workload, options, Policy.named(options.policy)
         self.seed = secrets.randbits(31) if options.seed is None else options.seed
-        self.setting = Setting(measure=options.measure)
+        self.setting = Setting(measure=options.measure, networks=networks_in(workload))
         self.measurer: LocalMeasurer | None = None
 
     def define(self) -> None:
         self.definitions = checked_definitions(self.workload, self.options)
         self.machine = resolve(self.options.target, self.options.threads)
         self.warm_start = _events_of(self.options.warm_start, self.definitions)
+        if self.options.baseline and self.setting.networks:
+            self.setting.baseline = user_call(self.options.baseline)
 
     @property
     def title(self) -> str:

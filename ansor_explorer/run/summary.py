@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ..journal.state import RunState, Track
+from ..views.networks import network_lines
 from ..views.units import counted, digits, printable, seconds
 from ..views.verdict import busy, is_tie
 
@@ -18,11 +19,8 @@ def summary(state: RunState) -> str:
     lines += [*state.notes, *state.remarks, *busy(state)]
     for track in list(state.tracks.values()):
         lines += _track_lines(state, track)
-    if network := state.network:
-        lines.append(
-            f"The whole network on {network.target}: {seconds(network.latency_s)} measured, "
-            f"{seconds(network.estimate_s)} estimated from its tasks."
-        )
+    for network in list(state.networks.values()):
+        lines += network_lines(network, named=len(state.networks) > 1)
     return printable("\n".join(lines))
 
 

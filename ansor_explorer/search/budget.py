@@ -15,6 +15,7 @@ class Budget:
     stopped: Callable[[], bool] = bool  # whether the user has asked to stop
     offset_s: float = 0.0  # the time that earlier searches on the same file took
     attend: Callable[[], object] = bool  # lets the driver carry out other threads' commands
+    kept_s: Callable[[], float] = float  # what it leaves for the work that follows it
 
     @property
     def elapsed_s(self) -> float:
@@ -22,7 +23,7 @@ class Budget:
 
     @property
     def seconds_left(self) -> float:
-        return inf if self.seconds is None else self.seconds - self.clock()
+        return inf if self.seconds is None else self.seconds - self.clock() - self.kept_s()
 
     def trials_left(self, done: int) -> float:
         return inf if self.trials is None else self.trials - done

@@ -33,14 +33,14 @@ def numpy_call(function: Callable[..., Any]) -> Library:
     return Library("NumPy", prepare)
 
 
-def user_call(function: Callable[..., Any], varying: Sequence[int]) -> Library:
+def user_call(function: Callable[..., Any], varying: Sequence[int] | None = None) -> Library:
     """It gets every input if it can take them, otherwise those at the `varying` positions."""
 
     def prepare(inputs: Sequence[np.ndarray], threads: int) -> Call:
         try:
             inspect.signature(function).bind(*inputs)
         except TypeError:
-            inputs = [inputs[position] for position in varying]
+            inputs = inputs if varying is None else [inputs[position] for position in varying]
         except ValueError:  # a built-in function may have no signature
             pass
         return partial(function, *inputs)

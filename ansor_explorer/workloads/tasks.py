@@ -55,7 +55,17 @@ def define(
                     f"The inputs are: {', '.join(known)}."
                 )
     found = [_with_data(task, constants or {}, inputs or {}) for task in tasks.values()]
-    return found if baseline is None else [_with_baseline(found, baseline)]
+    if baseline is not None and not callable(baseline):
+        raise DefinitionError(f"`baseline` is a function of the inputs, not {baseline!r}.")
+    whole = len(networks_in(workload)) == 1 and all(task.networks for task in found)
+    return found if baseline is None or whole else [_with_baseline(found, baseline)]
+
+
+def networks_in(workload: Any) -> list[Any]:
+    """Its `ax.Network`s, each once."""
+    if isinstance(workload, list | tuple):
+        return list(dict.fromkeys(network for item in workload for network in networks_in(item)))
+    return [workload] if hasattr(workload, "_definitions") else []
 
 
 def task_name(graph: Graph) -> str:
@@ -99,10 +109,10 @@ def _with_data(
 
 
 def _with_baseline(tasks: list[Definition], baseline: Callable[..., Any]) -> Definition:
-    if not callable(baseline):
-        raise DefinitionError(f"`baseline` is a function of the inputs, not {baseline!r}.")
     if len(tasks) != 1:
-        raise DefinitionError(f"`baseline` races one task, and this workload has {len(tasks)}.")
+        raise DefinitionError(
+            f"`baseline` races one task or one network, and this workload has {len(tasks)} tasks."
+        )
     graph = tasks[0].graph
     varying = [n for n, name in enumerate(graph.inputs) if name not in graph.constants]
     return replace(tasks[0], library=user_call(baseline, varying))

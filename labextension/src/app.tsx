@@ -5,6 +5,7 @@ import { StartForm } from './panels/form';
 import { Header, Headline } from './panels/header';
 import { LatencyPanel } from './panels/latency';
 import { ModelPanel } from './panels/model';
+import { NetworkHeadline } from './panels/network';
 import { Notices } from './panels/notices';
 import { ProgramsPanel } from './panels/programs';
 import { Replay } from './panels/replay';
@@ -28,6 +29,7 @@ function Explorer({ run }: { run: Run }) {
   const tree = useAnswer('tree', sketches ? { task: store.taskIndex.value } : null, sketches);
   const searched = run.state !== 'sketches';
   const notes = store.time.value === null ? run.notes.join(' ') : '';
+  const networks = store.time.value === null ? run.networks : [];
   const layout = [
     'ax-panels',
     searched ? '' : 'ax-unsearched',
@@ -38,9 +40,14 @@ function Explorer({ run }: { run: Run }) {
       <Header run={run} />
       <Notices />
       {searched && <Replay run={run} />}
+      {networks.map((network) => (
+        <NetworkHeadline key={network.name} network={network} named={networks.length > 1} />
+      ))}
       {run.tasks.length > 1 && <TasksPanel run={run} />}
-      {searched && task && <Headline task={task} named={run.tasks.length > 1} />}
-      <div class={layout.join(' ')}>
+      {searched && task && (
+        <Headline task={task} named={run.tasks.length > 1 || networks.length > 0} />
+      )}
+      <div class={layout.join(' ')} hidden={!task && networks.length > 0}>
         <TreePanel tree={tree} />
         {searched && (
           <>

@@ -96,6 +96,7 @@ export interface Run {
   timed: boolean;
   budget: { seconds: number | null; trials: number | null };
   tasks: Task[];
+  networks: Network[];
 }
 
 /** Another search that is running on the machine. */
@@ -344,7 +345,21 @@ export interface Failure {
 
 export interface Schedule {
   rounds: { at: number; task: number; reason: string }[];
-  measured: number | null;
+  /** The modelled seconds of fetching what the cache cannot hold between tasks. */
+  reloading: number;
+}
+
+export interface Network {
+  name: string;
+  seconds: number | null;
+  /** Why it has no time. */
+  problem: string;
+  /** What its check found, if it passed one. */
+  check: string;
+  checkedAgainst: string;
+  untuned: string[];
+  untunedSeconds: number;
+  rivals: { name: string; seconds: number | null; tie: boolean; error: string }[];
 }
 
 export interface Rival {

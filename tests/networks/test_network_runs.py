@@ -1,6 +1,7 @@
 """A network from its model file to a deployed library, through the public interface."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -8,12 +9,14 @@ import numpy as np
 import onnx
 import pytest
 from click.testing import CliRunner
+from onnx.defs import onnx_opset_version
 from small_networks import assert_matches, convnet, model_of, normal
 
 import ansor_explorer as ax
 from ansor_explorer.cli import main
 from ansor_explorer.logs.source import Source
 from ansor_explorer.networks.model import Network
+from ansor_explorer.networks.onnx.importing import from_onnx
 
 IMAGE = np.random.default_rng(5).standard_normal((1, 3, 10, 10), "float32")
 
@@ -43,10 +46,11 @@ def test_equal_layers_are_one_fused_task_with_a_readable_name(network):
 def test_a_budget_smaller_than_the_network_still_gives_a_checked_network(run):
     assert run.trials.task.iloc[0].startswith("conv2d_multiply_add_relu")  # the most work first
     assert run.trials.task.nunique() == 3
+    assert "no program for 1 task" in str(run) and "ONNX Runtime: " in str(run)
     kernel = run.compile()
     assert_matches(kernel(IMAGE), convnet(), IMAGE)
 
-    measured = Source(run.path).state.network
+    [measured] = Source(run.path).state.networks.values()
     assert measured.output_error < 1e-4 and measured.latency_s > 0
     assert measured.estimate_s > (run.tasks.best_s * run.tasks.weight).sum()  # plus the fourth task
     assert "The whole network on cpu" in str(run)
@@ -56,6 +60,39 @@ def test_a_budget_smaller_than_the_network_still_gives_a_checked_network(run):
     assert_matches(out, convnet(), IMAGE)
     with pytest.raises(ax.Error, match=r"image must be float32 of shape \(1, 3, 10, 10\)"):
         kernel(IMAGE[:, :2])
+
+
+def test_a_search_ends_in_a_race_with_the_framework_and_the_baseline(tmp_path):
+    lines = [("MatMul", "x w", "y", {}), ("TopK", "y k", "top places", {})]
+    weights = {"k": np.array([3]), **normal(0, w=(8, 4096))}
+    model = model_of(lines, {"x": ("float32", (4, 8))}, "top", weights)
+    model.ir_version, model.opset_import[0].version = onnx.IR_VERSION, onnx_opset_version()
+
+    def by_numpy(x):
+        return np.sort(x @ weights["w"])[:, :-4:-1]
+
+    network = ax.Network(from_onnx(model.SerializeToString(), {}))
+    run = ax.tune(network, trials=1, baseline=by_numpy, path=tmp_path / "a.ansor", progress=False)
+    [raced] = Source(run.path).state.networks.values()
+    assert [rival.name for rival in raced.rivals if rival.latency_s] == ["ONNX Runtime", "by_numpy"]
+    assert [each.name for each in raced.untuned if each.share > 0.5] == ["topk"]
+    said = str(ax.load(run.path))
+    assert "Checked against ONNX Runtime" in said and re.search(r"topk \(\d+% of the time", said)
+    assert re.search("by_numpy: .* side by side", said)
+
+    size = run.path.stat().st_size
+    x = normal(1, x=(4, 8))["x"]
+    np.testing.assert_allclose(run.compile()(x), by_numpy(x), atol=1e-5)
+    assert run.path.stat().st_size == size  # it was not built and raced again
+
+
+def test_a_graph_with_nothing_to_tune_compiles():
+    model = model_of([("ArgMax", "x", "y", {})], {"x": ("float32", (4, 8))}, "y")
+    network = ax.Network(from_onnx(model.SerializeToString(), {}))
+    run, x = ax.tune(network, progress=False), normal(1, x=(4, 8))["x"]
+    assert not network.tasks and run.trials.empty and "nothing to tune" in str(run)
+    assert_matches(run.compile()(x), model, x)
+    assert_matches(ax.load(run.path, workload=network).compile()(x), model, x)
 
 
 def test_the_exported_network_runs_on_tvms_runtime_alone(run, tmp_path):

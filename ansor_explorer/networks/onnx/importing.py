@@ -1,12 +1,13 @@
 """From an ONNX model to its parts."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from ...errors import DefinitionError
 from ..cutting import cut
-from ..modules import checked_by_tvm, legalised, made_up_inputs
-from ..parts import Example, Parts
+from ..modules import legalised, made_up_inputs
+from ..parts import Parts
 from .shapes import input_shapes
 
 
@@ -14,6 +15,8 @@ def from_onnx(source: str | bytes, shapes: Mapping[str, Any]) -> Parts:
     import onnx
     from google.protobuf.message import DecodeError
     from tvm.relax.frontend.onnx import from_onnx
+
+    from .runtimes import example_of
 
     try:
         model = onnx.load(source) if isinstance(source, str) else onnx.load_from_string(source)
@@ -24,11 +27,5 @@ def from_onnx(source: str | bytes, shapes: Mapping[str, Any]) -> Parts:
     fixed = input_shapes(model.graph, shapes)
     module = from_onnx(model, shape_dict=fixed)
     inputs = dict(zip(fixed, made_up_inputs(module).values()))
-    try:
-        import onnxruntime
-
-        session = onnxruntime.InferenceSession(source, providers=["CPUExecutionProvider"])
-        outputs = tuple(session.run(None, inputs))
-    except Exception:  # it is not installed, or does not know the model's version
-        return checked_by_tvm(module, inputs)
-    return cut(legalised(module), Example(inputs, outputs, "ONNX Runtime"))
+    example, framework = example_of(model, source, [inputs])
+    return replace(cut(legalised(module), example), framework=framework)

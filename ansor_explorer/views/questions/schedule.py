@@ -1,5 +1,6 @@
 """Where did the search's time go? Which task got each round, and why."""
 
+from ..networks import reloading_s
 from . import Json, Scene, view
 
 
@@ -11,5 +12,7 @@ def schedule(scene: Scene) -> Json:
         for planned in track.rounds
     ]
     rounds.sort(key=lambda each: each["at"])
-    network = scene.state.network
-    return {"rounds": rounds, "measured": network and network.latency_s}
+    state = scene.state
+    calls = [(task.graph, task.weight) for task in list(state.tasks.values()) if task.graph]
+    target = scene.tracks[-1].target if scene.tracks else ""
+    return {"rounds": rounds, "reloading": reloading_s(state, target, calls)}

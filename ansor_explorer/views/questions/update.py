@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from ...journal.events import BaselineMeasured, RooflineMeasured
+from ...journal.events import BaselineMeasured, NetworkMeasured, RooflineMeasured
 from ...journal.state import LEAST_NOISE, Track
+from ..networks import check_of, with_share
 from ..scene import colour
 from ..units import counted, titled
-from ..verdict import busy
+from ..verdict import SIDE_BY_SIDE_NOISE, busy, is_tie
 from . import Json, Scene, view
 
 
@@ -41,7 +42,8 @@ def update(scene: Scene, since: int = 0) -> Json:
 
 
 def title(scene: Scene) -> str:
-    named = titled(scene.state.tasks)
+    untasked = scene.state.searches and not (scene.state.tasks or scene.state.is_live)
+    named = "Nothing to tune" if untasked and scene.state.networks else titled(scene.state.tasks)
     return f"{scene.path.name} · {named}" if scene.path and len(scene.state.tasks) > 1 else named
 
 
@@ -69,6 +71,29 @@ def _run(scene: Scene, trials: int) -> Json:
         },
         "rivals": scene.rivals,
         "tasks": [_task(scene, track, trials) for track in scene.tracks],
+        "networks": [_network(each) for each in list(state.networks.values())],
+    }
+
+
+def _network(network: NetworkMeasured) -> Json:
+    ours = network.latency_s
+    return {
+        "name": network.network,
+        "seconds": ours,
+        "problem": network.problem,
+        "check": check_of(network),
+        "checkedAgainst": network.checked_against,
+        "untuned": [*map(with_share, network.untuned)],
+        "untunedSeconds": (ours or 0) * sum(each.share or 0 for each in network.untuned),
+        "rivals": [
+            {
+                "name": rival.name,
+                "seconds": (theirs := rival.latency_s),
+                "tie": bool(ours and theirs and is_tie(ours, theirs, SIDE_BY_SIDE_NOISE)),
+                "error": rival.error,
+            }
+            for rival in network.rivals
+        ],
     }
 
 
@@ -95,7 +120,6 @@ def _task(scene: Scene, track: Track, trials: int) -> Json:
     if search and search.hardware.kind == "cpu":
         device.insert(0, counted(search.hardware.cores, "thread"))
     pace = track.pace
-    timed = state.network and state.network.latency_s
     return {
         "name": track.task,
         "target": track.target,
@@ -136,8 +160,8 @@ def _task(scene: Scene, track: Track, trials: int) -> Json:
             {"sketch": names.get(each.sketch, -1), "predicted": each.predicted}
             for each in track.waiting
         ],
-        # It changes when a round is planned or measured, the search ends, or a network is timed.
-        "revision": f"{len(track.rounds)} {not track.waiting} {state.is_live} {timed}",
+        # It changes when a round is planned or measured, or the search ends.
+        "revision": f"{len(track.rounds)} {not track.waiting} {state.is_live}",
     }
 
 

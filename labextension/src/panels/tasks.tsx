@@ -25,16 +25,17 @@ export function TasksPanel({ run }: { run: Run }) {
   const total = rows.reduce((sum, row) => sum + row.cost, 0);
   const largest = Math.max(...rows.map((row) => row.cost)) || 1;
   const untimed = rows.filter((row) => row.best === undefined).length;
+  const reloading = (total && schedule?.reloading) || 0;
+  const untuned = run.networks.reduce((sum, each) => sum + each.untunedSeconds, 0);
   const summary = (
     <span class="ax-faint ax-summary">
-      estimated total <b>{total ? seconds(total) : '–'}</b>
-      {untimed > 0 && ` without ${count(untimed, 'task')} not yet timed`}
-      {store.time.value === null && schedule?.measured && (
-        <>
-          {' '}
-          · measured end to end <b>{seconds(schedule.measured)}</b>
-        </>
+      estimated total <b>{total ? seconds(total + reloading + untuned) : '–'}</b>
+      {reloading > 0 && (
+        <span title="A task is timed with its data in the cache, which cannot hold that of all tasks.">
+          , with {seconds(reloading)} modelled for memory traffic{untimed > 0 && ','}
+        </span>
       )}
+      {untimed > 0 && ` without ${count(untimed, 'task')} not yet timed`}
     </span>
   );
   return (

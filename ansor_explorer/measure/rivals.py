@@ -1,0 +1,54 @@
+"""Calls of different libraries, timed in turns in this process."""
+
+from collections.abc import Callable, Mapping
+from time import perf_counter, process_time, sleep
+
+from .timing import repeat, typical
+
+Call = Callable[[], object]
+
+_ROUNDS, _TURN_S = 4, 0.06
+_ENOUGH_S = 1.0  # a call that has had this much gets no more turns
+_GLANCE_S, _GLANCES = 0.01, 15
+
+
+def race(calls: Mapping[str, Call], halt: Callable[[], bool] = bool) -> dict[str, float]:
+    """The latency of each. They have all been called before, so none has anything to set up."""
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    spent = dict.fromkeys(calls, 0.0)
+    for _ in range(_ROUNDS):
+        for name, call in calls.items():
+            if spent[name] < _ENOUGH_S:
+                wait_until_idle()
+                start = perf_counter()
+                samples[name] += _turn(call)
+                spent[name] += perf_counter() - start
+        if halt():
+            break
+    return {name: typical(samples[name]) for name in calls}
+
+
+def race_s(latency_s: float, calls: int) -> float:
+    """About how long a race of so many calls takes."""
+    turn_s = max(_TURN_S, latency_s) + latency_s + 3 * _GLANCE_S
+    return calls * min(_ROUNDS * turn_s, max(_ENOUGH_S, latency_s))
+
+
+def wait_until_idle() -> None:
+    """Idle threads of TVM, OpenMP and ONNX Runtime spin, and would slow whoever is timed next."""
+    for _ in range(_GLANCES):
+        before = process_time()
+        sleep(_GLANCE_S)
+        if process_time() - before < _GLANCE_S / 4:
+            return
+
+
+def _turn(call: Call) -> list[float]:
+    def sample(number: int) -> float:
+        start = perf_counter()
+        for _ in range(number):
+            call()
+        return (perf_counter() - start) / number
+
+    first_s = sample(1)  # it wakes the threads, and takes the caches back
+    return [first_s] if first_s > _ENOUGH_S / 2 else repeat(sample, _TURN_S, first_s)
