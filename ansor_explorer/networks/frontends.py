@@ -1,6 +1,7 @@
 """From a model to its parts. This runs in a process of its own: TVM's importers can crash."""
 
 import pickle
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,13 @@ from tvm import relax
 from ..errors import DefinitionError, Error
 from .cutting import cut
 from .modules import checked_by_tvm, legalised, made_up_inputs
-from .onnx.importing import from_onnx
 from .parts import Example, Parts
+
+
+def from_onnx(source: str | bytes, shapes: Mapping[str, Any]) -> Parts:
+    from .onnx import importing
+
+    return importing.from_onnx(source, shapes)
 
 
 def from_torch(path: str, example: Example) -> Parts:

@@ -43,7 +43,6 @@ def legalised(module: Any) -> Any:
 
 
 def made_up_inputs(module: Any) -> dict[str, np.ndarray]:
-    """Whole numbers are 0 or 1, which suits indices and masks alike."""
     random = np.random.default_rng(0)
     inputs: dict[str, np.ndarray] = {}
     for param in module["main"].params:
@@ -54,6 +53,11 @@ def made_up_inputs(module: Any) -> dict[str, np.ndarray]:
                 "are all fixed. Give them values with relax.transform.BindSymbolicVars."
             )
         shape, dtype = [*map(int, param.ty.shape)], np.dtype(str(param.ty.dtype))
-        values = random.standard_normal(shape)
-        inputs[name] = np.asarray(values if dtype.kind == "f" else values > -0.7, dtype)
+        inputs[name] = made_up(random, shape, dtype)
     return inputs
+
+
+def made_up(random: np.random.Generator, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
+    """Whole numbers are 0 or 1, which suits indices and masks alike."""
+    values = np.asarray(random.standard_normal(shape))
+    return np.asarray(values if dtype.kind == "f" else values > -0.7, dtype)

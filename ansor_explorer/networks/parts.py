@@ -39,6 +39,7 @@ class Example:
     inputs: dict[str, np.ndarray]
     outputs: tuple[np.ndarray, ...]
     source: str  # who computed the outputs
+    noise: tuple[float, ...] = ()  # how far rounding moves each there, if the model is quantised
 
     @property
     def signature(self) -> str:

@@ -121,7 +121,11 @@ def test_a_relax_module_is_checked_against_tvms_own_build():
         (convnet(), {}, "Dimension 0 (batch) of the input image is not fixed"),
         (convnet(), {"picture": (1, 3, 10, 10)}, "names picture, which the model does not have"),
         (convnet(), {"image": (1, 4, 10, 10)}, "declares image as ['batch', 3, 10, 10]"),
-        (model_of([("Det", "x", "y", {})], {"x": ("float32", (2, 2))}, "y"), {}, "ONNX: Det"),
+        (
+            model_of([("Det", "x", "y", {})], {"x": ("float32", (2, 2))}, "y"),
+            {},
+            "In Det: This operator",
+        ),
         (None, {}, "not an ONNX model"),
     ],
 )

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import helper, version_converter
+from onnx import helper, numpy_helper, version_converter
 
 from ...errors import DefinitionError, Error
 from ...workloads.libraries import Library
@@ -15,6 +15,7 @@ from ..parts import Example
 
 RUNTIME, EVALUATOR = "ONNX Runtime", "ONNX's reference evaluator"
 _OLDER_OPSETS = 6  # ONNX Runtime follows ONNX by a release or two
+_NUDGE = 3e-6
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -32,7 +33,9 @@ def example_of(model: Any, source: str | bytes, tries: Sequence[Arrays]) -> tupl
             except Exception as error:
                 refusal = f"It fails on made-up inputs: {_reason(error)}"
                 continue
-            return Example(dict(inputs), outputs, RUNTIME), Library(RUNTIME, partial(_call, source))
+            noise = _noise(model, inputs, outputs) if _is_quantised(model) else ()
+            example = Example(dict(inputs), outputs, RUNTIME, noise)
+            return example, Library(RUNTIME, partial(_call, source))
     for inputs in tries:
         try:
             example = Example(dict(inputs), _evaluated(model, inputs), EVALUATOR)
@@ -45,17 +48,53 @@ def example_of(model: Any, source: str | bytes, tries: Sequence[Arrays]) -> tupl
     )
 
 
-def computed(node: Any, inputs: Arrays, opsets: Mapping[str, int]) -> tuple[np.ndarray, ...]:
+def _is_quantised(model: Any) -> bool:
+    return any(re.search("(?<!De)[qQ]uantize|QLinear", node.op_type) for node in model.graph.node)
+
+
+def _noise(model: Any, inputs: Arrays, outputs: Sequence[np.ndarray]) -> tuple[float, ...]:
+    """A last digit can tip a quantised value by a whole step, and every later layer passes that on.
+
+    This is how far the outputs move when the inputs and weights move as sums in another order do:
+    relative to their scale or, for whole numbers, as the share that changes.
+    """
+    random, moved = np.random.default_rng(0), type(model)()
+
+    def nudged(x: np.ndarray) -> np.ndarray:
+        factors = 1 + _NUDGE * random.standard_normal(x.shape) if x.dtype.kind == "f" else 1
+        return np.asarray(x * factors, x.dtype)
+
+    def distance(a: np.ndarray, b: np.ndarray) -> float:
+        if a.shape != b.shape or not a.size:
+            return 0.0
+        if a.dtype.kind != "f":
+            return float(np.mean(a != b))
+        a, b = (np.nan_to_num(x.astype(float), posinf=0, neginf=0) for x in (a, b))
+        return float(np.abs(a - b).max() / max(np.abs(a).max(), 1e-30))
+
+    moved.CopyFrom(model)
+    for weight in moved.graph.initializer:
+        if weight.data_type == weight.FLOAT:
+            array = nudged(numpy_helper.to_array(weight))
+            weight.CopyFrom(numpy_helper.from_array(array, weight.name))
+    session, _ = _accepted(moved, moved.SerializeToString())
+    return tuple(
+        map(distance, outputs, session.run(None, {n: nudged(x) for n, x in inputs.items()}))
+    )
+
+
+def computed(node: Any, inputs: Arrays, opset: int) -> tuple[np.ndarray, ...]:
     """The named outputs of one node."""
     declared = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
         for name, x in inputs.items()
     ]
     results = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-    imports = [helper.make_opsetid(*each) for each in opsets.items()]
+    imports = [helper.make_opsetid("", opset)]
     model = helper.make_model(
         helper.make_graph([node], "node", declared, results), opset_imports=imports
     )
+    model.ir_version = max(4, helper.find_min_ir_version_for(imports, True))
     with suppress(Exception):
         return tuple(_accepted(model, model.SerializeToString())[0].run(None, inputs))
     return _evaluated(model, inputs)
@@ -66,7 +105,7 @@ def _evaluated(model: Any, inputs: Arrays) -> tuple[np.ndarray, ...]:
 
     with np.errstate(all="ignore"):
         outputs = ReferenceEvaluator(model).run(None, dict(inputs))
-    return tuple(each if isinstance(each, list) else np.asarray(each) for each in outputs)
+    return tuple(map(np.asarray, outputs))
 
 
 def _accepted(model: Any, source: str | bytes) -> tuple[Any, str | bytes]:

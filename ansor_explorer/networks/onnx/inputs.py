@@ -1,21 +1,43 @@
-"""The shapes of a model's inputs, from what it declares and what the user gives."""
+"""A model's inputs, from what it declares and what the user gives."""
 
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+from onnx import helper
 
 from ...errors import DefinitionError
+from ..modules import made_up
+from .tensors import is_supported
 
 
-def input_shapes(graph: Any, shapes: Mapping[str, Any]) -> dict[str, list[int]]:
-    """Each input's shape. `shapes` has inputs' names with shapes, or dimensions' with lengths."""
+def made_up_inputs(graph: Any, shapes: Mapping[str, Any]) -> dict[str, np.ndarray]:
     weights = {each.name for each in graph.initializer}
-    inputs = {i.name: i.type.tensor_type.shape.dim for i in graph.input if i.name not in weights}
+    types = {each.name: each.type.tensor_type for each in graph.input if each.name not in weights}
+    dtypes = {}
+    for name, declared in types.items():
+        if not declared.elem_type:
+            raise DefinitionError(f"The input {name} is not declared as a tensor of some type.")
+        dtype = dtypes[name] = helper.tensor_dtype_to_np_dtype(declared.elem_type)
+        if not is_supported(dtype):
+            kind = "strings" if dtype.kind == "O" else dtype
+            raise DefinitionError(f"The input {name} holds {kind}, which is not supported.")
+    random, fixed = np.random.default_rng(0), _shapes(types, shapes)
+    return {name: made_up(random, fixed[name], dtypes[name]) for name in types}
+
+
+def _shapes(types: Mapping[str, Any], shapes: Mapping[str, Any]) -> dict[str, list[int]]:
+    """Each input's shape. `shapes` has inputs' names with shapes, or dimensions' with lengths."""
+    for name, each in types.items():
+        if not (each.HasField("shape") or name in shapes):
+            raise DefinitionError(
+                f"The model declares no shape for the input {name}. Give it, as in "
+                f"shapes={{{name!r}: (1, 8)}} or, on the command line, --shape {name}=1,8."
+            )
     declared = {
-        name: [d.dim_value if d.dim_value > 0 else d.dim_param or "?" for d in dims]
-        for name, dims in inputs.items()
+        name: [d.dim_value if d.dim_value > 0 else d.dim_param or "?" for d in each.shape.dim]
+        for name, each in types.items()
     }
     symbols = {d: None for dims in declared.values() for d in dims if isinstance(d, str)}
     lengths = {name: n for name, n in shapes.items() if isinstance(n, Integral)}
