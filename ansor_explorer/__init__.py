@@ -16,7 +16,7 @@ from .errors import Error
 
 if _TYPE_CHECKING:
     from . import objectives, rules, steps, workloads
-    from .api import compare, explore, load, naive, sketches, tune
+    from .api import compare, explore, load, load_kernel, naive, sketches, tune
     from .jupyter.widget import Explorer
     from .measure.options import Measure
     from .networks.model import Network
@@ -33,6 +33,7 @@ _HOMES = {
     "Program": ".run.program",
     "Run": ".run.run",
     "Sketch": ".run.sketch",
+    "load_kernel": ".api",
     **dict.fromkeys(["compare", "explore", "load", "naive", "sketches", "tune"], ".api"),
 }
 _MODULES = "objectives", "rules", "steps", "workloads"

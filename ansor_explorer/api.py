@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from .backend.definitions.names import identifier
 from .backend.targets.target import resolve
-from .errors import Error
+from .errors import Error, FileError
 from .journal.events import SketchesDerived
 from .journal.state import RunState
 from .logs.source import Source
@@ -29,7 +29,9 @@ from .views.scene import Scene
 from .workloads.tasks import networks_in
 
 if TYPE_CHECKING:
+    from .backend.runtime.kernel import Kernel
     from .jupyter.widget import Explorer
+    from .networks.kernel import NetworkKernel
     from .run.comparison import Comparison
 
 
@@ -125,6 +127,23 @@ def load(
         known = ", ".join(sorted(fixed)) or "none"
         raise Error(f"The run has no constant {unknown[0]}. Its constants are: {known}.")
     return Run(source, Setting(definitions, arrays, networks=networks_in(workload)), _widget)
+
+
+def load_kernel(path: str | os.PathLike[str]) -> Kernel | NetworkKernel:
+    """The kernel or the network in a library that `export` wrote, ready to call.
+
+    Loading a library runs its code, so load only what you trust.
+    """
+    file = as_path(path)
+    try:
+        if file.exists() and not file.is_file():
+            raise FileError(f"{file} is not a file.")
+        code = file.read_bytes()
+    except OSError as error:
+        raise FileError(f"Cannot read {file}: {error.strerror}.") from None
+    from .networks.libraries import load_library
+
+    return load_library(code, file)
 
 
 def compare(*runs: Run | str | os.PathLike[str]) -> Comparison:

@@ -130,6 +130,9 @@ class RunState:
         for event in events:
             self.apply(event)
 
+    def __reduce__(self) -> tuple[type, tuple[list[ev.Event]]]:
+        return RunState, (list(self.events),)  # a search may be adding to them
+
     def apply(self, event: ev.Event) -> None:
         match event:
             case ev.TrialMeasured():

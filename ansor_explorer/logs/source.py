@@ -91,6 +91,12 @@ def format_of(path: Path) -> Format:
     """What a file or folder holds, going by its content."""
     if os.path.isdir(path):
         return "metaschedule"
+    with suppress(OSError):
+        if path.is_file() and _starts_as_a_library(path):
+            raise FileError(
+                f"{path} is a library, and opening one runs its code. If you trust it: "
+                f"ax.load_kernel({str(path)!r})."
+            )
     with closing(read_lines(path)) as lines:
         first = next(lines, None)
     if first is None:
@@ -111,6 +117,11 @@ def format_of(path: Path) -> Format:
     if first.text.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise damage(path, first.number, f"it is UTF-16 text; {expected} is UTF-8")
     raise damage(path, first.number, f"this is not the start of {expected}")
+
+
+def _starts_as_a_library(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) in (b"\x7fELF", b"\xcf\xfa\xed\xfe")  # on Linux, and on macOS
 
 
 def _stamp(path: Path) -> list[tuple[int, int]]:

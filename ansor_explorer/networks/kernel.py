@@ -1,6 +1,8 @@
 """A compiled network as a Python function on NumPy arrays."""
 
 import threading
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +14,8 @@ from ..backend.runtime.arrays import check_indices, checked_array, readable
 from ..backend.runtime.opening import open_device
 from ..backend.targets.target import Machine
 from ..errors import Error
-from .assembly import flattened
+from ..ir.steps import Steps
+from .assembly import assemble, flattened
 from .hosted import Hosted
 from .parts import Parts, input_node
 from .shares import untuned_shares
@@ -21,10 +24,13 @@ _TOLERANCES = {"float16": 3e-2, "float32": 1e-3, "float64": 1e-6}
 """Of the output's scale. They leave room for rounding in another order through many layers."""
 
 _TIES = 0.02  # the share of a whole-numbered output, such as an argmax, that rounding may tip over
+_NOISES = 2
 
 
 class NetworkKernel:
     """`kernel(*inputs, out=None)` returns the output, or a tuple of them, in the model's order."""
+
+    _recipe: tuple[Any, ...]  # a function that makes it and its arguments, which is what is pickled
 
     def __init__(self, parts: Parts, executable: Any, machine: Machine) -> None:
         self._more: tuple[Any, ...] = ()
@@ -54,6 +60,9 @@ class NetworkKernel:
             outputs = _copied(outputs, tuple(out) if isinstance(out, tuple | list) else (out,))
         return outputs[0] if len(outputs) == 1 else outputs
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe
+
     def __repr__(self) -> str:
         outputs = (f"{array.dtype}{list(array.shape)}" for array in self._example.outputs)
         return f"<network ({self._example.signature}) -> {', '.join(outputs)}>"
@@ -82,12 +91,23 @@ class NetworkKernel:
                 worst = max(worst, float(error))
             else:
                 error, limit = differs.sum() / max(1, differs.size), _TIES
+            limit = max(limit, _NOISES * example.noise[number]) if example.noise else limit
             if not error <= limit:
                 raise Error(
                     f"Output {number} of the compiled network differs from that of "
                     f"{example.source} by {error:.2g} of its scale; {limit:g} would be rounding."
                 )
         return worst
+
+
+def network_kernel(
+    parts: Parts, programs: Mapping[str, Steps], machine: Machine, executable: Any = None
+) -> NetworkKernel:
+    """`executable` is what `assemble` makes of the rest, if that is at hand."""
+    open_device(machine)  # refuses another processor before any of its code runs
+    kernel = NetworkKernel(parts, executable or assemble(parts, programs, machine), machine)
+    kernel._recipe = network_kernel, (replace(parts, framework=None), programs, machine)
+    return kernel
 
 
 def _copied(outputs: tuple[np.ndarray, ...], given: tuple) -> tuple:

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..backend.runtime.exporting import write_library
+from ..backend.runtime.exporting import export_labelled
 from ..backend.targets.processor import usable_cores
 from ..backend.targets.target import packing_machine
 from ..errors import Error
@@ -15,6 +15,9 @@ from ..journal.events import NetworkMeasured, Rival, Untuned
 from ..journal.state import RunState
 from ..measure.lock import machine_lock, patience
 from ..measure.rivals import Call, race
+from ..networks.assembly import assemble
+from ..networks.kernel import NetworkKernel, network_kernel
+from ..networks.libraries import network_label
 from ..networks.model import Network
 from ..search.guesses import first_guesses
 from ..views.networks import reloading_s
@@ -25,6 +28,7 @@ from .setting import Setting
 _GUESSES = 2
 
 Timed = tuple[Steps, float]
+Assembled = tuple[dict[str, Steps], Any]  # each task's program, and the executable
 
 
 class WholeNetwork:
@@ -56,13 +60,13 @@ class WholeNetwork:
 
     def export(self, path: Path) -> None:
         """Code for another processor cannot be run here, so only its tasks have been checked."""
-        executable = self._raced() if self.runs_here else self._assembled()
-        write_library(executable, self.machine, path, self._setting.measure.compiler)
+        _, executable = self._raced() if self.runs_here else self._assembled()
+        label = network_label(self._network._parts, self.machine)
+        export_labelled(executable, label, path, self._setting.measure.compiler)
 
-    def kernel(self, halt: Callable[[], bool] = bool) -> Any:
-        from ..networks.kernel import NetworkKernel
-
-        return NetworkKernel(self._network._parts, self._raced(halt), self.machine)
+    def kernel(self, halt: Callable[[], bool] = bool) -> NetworkKernel:
+        programs, executable = self._raced(halt)
+        return network_kernel(self._network._parts, programs, self.machine, executable)
 
     def note_without_kernel(self, problem: str) -> None:
         """Its rivals are timed alone."""
@@ -72,22 +76,18 @@ class WholeNetwork:
         untuned = tuple(Untuned(name=name) for name in self._network.untuned)
         self._record(rivals=(*rivals, *failed), untuned=untuned, problem=problem)
 
-    def _assembled(self) -> Any:
-        from ..networks.assembly import assemble
-
+    def _assembled(self) -> Assembled:
         self._timed |= self._constructed(self.unreached)
         programs = {name: steps for name, (steps, _) in self._timed.items()}
-        return assemble(self._network._parts, programs, self.machine)
+        return programs, assemble(self._network._parts, programs, self.machine)
 
-    def _raced(self, halt: Callable[[], bool] = bool) -> Any:
-        """The executable, which has passed its check."""
-        from ..networks.kernel import NetworkKernel
-
-        programs, executable = self._setting.executables.get(self._network, (None, None))
-        if programs == self._searched:
-            return executable
-        parts, executable = self._network._parts, self._assembled()
-        kernel = NetworkKernel(parts, executable, self.machine)
+    def _raced(self, halt: Callable[[], bool] = bool) -> Assembled:
+        """One that has passed its check."""
+        searched, assembled = self._setting.executables.get(self._network, (None, None))
+        if searched == self._searched:
+            return assembled
+        parts, assembled = self._network._parts, self._assembled()
+        kernel = NetworkKernel(parts, assembled[1], self.machine)
         with machine_lock(patience(5)):
             error = kernel._check()
             calls, failed = self._rivals()
@@ -102,8 +102,8 @@ class WholeNetwork:
             rivals=(*(Rival(name=name, latency_s=s) for name, s in latencies.items()), *failed),
             untuned=tuple(Untuned(name=name, share=share) for name, share in shares.items()),
         )
-        self._setting.executables = {self._network: (self._searched, executable)}
-        return executable
+        self._setting.executables = {self._network: (self._searched, assembled)}
+        return assembled
 
     def _rivals(self) -> tuple[dict[str, Call], list[Rival]]:
         """The calls that work, and the others with their errors."""

@@ -251,6 +251,15 @@ class Program:
         result = units.seconds(latency) if latency else self._trial.status
         return f"<Program #{self.trial}, {self._trial.sketch}, {result}>"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A sampled program keeps its steps, and leaves its sketch behind."""
+        kept = {name: value for name, value in vars(self).items() if name != "_nest"}
+        return kept | (
+            {"_candidate": None, "_searched": self.steps, "steps": self.steps}
+            if self._candidate
+            else {}
+        )
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Program) and self._identity == other._identity
 

@@ -33,6 +33,14 @@ class Setting:
     baseline: Library | None = None  # the user's rival of the whole network
     executables: dict[Any, Any] = field(default_factory=dict)  # the latest network's, to use again
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled program takes its task's data along, and no network or baseline."""
+        definitions = {
+            name: replace(self.definition(name, each.graph), library=None, networks=())
+            for name, each in self.definitions.items()
+        }
+        return Setting, (definitions, self.constants, self.machine, self.measure)
+
     def definition(self, task: str, graph: Graph) -> Definition:
         if known := self.definitions.get(task):
             weights = known.networks[0]._weights(graph) if known.networks else {}

@@ -1,6 +1,7 @@
 """A network from its model file to a deployed library, through the public interface."""
 
 import os
+import pickle
 import re
 import subprocess
 import sys
@@ -109,6 +110,16 @@ np.save("logits.npy", machine["main"](tvm.runtime.tensor(np.load("image.npy"))).
     environment = os.environ | {"TVM_USE_RUNTIME_LIB": "1"}
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
     assert_matches(np.load(tmp_path / "logits.npy"), convnet(), IMAGE)
+
+    kernel = ax.load_kernel(tmp_path / "net.so")
+    assert repr(kernel) == "<network (image: float32[1, 3, 10, 10]) -> float32[1, 5]>"
+    assert_matches(kernel(IMAGE), convnet(), IMAGE)
+
+
+def test_a_network_its_kernel_and_its_trials_pickle(network, run):
+    copy, kernel, trials = pickle.loads(pickle.dumps((network, run.compile(), run.trials)))
+    assert copy.tasks == network.tasks and trials.equals(run.trials)
+    assert_matches(kernel(IMAGE), convnet(), IMAGE)
 
 
 def test_a_stopped_search_resumes_from_a_file_that_holds_no_weights(network, tmp_path):

@@ -19,6 +19,7 @@ from ..lowering.build import MAIN, build
 from ..lowering.lower import lower
 from ..targets.target import Machine, packing_machine
 from .c_header import TYPE_CODES, c_type
+from .labels import Label, label_source
 from .opening import constant_values, open_device
 
 _INNER = "main_with_constants"
@@ -60,8 +61,9 @@ def export_library(
         if node.scalar and node.dtype != "float16" and machine.hardware.kind == "cpu"
     }
     built = build(graph, lowered, machine, _INNER if graph.constants or numbers else MAIN)
+    label = Label(machine, graph)
     if not (graph.constants or numbers):
-        return write_library(built.module, machine, path, compiler)
+        return export_labelled(built.module, label, path, compiler)
     with tempfile.TemporaryDirectory() as folder:
         packer = packing_machine(machine)
         packing = built
@@ -71,7 +73,15 @@ def export_library(
         wrapper = _write_wrapper([*map(values.get, graph.params), *packed], numbers, Path(folder))
         headers = tvm_ffi.libinfo.find_include_path(), tvm_ffi.libinfo.find_dlpack_include_path()
         options = [f"-I{place}" for place in headers]
-        write_library(built.module, machine, path, compiler, addons=[str(wrapper)], options=options)
+        export_labelled(built.module, label, path, compiler, str(wrapper), options=options)
+
+
+def export_labelled(
+    module: Any, label: Label, path: Path, compiler: str | None, *addons: str, **extra: Any
+) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        (source := Path(folder, "label.cc")).write_text(label_source(label))
+        write_library(module, label.machine, path, compiler, addons=[*addons, str(source)], **extra)
 
 
 def write_library(

@@ -19,6 +19,8 @@ class Kernel:
     overlaps `out`: those are copied. A scalar argument is a number.
     """
 
+    _recipe: tuple[Any, ...]  # a function that makes it and its arguments, which is what is pickled
+
     def __init__(self, built: Built, device: Device, constants: Mapping[str, np.ndarray]) -> None:
         graph = built.graph
         fixed = {name: device.upload(constants[name]) for name in graph.constants}
@@ -37,7 +39,7 @@ class Kernel:
         self._indices = [
             (graph.params.index(name), name, limit)
             for name, limit in index_limits(graph).items()
-            if name not in fixed
+            if name in graph.params and name not in fixed
         ]
         simple = len(self._outputs) == 1 and not self._indices
         self._plain = [slot[:3] for slot in (*self._inputs, *self._outputs) if simple]
@@ -122,6 +124,9 @@ class Kernel:
             problem += f" It holds {', '.join(fixed)} already." if fixed else ""
             problem += " An array for the result goes in `out=`."
         return problem
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe
 
     def __repr__(self) -> str:
         inputs, outputs = (

@@ -8,7 +8,7 @@ import numpy as np
 from ...errors import Error
 from ...ir.graph import Graph
 from ...ir.steps import Steps
-from ..lowering.build import build
+from ..lowering.build import Built, build
 from ..lowering.lower import lower
 from ..targets.target import Machine, flushes_cache_lines, foreign_parts
 from .arrays import named_arrays
@@ -40,6 +40,12 @@ def compile_kernel(
 ) -> Kernel:
     device, values = open_device(machine), constant_values(graph, constants)
     built = build(graph, lower(graph, steps, machine.hardware), machine)
+    kernel = kernel_of(built, machine, device, values)
+    kernel._recipe = compile_kernel, (graph, steps, machine, values)
+    return kernel
+
+
+def kernel_of(built: Built, machine: Machine, device: Device, values: Mapping[str, Any]) -> Kernel:
     return (CudaKernel if machine.config["kind"] == "cuda" else Kernel)(built, device, values)
 
 

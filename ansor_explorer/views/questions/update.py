@@ -185,6 +185,6 @@ def _actions(scene: Scene) -> list[str]:
         "paused": ["resume", "step", "stop", "steer"],
         "stopped": ["resume"] * (min(budget.seconds_left, budget.trials_left(done)) > 0)
         + ["extend"],
-        "finished": ["extend"],
+        "finished": ["extend"] * bool(state.tasks),
     }
     return [*scene.actions, *controls.get(state.state, ()), "measure"]
