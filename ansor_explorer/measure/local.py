@@ -42,8 +42,8 @@ _WORKER_BYTES = 400 << 20  # beside its arrays
 _JOBS_PER_WORKER = 400  # then it is replaced, along with whatever LLVM has leaked
 _BATCH_S, _BATCH_SIZE = 1.0, 32  # so that results keep arriving
 _CUT_S, _CUT_FACTOR = 0.5, 10  # a first run is cut short after this, and so many references
-_OUTDATED = 2  # a reference that is so many times slower than a program gives way to it
-_ATTEMPTS = 3  # at timing a baseline undisturbed
+_OUTDATED = 2  # a reference that is so many times slower than a race's winner gives way to it
+_ATTEMPTS = 2  # at timing a baseline undisturbed
 _NO_TIME = "The search ended before its turn."
 
 
@@ -97,9 +97,9 @@ class LocalMeasurer:
                     if halt():
                         return
                     outcome = self._trial(task, steps, built, best_s, cuts, halt)
-                    best_s, (_, usual_s) = outcome.best_with(best_s), self._reference(task, halt)
-                    if outcome.steady_s and outcome.steady_s < usual_s / _OUTDATED:
-                        self._references[task] = steps, outcome.steady_s
+                    best_s = outcome.best_with(best_s)
+                    if outcome.steady_s:
+                        self._references.setdefault(task, (steps, outcome.steady_s))
                     yield outcome
 
     def race(
@@ -224,6 +224,9 @@ class LocalMeasurer:
                     continue
                 timed = [None if steps in failed else laps.latency_s(steps) for steps in programs]
                 pace = laps.latency_s(reference or ()) / usual_s if paced else None
+                winner = min(rivals, key=laps.latency_s)
+                if pace and (steady_s := laps.latency_s(winner) / pace) < usual_s / _OUTDATED:
+                    self._references[task] = winner, steady_s
                 return Race(timed, pace, laps.disturbed)
         return Race([None] * len(programs))
 
@@ -241,7 +244,8 @@ class LocalMeasurer:
         worker, count = self._holder(task, [steps], halt), min(max(1, int(0.01 / usual_s)), 8)
         with suppress(JobFailed):
             self._build(task, steps, worker, halt)
-            return typical([worker.do(halt, *job).seconds for _ in range(count)]) / usual_s
+            turns = [worker.do(halt, *job) for _ in range(1 + count)]
+            return typical([t.seconds for t in turns if not t.disturbed] or [usual_s]) / usual_s
         return 1.0
 
     def _holder(self, task: str, programs: Sequence[Steps], halt: Halt) -> Worker:

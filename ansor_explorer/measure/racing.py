@@ -52,8 +52,10 @@ class Laps(Generic[Program]):
                 running = [each for each in running if each not in beaten or each == self._first]
 
     def latency_s(self, program: Program) -> float:
-        turns = self._turns[self._first]
-        first_s = typical([t.seconds for t in turns if self.disturbed or not t.disturbed])
+        if not self._calm(program, self._first):  # its luckiest turns are the nearest to the truth
+            times = sorted(turn.seconds for turn in self._turns[program])
+            return times[len(times) // 5]
+        first_s = typical([turn.seconds for turn in self._turns[self._first] if not turn.disturbed])
         return first_s * exp(median(self._gaps(program, self._first)))
 
     @property

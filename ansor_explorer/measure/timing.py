@@ -18,8 +18,8 @@ SAMPLE_S = 0.0005  # shorter launches are timed in batches of about this length
 _WARMED_S = 0.001  # a launch that is shorter than this gains from the one before it
 _COLD_S = 0.004  # what page faults and sleeping threads may add to a first run
 _LONGEST_PAUSE_S = 0.05  # a run that is shorter than this may be mostly an interruption
-_PATIENCE, _WAIT_S = 4, 0.03
-_were_disturbed = deque([False], maxlen=3)  # this worker's latest timings
+_PATIENCE, _WAIT_S = 2, 0.02
+_were_disturbed = deque([False], maxlen=2)  # this worker's latest timings
 _CROWDED = 0.1  # of the time, some thread of ours waited for a core
 
 
@@ -41,14 +41,16 @@ class Runner:
 
     sample: Sampler
     known_s: float = inf
+    calm_s: float = inf  # its latest undisturbed turn
 
     def turn(self) -> Turn:
         """Its first launch wakes the threads, and takes the caches back from the program before."""
         crowded, seconds = watch_crowding(), self.sample(1)
         if (least := min(seconds, self.known_s)) <= _WARMED_S:
             crowded, seconds = watch_crowding(), self.sample(batch_size(least))
-        self.known_s = seconds
-        return Turn(seconds, crowded())
+        self.known_s, disturbed = seconds, crowded()
+        self.calm_s = self.calm_s if disturbed else seconds
+        return Turn(seconds, disturbed)
 
 
 def typical(samples: Sequence[float]) -> float:
@@ -80,7 +82,7 @@ def time_candidate(
     `reference` is the kernel that shows the machine's pace, with its seconds at a pace of 1.
     """
     runner, timings = Runner(sample, first_s), list[Timing]()
-    lasting = all(_were_disturbed)  # then waiting would only slow the search
+    lasting = any(_were_disturbed)  # then waiting would only slow the search
     for _ in range(1 if first_s > 0.1 or lasting else 1 + _PATIENCE):
         sleep(_WAIT_S * bool(timings))
         timings.append(_time_once(runner, best_s or inf, reference))
@@ -94,8 +96,13 @@ def _time_once(runner: Runner, best_s: float, reference: tuple[Runner, float] | 
     """Spend time where it matters: one run on a loser, and the most on a rival to the best."""
 
     def pace() -> Turn:
-        turn = reference[0].turn() if reference else Turn(1.0, False)
-        return turn._replace(seconds=turn.seconds / reference[1]) if reference else turn
+        """An interruption of the reference says nothing of the program, and must not flatter it."""
+        if reference is None:
+            return Turn(1.0, False)
+        pacer, usual_s = reference
+        seconds, disturbed = pacer.turn()
+        calm_s = pacer.calm_s if pacer.calm_s < inf else usual_s
+        return Turn(min(seconds, calm_s) / usual_s, disturbed)
 
     if (first_s := runner.known_s) > 1.0:
         return Timing(first_s)

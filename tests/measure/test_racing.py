@@ -46,6 +46,12 @@ def test_disturbed_laps_do_not_count_unless_there_are_no_others():
     assert laps.disturbed and turns.total() == 100
 
 
+def test_an_interrupted_reference_does_not_make_a_program_look_fast(monkeypatch):
+    monkeypatch.setattr(timing, "watch_crowding", lambda: lambda: True)
+    found = time_candidate(lambda number: 0.002, 0.002, 0.002, (Runner(lambda number: 0.02), 0.002))
+    assert found.disturbed and found.latency_s / found.pace == pytest.approx(0.002)
+
+
 @pytest.mark.parametrize("seconds", [0.001, 0.1])
 def test_a_first_timing_knows_how_slow_the_machine_was(seconds, monkeypatch):
     monkeypatch.setattr(timing, "watch_crowding", lambda: bool)
