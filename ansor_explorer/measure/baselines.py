@@ -5,16 +5,18 @@ from functools import partial
 from math import prod
 
 import numpy as np
-import tvm
 from msgspec.structs import replace
-from tvm.script import tirx as T
 
-from ..backend.lowering.build import build
+from ..backend.lowering.build import MAIN, build, compiled
 from ..backend.lowering.lower import lower
+from ..backend.lowering.statements import Allocate, For, Store
+from ..backend.lowering.tir import prim_func
 from ..backend.runtime.device import Device
 from ..backend.runtime.kernel import Kernel
-from ..backend.targets.target import Machine, tvm_target
+from ..backend.targets.target import Machine
+from ..ir.expr import Const, Expr, Op, Read, Var
 from ..ir.graph import Axis, Graph, Node
+from ..ir.indices import linear
 from .timing import repeat
 
 _ITERATIONS_PER_S = 3e8  # a cautious guess, which decides whether to try a whole run
@@ -70,21 +72,19 @@ def multiply_adds(machine: Machine, device: Device) -> tuple[Callable[[], None],
     threads, lanes = machine.hardware.cores, machine.hardware.lanes("float32")
     chains, length = machine.hardware.vector_registers * 3 // 4, 200_000
 
-    @T.prim_func(s_tir=True)
-    def main(x: T.Buffer((threads, chains, lanes), "float32", align=4)):  # type: ignore[no-untyped-def, valid-type]
-        for t in T.parallel(threads):
-            held = T.alloc_buffer((chains, lanes), "float32", scope="local")
-            for c, lane in T.grid(chains, lanes):
-                held[c, lane] = x[t, c, lane]
-            for _ in range(length):
-                for c in T.unroll(chains):
-                    for lane in T.vectorized(lanes):
-                        held[c, lane] = held[c, lane] * T.float32(0.75) + T.float32(1.5)
-            for c, lane in T.grid(chains, lanes):
-                x[t, c, lane] = held[c, lane]
+    held = _element("held", c=lanes, lane=1)
+    stored = _element("x", t=chains * lanes, c=lanes, lane=1)
 
-    array = np.ones((threads, chains, lanes), "float32")
-    return _launcher(main, array, machine, device), 2 * array.size * length
+    def whole(target: Read, value: Expr) -> For:
+        return For(
+            "c", "unroll", chains, (For("lane", "vectorize", lanes, (Store(target, value),)),)
+        )
+
+    steps = For("step", "", length, (whole(held, _affine(held, 0.75, 1.5)),))
+    memory = Allocate("held", chains * lanes, "float32", "global")
+    loop = For("t", "parallel", threads, (memory, whole(held, stored), steps, whole(stored, held)))
+    array = np.ones(threads * chains * lanes, "float32")
+    return _launcher(loop, array, machine, device), 2 * array.size * length
 
 
 def bandwidth_gbs(machine: Machine, device: Device) -> float:
@@ -92,22 +92,28 @@ def bandwidth_gbs(machine: Machine, device: Device) -> float:
     row = 4096
     rows = min(max(4 * machine.hardware.l3_bytes, 64 << 20), 256 << 20) // (4 * row)
 
-    @T.prim_func(s_tir=True)
-    def main(x: T.Buffer((rows, row), "float32", align=4)):  # type: ignore[no-untyped-def, valid-type]
-        for i in T.parallel(rows):
-            for j in range(row):
-                x[i, j] = x[i, j] + T.float32(1)
-
-    array = np.zeros((rows, row), "float32")
-    return 2 * array.nbytes / _fastest_s(_launcher(main, array, machine, device), device) / 1e9
+    lanes = machine.hardware.lanes("float32")
+    x = _element("x", i=row, j=lanes, lane=1)
+    vector = For("lane", "vectorize", lanes, (Store(x, _affine(x, 0.5, 1.0)),))
+    loop = For("i", "parallel", rows, (For("j", "", row // lanes, (vector,)),))
+    array = np.zeros(rows * row, "float32")
+    return 2 * array.nbytes / _fastest_s(_launcher(loop, array, machine, device), device) / 1e9
 
 
-def _launcher(
-    function: object, array: np.ndarray, machine: Machine, device: Device
-) -> Callable[[], None]:
-    module = tvm.tirx.build(function, tvm_target(machine.config))
+def _element(tensor: str, **strides: int) -> Read:
+    return Read(tensor, (linear([(Var(var), n) for var, n in strides.items()]),), "float32")
+
+
+def _affine(x: Read, factor: float, offset: float) -> Expr:
+    product = Op("*", (x, Const(factor, x.dtype)), x.dtype)
+    return Op("+", (product, Const(offset, x.dtype)), x.dtype)
+
+
+def _launcher(loop: For, array: np.ndarray, machine: Machine, device: Device) -> Callable[[], None]:
+    function = prim_func({"x": (array.shape, "float32")}, (loop,), machine.hardware, "int32")
+    module = compiled({MAIN: function}, machine)
     device.enter()
-    return partial(device.load(module, "main"), device.upload(array))
+    return partial(device.load(module, MAIN), device.upload(array))
 
 
 def _fastest_s(launch: Callable[[], None], device: Device) -> float:

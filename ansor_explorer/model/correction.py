@@ -9,6 +9,7 @@ from collections.abc import Hashable, Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -27,6 +28,7 @@ class Correction:
     def __init__(self, seed: int, pretrained: bool) -> None:
         self._seed, self._pretrained = seed, pretrained
         self._own: Any = None
+        self._started: WeakKeyDictionary[Statements, np.ndarray] = WeakKeyDictionary()
 
     @property
     def trained(self) -> bool:
@@ -35,19 +37,24 @@ class Correction:
     def seconds(self, programs: Sequence[Statements]) -> np.ndarray:
         """Three rows: by the estimate, with the shipped trees, and with the run's own too."""
         rows, owner, estimated = stacked(programs)
-        stages = [estimated]
-        for trees in shipped() if self._pretrained else None, self._own:
-            stages.append(stages[-1] * (np.exp(trees.inplace_predict(rows)) if trees else 1))
-        return np.array([np.bincount(owner, each) for each in stages])
+        start = self._start(programs)
+        own = start * np.exp(self._own.inplace_predict(rows)) if self._own else start
+        return np.array([np.bincount(owner, each) for each in (estimated, start, own)])
 
     def train(
         self, programs: Sequence[Statements], seconds: np.ndarray, tasks: Sequence[Hashable]
     ) -> None:
-        rows, owner, start = stacked(programs)
-        if self._pretrained:
-            start = start * np.exp(shipped().inplace_predict(rows))
+        (rows, owner, _), start = stacked(programs), self._start(programs)
         settings = _IN_A_RUN | {"seed": self._seed % 2**31}
         self._own = boosted(rows, owner, start, seconds, tasks, settings, _TREES_IN_A_RUN)
+
+    def _start(self, programs: Sequence[Statements]) -> np.ndarray:
+        """Each statement's seconds by the shipped trees, which are many and never change."""
+        if self._pretrained and (new := [each for each in programs if each not in self._started]):
+            rows, owner, estimated = stacked(new)
+            seconds = estimated * np.exp(shipped().inplace_predict(rows))
+            self._started.update(zip(new, np.split(seconds, np.flatnonzero(np.diff(owner)) + 1)))
+        return np.concatenate([self._started.get(each, each.seconds) for each in programs])
 
 
 def stacked(programs: Sequence[Statements]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -36,7 +36,7 @@ class Statements:
 def describe(programs: Programs, hardware: Hardware) -> Sequence[Statements | None]:
     """None for a program that is not valid."""
     table, valid = tabulate(programs)
-    if not valid.any():
+    if not (valid.any() and len(table.owner)):
         return [None] * len(programs)
     on_cpu = hardware.kind == "cpu"
     causes = (cpu_seconds if on_cpu else gpu_seconds)(table, hardware)
@@ -51,8 +51,9 @@ def describe(programs: Programs, hardware: Hardware) -> Sequence[Statements | No
         np.argsort(table.owner, kind="stable"),
     )
     ends = np.cumsum(np.bincount(table.owner, minlength=len(programs)))
+    names = tuple(columns)
     return [
-        Statements(rows[own], seconds[own], tuple(columns)) if ok else None
+        Statements(rows[own], seconds[own], names) if ok and len(own) else None
         for ok, own in zip(valid, np.split(order, ends[:-1]))
     ]
 

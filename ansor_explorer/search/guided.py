@@ -56,10 +56,12 @@ class GuidedRanker(Ranker):
     ) -> list[dict[str, float]]:
         found: list[dict[str, float]] = []
         all_costs = estimate_contributions(programs_of(candidates), self.hardware)
+        valid = [example.features for example in examples if example.features]
+        scores = iter(self._scores(examples[0].task, valid).T if valid else ())
         for costs, example in zip(all_costs, examples):
             terms = {}
             if example.features:
-                estimate, shipped, own = self._scores(example.task, [example.features])[:, 0]
+                estimate, shipped, own = next(scores)
                 terms = _as_score(costs, estimate)
                 terms["learned from other kernels"] = shipped - estimate
                 terms["learned in this run"] = own - shipped

@@ -38,7 +38,7 @@ EMPTY_ROUNDS = 2
 GRACE_S = 20
 """A late result is better than none: the first trial may overrun the budget by this much."""
 
-PLANNING_SHARE, FIRST_PLAN_S = 0.025, 0.25
+PLANNING_SHARE, FIRST_PLAN_S = 0.015, 0.2
 """Of a round's time, what each proposer may take; and what it may take before the first trial."""
 
 HOPELESS = 16
@@ -266,7 +266,7 @@ class Search:
         return self.tasks[name]
 
     def _searching_s(self) -> float:
-        return self.budget.clock() - self.trials.baselines_s
+        return self.budget.clock() - self.trials.baselines.seconds
 
     def _halted(self, reserve_s: float | None = None) -> bool:
         if not any(task.measured for task in self.tasks.values()):

@@ -1,10 +1,9 @@
-"""Measuring for the search: trials, baselines, and the re-timings that name the best."""
+"""Measuring for the search: trials, and the races that name the best."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from itertools import groupby
-from math import inf
 from time import monotonic
 
 from ..ir.steps import Steps
@@ -13,6 +12,7 @@ from ..journal.events import Event, TrialMeasured
 from ..journal.state import RunState
 from ..space.sketch import Candidate
 from . import history
+from .baselines import FEW_TASKS, FIRST_RESULTS, Baselines
 from .budget import Budget
 from .measurer import RIVAL, Halt, Measurer, Outcome
 from .plan import Plan
@@ -21,13 +21,6 @@ from .task import TaskSearch
 
 STOP_S = 0.5
 RESERVE_SHARE = 0.1  # of the budget, the most that is kept back for the final timings
-DRIFT_S = 10
-
-FEW_TASKS = 4
-BASELINES_SHARE = 0.03
-"""With more than a few tasks, a baseline waits while they have had this share of the time."""
-FIRST_RESULTS = 12
-"""The baselines wait for no more trials than this: the paper's round may outlast the budget."""
 
 MINOR_SHARE = 0.02
 """With more than a few tasks, one with less of the total latency is not timed again at the end."""
@@ -49,8 +42,9 @@ class Trials:
     budget: Budget
     first: int  # the number of this search's first trial
     count: int = 0
-    _compared: set[str] = field(default_factory=set)  # the tasks whose baselines have been timed
-    baselines_s: float = 0.0  # the time that those have taken
+
+    def __post_init__(self) -> None:
+        self.baselines = Baselines(self.tasks, self.measurer, self.emit, self.budget)
 
     def resume(self, task: TaskSearch, past: RunState) -> None:
         """Take over a task's earlier trials, so that none is measured again and all are learned."""
@@ -76,7 +70,7 @@ class Trials:
         for at, candidate in enumerate(candidates):
             yield
             if at == FIRST_RESULTS:
-                self._compare(plan)
+                self.baselines.in_turn(task, plan.halt)
             if (outcome := next(outcomes, None)) is None:
                 return
             parents, ancestors = history.lineage(candidate)
@@ -117,7 +111,8 @@ class Trials:
         if plan.picked:
             bar = RIVAL if plan.edited else CHALLENGE
             self._challenge(plan.task, list(plan.picked.values()), bar, plan.halt)
-            self._compare(plan)
+        if plan.picked and not plan.edited:
+            self.baselines.in_turn(plan.task, plan.halt)
 
     def reserve_s(self) -> float:
         """The time to keep back for `conclude`. A worker may have to build the finalists again."""
@@ -134,38 +129,7 @@ class Trials:
             if seconds:
                 share = seconds / sum(wanted.values())
                 self._final(task, min(seconds, 0.6 * left * share), halt, min(left, 3) * share)
-        drifted = len(self.tasks) == 1 and budget.clock() > DRIFT_S
-        for task in self.tasks.values():
-            if task.best is not None and (drifted or task.name not in self._compared):
-                hurried = (
-                    budget.stopped() or self._crowded()
-                )  # they then say that they are left out
-                seconds = 0.4 if budget.seconds else 1.0
-                self._time_baselines(
-                    task.name, seconds / len(self.tasks), (lambda: True) if hurried else halt
-                )
-
-    def _crowded(self) -> bool:
-        share = BASELINES_SHARE * self.budget.clock()
-        return len(self.tasks) > FEW_TASKS and self.baselines_s > share
-
-    def _compare(self, plan: Plan) -> None:
-        """Once a task has a result, time its library call and its untuned program."""
-        task, tasks = plan.task, len(self.tasks)
-        early = self.budget.clock() < min(3, (self.budget.seconds or inf) / 6)
-        waits = plan.edited or self._crowded() or (early and len(task.measured) < FIRST_RESULTS)
-        if not (task.best is None or task.name in self._compared or waits or plan.halt()):
-            seconds = min(1.0, 0.06 * (self.budget.seconds or 20)) / tasks
-            self._time_baselines(task.name, seconds, plan.halt)
-
-    def _time_baselines(self, task: str, seconds: float, halt: Halt) -> None:
-        start = self.budget.clock()
-        if not (self._compared or halt()) and (roofline := self.measurer.roofline(halt)):
-            self.emit(roofline)
-        self._compared.add(task)
-        for baseline in self.measurer.baselines(task, seconds, halt):
-            self.emit(baseline)
-        self.baselines_s += self.budget.clock() - start
+        self.baselines.last_call(halt)
 
     def _challenge(
         self, task: TaskSearch, candidates: Sequence[Candidate], bar: float, halt: Halt
