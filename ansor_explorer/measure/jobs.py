@@ -75,11 +75,11 @@ class Builder:
         return None
 
     def _built(
-        self, graph: Graph, steps: Steps, finish: Callable[[Lowered], Built]
+        self, graph: Graph, steps: Steps, finish: Callable[[Lowered], Built], limit_s: float = inf
     ) -> tuple[Outcome, Built | None]:
         start, lowered = perf_counter(), None
         try:
-            with limited(self._options.build_seconds):
+            with limited(min(limit_s, self._options.build_seconds)):
                 lowered = self._lowering(graph, steps, self._machine.hardware)
                 built = finish(lowered)
         except Exception as error:
@@ -99,7 +99,7 @@ class Bench(Builder):
         self._harnesses: OrderedDict[Path, Harness] = OrderedDict()
         self._runners: OrderedDict[tuple[Path, Steps], Runner] = OrderedDict()
 
-    def build(self, graph: Graph, steps: Steps) -> Outcome:
+    def build(self, graph: Graph, steps: Steps, limit_s: float = inf) -> Outcome:
         def loaded(lowered: Lowered) -> Built:
             built = build(graph, lowered, self._machine, packers=self._packers)
             self._device.load(built.module, MAIN)  # machine code is made on first use
@@ -107,7 +107,7 @@ class Bench(Builder):
 
         kept = self._programs.pop((graph, steps), None)
         outcome, built = (
-            (Outcome("ok", build_s=0), kept) if kept else self._built(graph, steps, loaded)
+            (Outcome("ok", build_s=0), kept) if kept else self._built(graph, steps, loaded, limit_s)
         )
         if built:
             self._programs[graph, steps] = built

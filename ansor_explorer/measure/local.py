@@ -15,6 +15,7 @@ from dataclasses import replace
 from itertools import islice
 from math import inf
 from pathlib import Path
+from statistics import median
 from time import perf_counter
 from typing import Any
 
@@ -41,7 +42,7 @@ _MOST_WORKERS = 8
 _WORKER_BYTES = 400 << 20  # beside its arrays
 _JOBS_PER_WORKER = 400  # then it is replaced, along with whatever LLVM has leaked
 _BATCH_S, _BATCH_SIZE = 1.0, 32  # so that results keep arriving
-_CUT_S, _CUT_FACTOR = 0.5, 10  # a first run is cut short after this, and so many references
+_CUT_S, _CUT_FACTOR = 0.5, 10  # work is cut short after this, and so many times the usual
 _OUTDATED = 2  # a reference that is so many times slower than a race's winner gives way to it
 _ATTEMPTS = 2  # at timing a baseline undisturbed
 _NO_TIME = "The search ended before its turn."
@@ -74,6 +75,7 @@ class LocalMeasurer:
         self._compared: set[str] = set()  # the tasks whose untuned program has been timed
         self._builders = defaultdict[tuple[str, Steps], list[Worker]](list)  # who has it at hand
         self._writing: dict[str, tuple[Worker, Path]] = {}  # cases that are under way
+        self._build_times = defaultdict[str, list[float]](list)
         self._begun: set[str] = set()
         self._references: dict[str, tuple[Steps, float]] = {}  # each with its steady latency
         self._resumed: dict[str, tuple[Steps, float]] = {}  # references that await their check
@@ -86,14 +88,18 @@ class LocalMeasurer:
         self._resumed[task] = self._portable(task, [best])[0], steady_s
 
     def measure(
-        self, task: str, programs: Sequence[Steps], best_s: float | None, halt: Halt
+        self,
+        task: str,
+        programs: Sequence[Steps],
+        best_s: float | None,
+        halt: Halt,
+        cuts: bool = False,
     ) -> Iterator[Outcome]:
         waiting = deque(self._portable(task, programs))
-        cuts = best_s is not None
         with self._haltable():
             while waiting and not halt():
                 self._begin_cases(task, halt)
-                for steps, built in self._build_batch(task, waiting, bool(best_s), halt):
+                for steps, built in self._build_batch(task, waiting, bool(best_s), cuts, halt):
                     if halt():
                         return
                     outcome = self._trial(task, steps, built, best_s, cuts, halt)
@@ -270,7 +276,7 @@ class LocalMeasurer:
                 )
 
     def _build_batch(
-        self, task: str, waiting: deque[Steps], has_result: bool, halt: Halt
+        self, task: str, waiting: deque[Steps], has_result: bool, cuts: bool, halt: Halt
     ) -> list[tuple[Steps, Outcome]]:
         """Until there is a first result, build no more than keeps every worker busy once."""
         graph, end = self._definitions[task].graph, perf_counter() + _BATCH_S * has_result
@@ -280,8 +286,14 @@ class LocalMeasurer:
         for key in [key for key, held in self._builders.items() if not any(w.alive for w in held)]:
             del self._builders[key]
         batch = [*islice(waiting, _BATCH_SIZE)]
-        jobs = deque(enumerate(("build", graph, steps) for steps in batch))
-        built = {n: self._built(task, batch[n], w, halt) for n, w in self._spread(jobs, halt, end)}
+        took, limit_s = self._build_times[task], inf
+        if cuts and has_result and len(took) > 1:
+            limit_s = _CUT_S + _CUT_FACTOR * median(took)
+        jobs = deque(enumerate(("build", graph, steps, limit_s) for steps in batch))
+        built = {}
+        for n, worker in self._spread(jobs, halt, end):
+            built[n] = self._built(task, batch[n], worker, halt, limit_s)
+            took += filter(None, [built[n].build_s])
         return [(waiting.popleft(), built[n]) for n in sorted(built)]
 
     def _spread(
@@ -310,13 +322,15 @@ class LocalMeasurer:
         worker.start("build", self._definitions[task].graph, steps)
         return self._built(task, steps, worker, halt)
 
-    def _built(self, task: str, steps: Steps, worker: Worker, halt: Halt) -> Outcome:
+    def _built(
+        self, task: str, steps: Steps, worker: Worker, halt: Halt, limit_s: float = inf
+    ) -> Outcome:
         if worker not in (holders := self._builders[task, steps]):
             holders.append(worker)
         try:
             return worker.result(halt)
         except JobFailed as failure:
-            return self._failed(failure, "build")
+            return self._failed(failure, "build", limit_s)
 
     def _builder(self, task: str, steps: Steps) -> Worker | None:
         return next((worker for worker in self._builders[task, steps] if worker.alive), None)
@@ -340,28 +354,28 @@ class LocalMeasurer:
                 return again
         paced = reference is not None and self._build(task, reference, worker, halt).status == "ok"
         pacer = (reference, usual_s) if paced else None
-        limit_s = _CUT_S + _CUT_FACTOR * usual_s if paced and cuts else inf
+        limit_s = _CUT_S + _CUT_FACTOR * best_s if best_s and cuts else inf
         try:
             job = self._definitions[task].graph, cases, steps, best_s, pacer
             outcome = worker.do(halt, "trial", *job, limit_s)
         except JobFailed as failure:
-            outcome = self._failed(failure, "run")
-            if failure.timed_out and limit_s < self._options.run_seconds:
-                why = f"over {_CUT_FACTOR} times as long as the best program takes"
-                outcome = replace(outcome, error=f"It was cut short after {limit_s:.2g} s, {why}.")
+            outcome = self._failed(failure, "run", limit_s)
         if outcome.status != "ok":
             worker.end()  # the program may have written anywhere
         return replace(outcome, build_s=built.build_s)
 
-    def _failed(self, failure: JobFailed, phase: str) -> Outcome:
+    def _failed(self, failure: JobFailed, phase: str, cut_s: float = inf) -> Outcome:
         building = phase == "build"
         if failure.timed_out:
             limit = getattr(self._options, f"{phase}_seconds")
-            return Outcome(
-                "build_timeout" if building else "run_timeout",
-                error=f"The {phase} took longer than the {phase} limit of {limit:g} s. "
-                f"To raise it, pass measure=ax.Measure({phase}_seconds={max(10 * limit, 1):g}).",
+            why = (
+                f"The {phase} took longer than the {phase} limit of {limit:g} s. "
+                f"To raise it, pass measure=ax.Measure({phase}_seconds={max(10 * limit, 1):g})."
             )
+            if cut_s < limit:
+                others = "the usual build" if building else "the best program"
+                why = f"It was cut short after {cut_s:.2g} s, over {_CUT_FACTOR} times {others}."
+            return Outcome("build_timeout" if building else "run_timeout", error=why)
         if building:
             return Outcome("build_error", error=str(failure))
         return Outcome("crash" if failure.died else "run_error", error=str(failure))

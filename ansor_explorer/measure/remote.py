@@ -51,7 +51,12 @@ class RemoteMeasurer(LocalMeasurer):
         self._files: OrderedDict[tuple[str, Steps], tuple[Outcome, Built | None]] = OrderedDict()
 
     def measure(
-        self, task: str, programs: Sequence[Steps], best_s: float | None, halt: Halt
+        self,
+        task: str,
+        programs: Sequence[Steps],
+        best_s: float | None,
+        halt: Halt,
+        cuts: bool = False,
     ) -> Iterator[Outcome]:
         waiting = list(programs)
         with self._haltable():

@@ -61,13 +61,18 @@ class Measurer(Protocol):
         """Keep to the scale of an earlier search, in which this program had this latency."""
 
     def measure(
-        self, task: str, programs: Sequence[Steps], best_s: float | None, halt: Halt
+        self,
+        task: str,
+        programs: Sequence[Steps],
+        best_s: float | None,
+        halt: Halt,
+        cuts: bool = False,
     ) -> Iterator[Outcome]:
         """Build, check and time the programs, yielding one outcome for each, in order.
 
         A program several times slower than `best_s`, or than an earlier one of this call, is run
-        only once, and one far slower than `best_s` not even that. If `halt` becomes true, the
-        iterator ends early.
+        only once. With `cuts`, one whose build or first run takes far longer than the others' is
+        given up. If `halt` becomes true, the iterator ends early.
         """
 
     def race(

@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass
 from itertools import groupby
 from time import monotonic
 
-from ..ir.steps import Steps
 from ..journal import events
 from ..journal.events import Event, TrialMeasured
 from ..journal.state import RunState
@@ -14,7 +13,7 @@ from ..space.sketch import Candidate
 from . import history
 from .baselines import FEW_TASKS, FIRST_RESULTS, Baselines
 from .budget import Budget
-from .measurer import RIVAL, Halt, Measurer, Outcome
+from .measurer import RIVAL, Halt, Measurer
 from .plan import Plan
 from .ranking import Ranker
 from .task import TaskSearch
@@ -66,7 +65,8 @@ class Trials:
         examples = self.ranker.examples_of(task.name, candidates)
         explanations = self.ranker.explain(candidates, examples)
         programs = [candidate.steps for candidate in candidates]
-        outcomes = self._outcomes(plan, programs)
+        cuts = self.budget.seconds is not None and not plan.edited
+        outcomes = self.measurer.measure(task.name, programs, task.best_s, plan.halt, cuts)
         for at, candidate in enumerate(candidates):
             yield
             if at == FIRST_RESULTS:
@@ -96,15 +96,6 @@ class Trials:
             task.record(trial.trial, candidate, outcome.steady_s)
             self.ranker.add(trial, examples[at], outcome.steady_s)
             self._challenge(task, [candidate], CLEARLY_FASTER, plan.halt)
-
-    def _outcomes(self, plan: Plan, programs: list[Steps]) -> Iterator[Outcome]:
-        """Given a best, the measurer cuts slow programs short. It must not do that to an edit."""
-        task, done = plan.task, 0
-        while done < len(programs) and not plan.halt():
-            best_s = None if plan.edited else task.best_s
-            some = programs[done : None if best_s else done + 2]
-            yield from self.measurer.measure(task.name, some, best_s, plan.halt)
-            done += len(some)
 
     def finish(self, plan: Plan) -> None:
         """After a round, its fastest trials challenge the best."""

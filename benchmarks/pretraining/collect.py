@@ -42,11 +42,11 @@ def examples(seed: int) -> dict:
                 break
         best_s = min(timed.values(), default=None)
         for each, outcome in zip(
-            new, measurer.measure(task.name, [c.steps for c in new], best_s, bool)
+            new, measurer.measure(task.name, [c.steps for c in new], best_s, bool, True)
         ):
             if outcome.steady_s and not outcome.disturbed:
                 timed[each] = outcome.steady_s
-            elif outcome.status not in ("ok", "run_timeout"):
+            elif outcome.status not in ("ok", "run_timeout", "build_timeout"):
                 print(seed, outcome.status, outcome.error[:200])
 
     with closing(LocalMeasurer([task], machine)) as measurer:

@@ -33,7 +33,7 @@ def pretend(monkeypatch):
         def latency(steps):
             return 1e-3 * (1 + zlib.crc32(repr(steps).encode()) / 2**30)
 
-        def measure(self, task, programs, best_s, halt):
+        def measure(self, task, programs, best_s, halt, cuts=False):
             for steps in programs:
                 if halt():
                     return

@@ -99,12 +99,13 @@ def test_a_loser_is_run_once_and_retiming_tells_programs_apart():
 
 def test_later_programs_are_timed_beside_the_first_and_a_hopeless_one_is_cut_short():
     with measurer() as m:
-        (first,) = m.measure(TASK, [program("right")], None, never)
-        programs = [*map(program, ("hang", "right 2"))]
-        hung, second = m.measure(TASK, programs, first.latency_s, never)
+        first, _ = m.measure(TASK, [program("right"), program("right 3")], None, never)
+        programs = [*map(program, ("hang", "slow build", "right 2"))]
+        hung, stuck, second = m.measure(TASK, programs, first.latency_s, never, cuts=True)
         race = m.race(TASK, [program("slow"), program("right 2")], 0.05, never)
     assert first.pace == 1 != second.pace and race.pace
     assert hung.status == "run_timeout" and "cut short after 0.5 s" in hung.error
+    assert stuck.status == "build_timeout" and "times the usual build" in stuck.error
     assert race.latencies_s[1] < race.latencies_s[0]
 
 

@@ -47,7 +47,7 @@ class Pretend:
                 total += runs[-1]
         return 1e-9 * total * (1 + zlib.crc32(repr(steps).encode()) / 2**35)
 
-    def measure(self, task, programs, best_s, halt):
+    def measure(self, task, programs, best_s, halt, cuts=False):
         return (Outcome("ok", self.latency(steps)) for steps in programs)
 
     def race(self, task, programs, seconds, halt, wait_s=0):
@@ -171,7 +171,7 @@ def test_each_switch_removes_its_part():
 
 def test_a_lucky_first_timing_does_not_stay_the_best():
     class Lucky(Pretend):
-        def measure(self, task, programs, best_s, halt):
+        def measure(self, task, programs, best_s, halt, cuts=False):
             for steps in programs:
                 yield Outcome("ok", 1e-9 if self.latency(steps) == 6e-3 else self.latency(steps))
 
@@ -208,7 +208,7 @@ class Flattering(Level):
 
     races, disturbed = 0, False
 
-    def measure(self, task, programs, best_s, halt):
+    def measure(self, task, programs, best_s, halt, cuts=False):
         return (Outcome("ok", self.flattered(steps)) for steps in programs)
 
     def flattered(self, steps):
@@ -249,7 +249,7 @@ def test_a_machine_that_drifts_changes_no_decision_and_the_best_line_never_rises
     class Drifting(Pretend):
         paces = cycle([1, 2, 4, 0.5, 2])  # exact in binary
 
-        def measure(self, task, programs, best_s, halt):
+        def measure(self, task, programs, best_s, halt, cuts=False):
             for steps, pace in zip(programs, self.paces):
                 yield Outcome("ok", self.latency(steps) * pace, pace=pace)
 
