@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ....errors import DefinitionError
 from ..tensors import Results, Site, Tensor, operator
 
 
@@ -57,6 +58,25 @@ def transposed(site: Site, x: Tensor, w: Tensor, bias: Tensor | None = None) -> 
     if min(totals) < 0:
         y = y.op("Pad", [0] * (x.ndim + 2) + [max(0, -total) for total in totals])
     return y + bias.along(1, x.ndim) if bias else y
+
+
+@operator("DeformConv")
+def deformable(site: Site, *_: Any) -> Results:
+    """The image is sampled at every moved tap, and a pointwise convolution sums the samples."""
+    x, w, offsets, bias, mask = site.padded(5)
+    if x.ndim != 4:
+        raise DefinitionError("It is supported for images of two dimensions.")
+    (batch, channels, *size), taps, grid = x.shape, w.shape[2:], offsets.shape[2:]
+    count = batch * site.get("offset_group", 1)
+    strides, dilations = (np.array(site.get(name, [1, 1])) for name in ("strides", "dilations"))
+    at_taps, at_pixels = (np.indices(each).reshape(2, -1).T for each in (taps, grid))
+    usual = (at_taps * dilations)[:, None] + at_pixels * strides - site.get("pads", [0, 0])[:2]
+    places = offsets.reshape(count, prod(taps), 2, -1).transpose(0, 1, 3, 2) + x.like(usual)
+    normalised = ((places * 2 + 1) / x.like(size) - 1).take([1, 0], 3)
+    samples = x.reshape(count, -1, *size).op("GridSample", normalised)
+    samples = samples * mask.reshape(count, 1, prod(taps), -1) if mask else samples
+    columns = samples.reshape(batch, channels * prod(taps), *grid)
+    return columns.op("Conv", w.reshape(w.shape[0], -1, 1, 1), bias, group=site.get("group", 1))
 
 
 @operator("Col2Im")
