@@ -18,7 +18,7 @@ from .runtimes import computed
 
 def is_supported(dtype: np.dtype) -> bool:
     """NumPy's own numbers are, and the narrow ones of `ml_dtypes` are not."""
-    return dtype.kind in "biuf" and dtype.isbuiltin == 1
+    return dtype.kind in "biuf" and dtype.type.__module__ == "numpy"
 
 
 class Maker(Protocol):

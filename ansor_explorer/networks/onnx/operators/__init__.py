@@ -3,10 +3,21 @@
 import re
 
 from ..tensors import Site, Subgraph
-from . import control, elementwise, indexing, quantised, recurrent, resize, signals, windows
+from . import (
+    control,
+    elementwise,
+    indexing,
+    quantised,
+    recurrent,
+    regions,
+    resize,
+    signals,
+    windows,
+)
 
 __all__ = [
-    "control", "elementwise", "indexing", "quantised", "recurrent", "resize", "signals", "windows",
+    "control", "elementwise", "indexing", "quantised", "recurrent", "regions",
+    "resize", "signals", "windows",
 ]  # fmt: skip
 
 _REDUCTIONS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]

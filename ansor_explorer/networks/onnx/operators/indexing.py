@@ -71,14 +71,16 @@ def pad(site: Site, *_: Any) -> Results:
     for axis, (before, after) in zip(
         axes.array.tolist() if axes else range(x.ndim), widths.array.reshape(2, -1).T.tolist()
     ):
-        kept = np.arange(max(0, -before), x.shape[axis] - max(0, -after))
+        length = x.shape[axis]
         if mode != "constant":
+            kept = np.arange(max(0, -before), length - max(0, -after))
             x = x.take(np.pad(kept, (max(0, before), max(0, after)), mode), axis % x.ndim)
         elif before or after:
-            places = np.pad(kept + 1, (max(0, before), max(0, after))) - 1
-            inside = Tensor(x.maker, places >= 0).along(axis, x.ndim)
+            places = np.arange(-before, length + after)
+            nearest = places.clip(0, length - 1)
+            inside = Tensor(x.maker, places == nearest).along(axis, x.ndim)
             filling = value.reshape() if value else x.like(0)
-            x = inside.op("Where", x.take(places.clip(0), axis % x.ndim), filling)
+            x = inside.op("Where", x.take(nearest, axis % x.ndim), filling)
     return x
 
 
