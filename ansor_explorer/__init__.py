@@ -17,6 +17,7 @@ from .errors import Error
 if _TYPE_CHECKING:
     from . import objectives, rules, steps, workloads
     from .api import compare, explore, load, load_kernel, naive, sketches, tune
+    from .jitting.function import jit
     from .jupyter.widget import Explorer
     from .measure.options import Measure
     from .networks.model import Network
@@ -34,6 +35,7 @@ _HOMES = {
     "Run": ".run.run",
     "Sketch": ".run.sketch",
     "load_kernel": ".api",
+    "jit": ".jitting.function",
     **dict.fromkeys(["compare", "explore", "load", "naive", "sketches", "tune"], ".api"),
 }
 _MODULES = "objectives", "rules", "steps", "workloads"

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .backend.definitions.names import identifier
@@ -15,6 +16,7 @@ from .journal.events import SketchesDerived
 from .journal.state import RunState
 from .logs.source import Source
 from .measure import pool
+from .networks.model import Network
 from .run.driver import take_over_cell
 from .run.files import as_path
 from .run.options import Options
@@ -42,7 +44,8 @@ def tune(workload: Any, **options: Any) -> Run:
     >>> c = run.best.compile()(a, b)
 
     A workload is a list of TE tensors (inputs, then outputs), a `PrimFunc`, an `IRModule` that
-    holds one, an entry of `ax.workloads` or its text, or a list of workloads.
+    holds one, an entry of `ax.workloads` or its text, an `ax.Network`, or a list of workloads. A
+    PyTorch or NumPy function is one too, with its arguments in `inputs`.
 
     Options:
         trials, seconds: the budget; 60 seconds if neither is given.
@@ -57,6 +60,7 @@ def tune(workload: Any, **options: Any) -> Run:
         rules: derivation rules of your own.
         seed, threads, progress: as usual.
     """
+    workload, options = _traced(workload, options)
     checked, _, called = Options.checked(options), take_over_cell(), time.monotonic()
     run = start(workload, checked, called, _widget, at_once=False)
     driver = run._controls()
@@ -82,6 +86,7 @@ def explore(workload: Any = None, **options: Any) -> Explorer:
     With no workload, the explorer begins with a form to pick one. Running the same
     notebook cell again stops the search that it began before.
     """
+    workload, options = _traced(workload, options)
     checked, cell, called = Options.checked(options), take_over_cell(), time.monotonic()
     pool.warm_up()  # also behind the form, so that the workers are ready when it is filled in
     from .jupyter.widget import open_explorer
@@ -204,6 +209,27 @@ def naive(
         raise Error(f"A program computes one task, and this workload has {len(definitions)}.")
     [definition] = definitions
     return Program(definition.name, Setting({definition.name: definition}, machine=machine))
+
+
+def _traced(workload: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """A function becomes a network, and takes the options that hold its arguments with it."""
+    is_tvms = any(kind.__module__.startswith("tvm") for kind in type(workload).__mro__)
+    if (
+        not callable(workload)
+        or is_tvms
+        or getattr(workload, "__module__", "").startswith(f"{__package__}.workloads")
+    ):
+        return workload, options
+    rest = dict(options)
+    inputs, constants = rest.pop("inputs", None), rest.pop("constants", None)
+    Options.checked(rest | {"constants": constants})
+    if inputs is None:
+        raise Error(
+            "A function is tuned for example arguments. Give them as inputs=(a, b), or by name "
+            'as inputs={"x": x}. Or wrap it in ax.jit, and just call it.'
+        )
+    pool.warm_up()
+    return Network._traced(partial(workload, **constants) if constants else workload, inputs), rest
 
 
 def _widget(run: Run | None = None, scene: Scene | None = None) -> Explorer:

@@ -113,6 +113,17 @@ def _workloads(texts: tuple[str, ...], shapes: tuple[str, ...]) -> list[Any]:
 
 
 @main.command()
+@click.option("--clear", is_flag=True, help="Empty it.")
+def cache(clear: bool) -> None:
+    """List the searches that ax.jit and the torch.compile backend remember."""
+    from .jitting import cache
+
+    if clear:
+        cache.clear()
+    click.echo(printable(cache.listing()))
+
+
+@main.command()
 @click.option("--gpu", is_flag=True, help="Tune, check and race three workloads on the GPU.")
 @click.option("--target", help="With --gpu: cuda or opencl. By default, the first that works.")
 @click.option("--size", type=click.IntRange(8, 8192), help="With --gpu: the matrices' side, 1024.")

@@ -19,6 +19,7 @@ def _own_machine_lock(tmp_path_factory):
     """Searches share the machine's lock. Each pytest worker is given a lock of its own."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ANSOR_EXPLORER_LOCK", str(tmp_path_factory.mktemp("lock") / "machine"))
+        patch.setenv("ANSOR_EXPLORER_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
 
 
@@ -36,3 +37,19 @@ def small_disk():
             resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
     return limited
+
+
+@pytest.fixture
+def torch():
+    """PyTorch, with no gradients. A test that takes it is marked `torch`."""
+    module = pytest.importorskip("torch")
+    module.manual_seed(0)
+    with module.no_grad():
+        yield module
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "torch" in item.fixturenames:
+            item.add_marker("torch")

@@ -1,6 +1,7 @@
 """Whole networks: cut into tasks, and put together again from the tuned programs.
 
 In a process of its own, `frontends` converts a model to Relax, and `reading` makes of that one
-large `flow` of our nodes. `layouts` and `fusion` rewrite the flow, and `cutting` makes the
-`parts` that a `model.Network` holds. `assembly` builds them into one executable.
+large `flow` of our nodes. `tracing` makes one of PyTorch or NumPy code. `layouts` and `fusion`
+rewrite the flow, and `cutting` makes the `parts` that a `model.Network` holds. `assembly` builds
+them into one executable; traced ones are called by `direct`.
 """

@@ -7,16 +7,12 @@ from functools import lru_cache
 from itertools import count
 
 import numpy as np
-import tvm
 from msgspec.structs import replace
-from tvm import tirx
 
-from ..backend.definitions.expressions import from_tvm, to_tvm
 from ..ir.expr import Const, Expr, Op, Read, Var, reads, rewrite, substitute, variables
 from ..ir.graph import Axis, Node
 from ..ir.indices import flattened
-from ..ir.nest import Stage
-from ..space.ansor.analysis import reused_inputs
+from ..ir.simplify import Ranges
 from .parts import input_node
 
 
@@ -28,6 +24,7 @@ class Flow:
     weights: dict[str, np.ndarray] = field(default_factory=dict)
     kept: set[str] = field(default_factory=set)  # needed outside, just as they are
     operators: dict[str, tuple[str, ...]] = field(default_factory=dict)  # merged into each node
+    filters: dict[str, str] = field(default_factory=dict)  # each convolution's axis of them
     _numbers: count = field(default_factory=count)
 
     def name(self, label: str) -> str:
@@ -47,10 +44,10 @@ class Flow:
         return [node for node in self.nodes.values() if not node.is_input]
 
     def readers(self) -> defaultdict[str, set[str]]:
-        found = defaultdict(set)
+        found = defaultdict[str, set[str]](set)
         for node in self.nodes.values():
             for read in node.reads:
-                found[read.tensor].add(node.name)
+                found[read.tensor] |= {node.name} - {read.tensor}
         return found
 
     def prune(self) -> None:
@@ -69,7 +66,8 @@ def label(name: str) -> str:
 
 def is_contraction(node: Node) -> bool:
     """A GEMM or a convolution, and not a pooling or a row sum."""
-    return bool(node.reduce_axes and reused_inputs(Stage.naive(node)))
+    space = {axis.name for axis in node.axes if axis.extent > 1}
+    return bool(node.reduce_axes) and any(space - variables(read) for read in node.reads)
 
 
 def is_reshape(flow: Flow, node: Node) -> bool:
@@ -128,10 +126,10 @@ def with_simple_indices(node: Node) -> Node:
     return with_reads(node, lambda read: replace(read, args=tuple(map(simple, read.args))))
 
 
-@lru_cache(maxsize=4096)
+def ranges_of(axes: Iterable[Axis]) -> Ranges:
+    return Ranges({((Var(axis.name), 1),): (0, axis.extent - 1) for axis in axes})
+
+
+@lru_cache(maxsize=16384)
 def _simplified(index: Expr, axes: tuple[Axis, ...]) -> Expr:
-    analyzer, scope = tvm.sym.Analyzer(), {a.name: tirx.Var(a.name, "int32") for a in axes}
-    for axis in axes:
-        analyzer.bind(scope[axis.name], tvm.ir.Range(0, axis.extent))
-    result = analyzer.simplify(to_tvm(index, scope, {}), 4)
-    return from_tvm(result, "an index", {var: Var(name) for name, var in scope.items()}, str)
+    return ranges_of(axes).index(index)

@@ -9,24 +9,14 @@ import tvm
 from tvm import relax
 
 from ..errors import DefinitionError, Error
-from .cutting import cut
-from .modules import checked_by_tvm, legalised, made_up_inputs
-from .parts import Example, Parts
+from .modules import checked_by_tvm, made_up_inputs
+from .parts import Parts
 
 
 def from_onnx(source: str | bytes, shapes: Mapping[str, Any]) -> Parts:
     from .onnx import importing
 
     return importing.from_onnx(source, shapes)
-
-
-def from_torch(path: str, example: Example) -> Parts:
-    import torch
-    from tvm.relax.frontend.torch import from_exported_program
-
-    module = from_exported_program(torch.export.load(path), unwrap_unit_return_tuple=True)
-    inputs = dict(zip(made_up_inputs(module), example.inputs.values(), strict=True))
-    return cut(legalised(module), Example(inputs, example.outputs, example.source))
 
 
 def from_relax(code: str) -> Parts:
@@ -54,7 +44,7 @@ def serve(request: str, answer: str) -> None:
 
 
 def _answer(frontend: str, arguments: tuple[Any, ...]) -> Parts | str:
-    frontends: dict[str, Any] = {"onnx": from_onnx, "torch": from_torch, "relax": from_relax}
+    frontends: dict[str, Any] = {"onnx": from_onnx, "relax": from_relax}
     try:
         return frontends[frontend](*arguments)
     except Error as error:

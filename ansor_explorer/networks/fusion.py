@@ -1,8 +1,9 @@
 """Which nodes share a task.
 
 Reshapes and transposes vanish into the indices of their readers, and chains of elementwise
-operators become one expression. A task is then a contraction with its padding and its epilogue, or
-a few reductions over the same rows with the arithmetic between them, as in a softmax or a norm.
+operators become one expression. A task is then as much as the search can fuse, which it may also
+leave apart: a contraction with its padding and all that follows it, up to the next one. Two
+contractions with no weights, as in attention, share a task.
 """
 
 from ..ir.expr import Call, Op, Read, Var, is_float
@@ -11,8 +12,7 @@ from ..ir.indices import affine
 from .flow import Flow, inlined, is_contraction, is_reshape, reads_elementwise
 
 _LARGEST_EXPRESSION = 200
-_MOST_REDUCTIONS = 2
-_MOST_NODES = 8
+_MOST_NODES = 16
 
 
 def inline_views(flow: Flow) -> None:
@@ -34,17 +34,14 @@ def inline_elementwise(flow: Flow) -> None:
     def takes(node: Node, source: Node) -> bool:
         if source.is_input or source.reduce_axes or source.name in flow.kept:
             return False
-        if is_reshape(flow, source):
+        if is_reshape(flow, source) or source.hints.stored:
             return False
         uses = sum(read.tensor == source.name for read in node.reads)
-        parts = list(source.walk())
-        cheap = uses == 1 or not any(isinstance(part, Call) for part in parts)
-        small = uses * len(parts) <= _LARGEST_EXPRESSION
-        alone = readers[source.name] == {node.name}
-        return alone and cheap and small and reads_elementwise(node, source)
+        small = uses * len(list(source.walk())) <= _LARGEST_EXPRESSION
+        return readers[source.name] == {node.name} and small and reads_elementwise(node, source)
 
     for node in flow.computed():
-        while not node.reduce_axes:
+        while not (node.reduce_axes or node.is_recurrent):
             sources = (flow.nodes[read.tensor] for read in node.reads)
             if (source := next((s for s in sources if takes(node, s)), None)) is None:
                 break
@@ -59,26 +56,29 @@ def groups(flow: Flow) -> list[list[Node]]:
     """In an order in which they can run. Only the last node of a group is seen outside it."""
     readers = flow.readers()
 
-    def is_epilogue(node: Node) -> bool:
-        return any(feeds(flow.nodes[read.tensor], node) for read in node.reads)
+    origins: dict[str, set[str]] = {}  # the nearest contractions before each node
+    for node in flow.nodes.values():
+        before = (origins.get(read.tensor, set()) for read in node.reads)
+        origins[node.name] = {node.name} if is_contraction(node) else set().union(*before)
 
-    def feeds(source: Node, node: Node) -> bool:
-        alone = readers[source.name] == {node.name} and source.name not in flow.kept
-        fits = not node.reduce_axes and reads_elementwise(node, source)
-        return alone and fits and is_contraction(source)
+    def partner(product: Node) -> str | None:
+        """The contraction that gives a product its rows, if neither has weights."""
+        earlier = [flow.nodes[name] for name in origins[product.reads[0].tensor]]
+        last = max(earlier, key=lambda node: (node.size, node.name), default=None)
+        for node in (product, last) if last else ():
+            if node.name in flow.filters or any(r.tensor in flow.weights for r in node.reads):
+                return None
+        return last.name if last else None
 
     def joins(node: Node, group: list[Node]) -> bool:
         if is_reshape(flow, node) or is_reshape(flow, group[0]):
             return False
-        reductions = [member for member in group if member.reduce_axes]
-        if is_contraction(node):
-            return not reductions and feeds(node, group[0])
-        if is_epilogue(node) or len(group) >= _MOST_NODES:
-            return False
-        if is_epilogue(group[0]) or any(map(is_contraction, group)):
-            return bool(reductions) and _only_moves(node)
-        alike = all((r.size, r.reduce_size) == (node.size, node.reduce_size) for r in reductions)
-        return not node.reduce_axes or (alike and len(reductions) < _MOST_REDUCTIONS)
+        heavy = [member for member in group if is_contraction(member) or member.is_recurrent]
+        if not heavy:
+            return len(group) < _MOST_NODES or is_contraction(node)
+        if len(heavy) == 1 and is_contraction(heavy[0]) and partner(heavy[0]) in origins[node.name]:
+            return not node.is_recurrent and len(group) < _MOST_NODES
+        return _only_moves(node)
 
     members: dict[str, list[Node]] = {}  # by the last node
     root_of: dict[str, str] = {}
@@ -98,7 +98,8 @@ def _is_view(node: Node) -> bool:
 def _only_moves(node: Node) -> bool:
     """Padding, joining or rearranging, with no arithmetic on the values."""
     parts = (p for p in node.walk() if isinstance(p, Call | Op) and is_float(p.dtype))
-    return not node.reduce_axes and all(isinstance(p, Op) and p.op == "if_then_else" for p in parts)
+    moves = all(isinstance(part, Op) and part.op == "if_then_else" for part in parts)
+    return moves and not (node.reduce_axes or node.is_recurrent)
 
 
 def _irregular(node: Node) -> int:

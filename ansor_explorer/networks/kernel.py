@@ -1,7 +1,8 @@
 """A compiled network as a Python function on NumPy arrays."""
 
+import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,19 +13,16 @@ from tvm import relax
 
 from ..backend.runtime.arrays import check_indices, checked_array, readable
 from ..backend.runtime.opening import open_device
-from ..backend.targets.target import Machine
+from ..backend.targets.target import Machine, packing_machine
 from ..errors import Error
 from ..ir.steps import Steps
 from .assembly import assemble, flattened
+from .checking import output_error
+from .direct import Direct
 from .hosted import Hosted
 from .parts import Parts, input_node
 from .shares import untuned_shares
-
-_TOLERANCES = {"float16": 3e-2, "float32": 1e-3, "float64": 1e-6}
-"""Of the output's scale. They leave room for rounding in another order through many layers."""
-
-_TIES = 0.02  # the share of a whole-numbered output, such as an argmax, that rounding may tip over
-_NOISES = 2
+from .structure import flatten, is_torch
 
 
 class NetworkKernel:
@@ -36,28 +34,32 @@ class NetworkKernel:
         self._more: tuple[Any, ...] = ()
         if isinstance(hosted := executable, Hosted):
             executable, machine, self._more = hosted.executable, hosted.host, (hosted.act,)
-        self._device, self._example = open_device(machine), parts.example
+        self._device, self._parts, self._example = open_device(machine), parts, parts.example
         kind = machine.config["kind"]
         self._place = tvm.cpu() if kind == "llvm" else tvm.device(kind)
         self._executable = executable
-        self._main = relax.VirtualMachine(executable, self._place)["main"]
+        if not isinstance(executable, Direct):
+            self._main = relax.VirtualMachine(executable, self._place)["main"]
         self._lock = threading.Lock()  # the virtual machine makes one call at a time
         self._index_ranges = parts.index_ranges
         self._inputs = [input_node(n, a.dtype, a.shape) for n, a in parts.example.inputs.items()]
 
-    def __call__(self, *inputs: Any, out: Any = None) -> Any:
+    def __call__(self, *inputs: Any, out: Any = None, **named: Any) -> Any:
+        if self._parts.script:
+            inputs = self._flat(inputs, named)
+        elif named:
+            raise Error(
+                f"The network takes its inputs in order: {', '.join(self._example.inputs)}."
+            )
         if len(inputs) != len(self._inputs):
             takes = f"{len(self._inputs)} inputs ({', '.join(self._example.inputs)})"
             raise Error(f"The network takes {takes}, not {len(inputs)}.")
-        arrays = [checked_array(x, node, "The input") for x, node in zip(inputs, self._inputs)]
-        for at, valid in self._index_ranges.items():
-            check_indices(self._inputs[at].name, arrays[at], valid.stop, valid.start)
-        # TVM's own operators assume its alignment, so the inputs are copied.
-        tensors = [tvm.runtime.tensor(readable(array), self._place) for array in arrays]
-        with self._lock:
-            outputs = flattened(self._device.run(self._main, *tensors, *self._more))
+        plain = [x.detach() if is_torch(x) else x for x in inputs]
+        outputs = self._run([checked_array(x, n, "The input") for x, n in zip(plain, self._inputs)])
         if out is not None:
             outputs = _copied(outputs, tuple(out) if isinstance(out, tuple | list) else (out,))
+        elif self._parts.script and any(map(is_torch, inputs)):
+            outputs = tuple(map(sys.modules["torch"].from_numpy, outputs))
         return outputs[0] if len(outputs) == 1 else outputs
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -67,45 +69,48 @@ class NetworkKernel:
         outputs = (f"{array.dtype}{list(array.shape)}" for array in self._example.outputs)
         return f"<network ({self._example.signature}) -> {', '.join(outputs)}>"
 
+    def _flat(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        """A traced function's tensors may come nested, and by keyword, as it takes them."""
+        assert self._parts.script
+        keywords, tensors = self._parts.script.keywords, list[Any]()
+        if unknown := [name for name in named if name not in keywords]:
+            raise Error(f"The network has no input {unknown[0]}. It has {', '.join(keywords)}.")
+        flatten([*inputs, *(named[name] for name in keywords if name in named)], tensors)
+        return tuple(tensors)
+
+    def _run(self, arrays: Sequence[np.ndarray]) -> tuple[Any, ...]:
+        if isinstance(self._executable, Direct):
+            return self._executable.on_arrays([*map(readable, arrays)])
+        for at, valid in self._index_ranges.items():
+            check_indices(self._inputs[at].name, arrays[at], valid.stop, valid.start)
+        # TVM's own operators assume its alignment, so the inputs are copied.
+        tensors = [tvm.runtime.tensor(readable(array), self._place) for array in arrays]
+        with self._lock:
+            return flattened(self._device.run(self._main, *tensors, *self._more))
+
     def _untuned_shares(self) -> dict[str, float]:
+        if isinstance(self._executable, Direct):
+            return self._executable.untuned_shares()
         machine = relax.VirtualMachine(self._executable, self._place)
         tensors = [tvm.runtime.tensor(x, self._place) for x in self._example.inputs.values()]
         run = partial(self._device.run, machine["main"], *tensors, *self._more)
         return untuned_shares(machine, run, self._device.synchronize)
 
     def _check(self) -> float:
-        """The largest error on the example, relative to the output's scale. Raises if too large."""
-        example, worst = self._example, 0.0
-        result = self(*example.inputs.values())
-        outputs = result if isinstance(result, tuple) else (result,)
-        if [got.shape for got in outputs] != [wanted.shape for wanted in example.outputs]:
-            raise Error(
-                f"The compiled network's outputs have other shapes than {example.source}'s."
-            )
-        for number, (got, wanted) in enumerate(zip(outputs, example.outputs)):
-            differs = (got != wanted) & ((got == got) | (wanted == wanted))
-            if wanted.dtype.kind == "f":
-                scale = np.max(np.abs(wanted), where=np.isfinite(wanted), initial=1e-30)
-                distance = np.abs(got[differs].astype(float) - wanted[differs])
-                error, limit = np.max(distance, initial=0) / scale, _TOLERANCES[str(wanted.dtype)]
-                worst = max(worst, float(error))
-            else:
-                error, limit = differs.sum() / max(1, differs.size), _TIES
-            limit = max(limit, _NOISES * example.noise[number]) if example.noise else limit
-            if not error <= limit:
-                raise Error(
-                    f"Output {number} of the compiled network differs from that of "
-                    f"{example.source} by {error:.2g} of its scale; {limit:g} would be rounding."
-                )
-        return worst
+        return output_error(self._run, self._parts)
+
+
+def executable_of(parts: Parts, programs: Mapping[str, Steps], machine: Machine) -> Any:
+    here = machine.config["kind"] == "llvm" and packing_machine(machine) is machine
+    return (Direct if parts.script and here else assemble)(parts, programs, machine)
 
 
 def network_kernel(
     parts: Parts, programs: Mapping[str, Steps], machine: Machine, executable: Any = None
 ) -> NetworkKernel:
-    """`executable` is what `assemble` makes of the rest, if that is at hand."""
+    """`executable` is what `executable_of` makes of the rest, if that is at hand."""
     open_device(machine)  # refuses another processor before any of its code runs
-    kernel = NetworkKernel(parts, executable or assemble(parts, programs, machine), machine)
+    kernel = NetworkKernel(parts, executable or executable_of(parts, programs, machine), machine)
     kernel._recipe = network_kernel, (replace(parts, framework=None), programs, machine)
     return kernel
 

@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib.util import find_spec
 from numbers import Integral
 from pathlib import Path
@@ -20,7 +21,7 @@ import numpy as np
 from ..errors import DefinitionError, FileError
 from ..ir.graph import Graph
 from ..workloads.tasks import Definition
-from .parts import Example, Parts
+from .parts import Parts
 
 
 class Network:
@@ -51,28 +52,25 @@ class Network:
 
     @classmethod
     def from_torch(cls, module: Any, example_inputs: Any) -> Network:
-        """The module in evaluation mode, for tensors of the examples' shapes."""
-        _require("torch")
-        import torch
+        """A function or a module, for tensors of the examples' shapes.
 
-        inputs = example_inputs if isinstance(example_inputs, tuple | list) else (example_inputs,)
-        if not isinstance(module, torch.nn.Module) or not all(map(torch.is_tensor, inputs)):
-            raise DefinitionError("from_torch takes a torch.nn.Module, and a tuple of tensors.")
-        modes = {part: part.training for part in module.modules()}
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                arrays = {str(n): x.detach().numpy().copy() for n, x in enumerate(inputs)}
-                program = torch.export.export(module.eval(), tuple(x.clone() for x in inputs))
-                with torch.no_grad():
-                    results = torch.utils._pytree.tree_leaves(module(*(x.clone() for x in inputs)))
-                outputs = tuple(result.numpy() for result in results)
-                torch.export.save(program, path := os.path.join(folder, "model.pt2"))
-            except Exception as error:
-                raise DefinitionError(f"torch.export cannot trace the module: {error}") from None
-            finally:
-                for part, training in modes.items():
-                    part.training = training
-            return cls(_imported("The module", "torch", path, Example(arrays, outputs, "PyTorch")))
+        `example_inputs` is a tuple, or a mapping of keyword inputs. The kernel takes their tensors
+        in that order, and returns those of the result. A module is taken in evaluation mode.
+        """
+        _require("torch")
+        return cls._traced(module, example_inputs)
+
+    @classmethod
+    def _traced(cls, function: Any, inputs: Any) -> Network:
+        from .tracing.recording import evaluating, record
+
+        if not callable(function):
+            kind = type(function).__name__
+            raise DefinitionError(f"from_torch takes a function or a torch.nn.Module, not {kind}.")
+        function = getattr(function, "_function", function)  # what `ax.jit` stands in for
+        named = inputs if isinstance(inputs, Mapping) else {}
+        given = () if named else inputs if isinstance(inputs, tuple | list) else (inputs,)
+        return cls(record(function, given, named, context=partial(evaluating, function)).parts)
 
     @classmethod
     def from_relax(cls, mod: Any) -> Network:
@@ -90,7 +88,7 @@ class Network:
 
     @property
     def untuned(self) -> tuple[str, ...]:
-        """The operators that are in no task, such as a sort. They run as TVM compiles them."""
+        """The operators that are in no task, such as a sort. PyTorch or TVM runs them untuned."""
         return self._parts.remainder.untuned
 
     def __repr__(self) -> str:
@@ -143,7 +141,7 @@ def _checked_shapes(shapes: Any) -> dict[str, Any]:
 
 def _imported(what: str, frontend: str, *arguments: Any) -> Parts:
     # TVM imports PyTorch wherever it can, which takes seconds.
-    hiding = "" if frontend == "torch" else "sys.modules['torch'] = None; "
+    hiding = "sys.modules['torch'] = None; "
     script = f"import sys; {hiding}from {__package__}.frontends import serve; serve(*sys.argv[1:])"
     with tempfile.TemporaryDirectory() as folder:
         request, answer = Path(folder, "request"), Path(folder, "answer")
@@ -163,5 +161,8 @@ def _imported(what: str, frontend: str, *arguments: Any) -> Parts:
         with answer.open("rb") as file:
             parts = pickle.load(file)
     if isinstance(parts, str):
-        raise DefinitionError(f"{what} cannot be imported. {parts}")
+        # TVM prints the operator that it stumbled over, and leaves it out of the exception.
+        where = [line for line in printed if line.startswith("Error converting operator")]
+        operator = "".join(f"{line.partition(',')[0]}. " for line in where[:1])
+        raise DefinitionError(f"{what} cannot be imported. {operator}{parts}")
     return parts

@@ -12,10 +12,12 @@ from tvm import relax
 from ..errors import DefinitionError
 from ..workloads.libraries import Library
 from .assembly import flattened
-from .cutting import cut
+from .cutting import tasks_of
+from .fusion import inline_views
+from .layouts import find_filters
 from .norms import expand_norms
 from .parts import Example, Parts
-from .reading import is_fixed_tensor
+from .reading import Reader, is_fixed_tensor
 
 
 def checked_by_tvm(module: Any, inputs: dict[str, np.ndarray]) -> Parts:
@@ -28,6 +30,15 @@ def checked_by_tvm(module: Any, inputs: dict[str, np.ndarray]) -> Parts:
 def _untuned_call(code: str, inputs: Sequence[np.ndarray], threads: int) -> Callable[[], Any]:
     machine = relax.VirtualMachine(tvm.compile(tvm.ir.load_json(code), "llvm"), tvm.cpu())
     return partial(machine["main"], *map(tvm.runtime.tensor, inputs))
+
+
+def cut(module: Any, example: Example) -> Parts:
+    """The parts of a legalised module."""
+    flow = (reader := Reader(module)).flow
+    inline_views(flow)
+    find_filters(flow)
+    tasks, calls, ranges = tasks_of(flow, reader.inputs)
+    return Parts(tasks, calls, flow.weights, reader.remainder, example, ranges)
 
 
 def legalised(module: Any) -> Any:

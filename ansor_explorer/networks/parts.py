@@ -1,7 +1,8 @@
 """A network as plain data: what crosses from the importing process to the user's."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,36 @@ class Remainder:
     untuned: tuple[str, ...]  # the operators in it
 
 
+class Slot(NamedTuple):
+    """A tensor as its framework sees it."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+
+@dataclass(frozen=True, eq=False)
+class Foreign:
+    """An operator that the model's own framework runs, from contiguous tensors to others."""
+
+    name: str  # none if it only hands out a constant
+    function: Callable[..., Sequence[Any]]
+    operands: tuple[Slot, ...]
+    results: tuple[Slot, ...]
+
+
+@dataclass(frozen=True)
+class Script:
+    """What a traced function has in the place of Relax code."""
+
+    module: str  # "torch" or "numpy"
+    inputs: tuple[Slot, ...]
+    foreign: tuple[Foreign, ...]  # in the order in which they ran
+    outputs: tuple[Slot, ...]
+    is_random: bool
+    keywords: tuple[str, ...] = ()  # the names of the function's arguments, in the inputs' order
+
+
 @dataclass(frozen=True)
 class Example:
     """Inputs, and the outputs that the model gave for them before we touched it."""
@@ -55,3 +86,4 @@ class Parts:
     example: Example
     index_ranges: dict[int, range]  # for each input that holds indices, the valid ones
     framework: Library | None = None  # the model where it came from, to race
+    script: Script | None = None

@@ -1,12 +1,14 @@
 """The calls of a network's tasks, woven into the Relax code that is in no task."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import tvm
 from tvm import relax
 
-from .parts import Call, Parts
+from ..errors import Error
+from .parts import Call, Parts, Remainder, Script
 
 
 def reshaped(builder: Any, value: Any, shape: Sequence[Any], dtype: object = None) -> Any:
@@ -24,6 +26,8 @@ def weave(
     """`emit(builder, call, values)` makes a call, and `read(builder, value, shape, dtype)` makes a
     tensor of its result for the remaining code.
     """
+    if parts.script:
+        parts = replace(parts, remainder=_as_relax(parts.script))
     module, bindings, taken, given = tvm.ir.load_json(parts.remainder.code)
     builder, main = relax.BlockBuilder(module), module["main"]
     outside = dict(zip(taken, parts.remainder.taken))
@@ -67,3 +71,27 @@ def weave(
     T = relax.transform
     tidy = [T.Normalize(), T.ConvertToDataflow(), T.DeadCodeElimination(["main"])]
     return tvm.transform.Sequential(tidy)(module)
+
+
+def _as_relax(script: Script) -> Remainder:
+    """A function that only returns what the tasks compute."""
+    if script.foreign:
+        name = script.foreign[0].name or "a result that does not depend on the inputs"
+        raise Error(
+            f"The network leaves {name} to its framework, so it runs only on this machine's "
+            "processor, from Python. For a GPU or a library, import it through ONNX."
+        )
+    params, results = (
+        [relax.Var(f"{stem}{at}", relax.TensorType(s.shape, s.dtype)) for at, s in enumerate(slots)]
+        for stem, slots in (("x", script.inputs), ("y", script.outputs))
+    )
+    returned = relax.BlockBuilder().normalize(
+        results[0] if len(results) == 1 else relax.Tuple(results)
+    )
+    main = relax.Function(
+        params, relax.BlockBuilder().normalize(relax.SeqExpr([], returned)), returned.ty
+    )
+    module = tvm.IRModule({"main": main.with_attr("global_symbol", "main")})
+    code = tvm.ir.save_json(tvm.runtime.convert([module, [], params, results]))
+    taken, given = (tuple(slot.name for slot in each) for each in (script.inputs, script.outputs))
+    return Remainder(code, taken, given, ())

@@ -1,7 +1,6 @@
 """The whole network of a run: compiled from the best programs, checked, raced and exported."""
 
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,18 +15,19 @@ from ..journal.state import RunState
 from ..measure.lock import machine_lock, patience
 from ..measure.rivals import Call, race
 from ..networks.assembly import assemble
-from ..networks.kernel import NetworkKernel, network_kernel
+from ..networks.direct import Direct
+from ..networks.kernel import NetworkKernel, executable_of, network_kernel
 from ..networks.libraries import network_label
 from ..networks.model import Network
 from ..search.guesses import first_guesses
 from ..views.networks import reloading_s
 from ..workloads.tasks import Definition
 from .driver import Emit
+from .fitting import Timed, checked_programs
 from .setting import Setting
 
 _GUESSES = 2
 
-Timed = tuple[Steps, float]
 Assembled = tuple[dict[str, Steps], Any]  # each task's program, and the executable
 
 
@@ -60,7 +60,9 @@ class WholeNetwork:
 
     def export(self, path: Path) -> None:
         """Code for another processor cannot be run here, so only its tasks have been checked."""
-        _, executable = self._raced() if self.runs_here else self._assembled()
+        programs, executable = self._raced() if self.runs_here else self._assembled()
+        if isinstance(executable, Direct):
+            executable = assemble(self._network._parts, programs, self.machine)
         label = network_label(self._network._parts, self.machine)
         export_labelled(executable, label, path, self._setting.measure.compiler)
 
@@ -77,9 +79,12 @@ class WholeNetwork:
         self._record(rivals=(*rivals, *failed), untuned=untuned, problem=problem)
 
     def _assembled(self) -> Assembled:
-        self._timed |= self._constructed(self.unreached)
+        def guesses(task: Definition) -> list[Steps]:
+            return first_guesses(task.graph, self.machine.hardware, _GUESSES)
+
+        self._timed |= checked_programs(self.unreached, guesses, self._setting, self.machine)
         programs = {name: steps for name, (steps, _) in self._timed.items()}
-        return programs, assemble(self._network._parts, programs, self.machine)
+        return programs, executable_of(self._network._parts, programs, self.machine)
 
     def _raced(self, halt: Callable[[], bool] = bool) -> Assembled:
         """One that has passed its check."""
@@ -135,23 +140,3 @@ class WholeNetwork:
                 **fields,
             )
         )
-
-    def _constructed(self, definitions: list[Definition]) -> dict[str, Timed]:
-        """For tasks that the search did not reach. A worker checks each before it runs here."""
-        found: dict[str, Timed] = {}
-        if not definitions:
-            return found
-
-        def passing(task: str, programs: list[Steps]) -> list[Timed]:
-            outcomes = list(measurer.measure(task, programs, None, bool))
-            return [(steps, o.latency_s) for steps, o in zip(programs, outcomes) if o.latency_s]
-
-        with closing(self._setting.measurer(definitions, self.machine)) as measurer:
-            for each in definitions:
-                guesses = first_guesses(each.graph, self.machine.hardware, _GUESSES)
-                with machine_lock():
-                    good = passing(each.name, guesses) or passing(each.name, [()])
-                if not good:
-                    raise Error(f"No program of {each.name} works, not even the untuned one.")
-                found[each.name] = min(good, key=lambda timed: timed[1])
-        return found

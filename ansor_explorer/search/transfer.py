@@ -7,7 +7,7 @@ from math import log
 from ..errors import Error
 from ..ir.graph import Graph
 from ..ir.steps import Steps
-from ..journal.state import RunState
+from ..journal.state import RunState, Track
 from ..space.sketch import Candidate, Sketch
 from ..space.space import Space
 from .history import fixed, leaf_paths
@@ -45,12 +45,25 @@ class WarmStart(Proposer):
         return list(_warm_starts(plan.task.space, earlier)) if earlier and earlier.trials else []
 
 
-def _warm_starts(space: Space, earlier: RunState) -> Iterator[Candidate]:
+def from_nearest(space: Space, earlier: RunState) -> Iterator[Candidate]:
+    """The best programs of the run's nearest task with the same stages, refitted."""
+    stages = [node.name for node in space.graph.nodes]
+    alike = [
+        (_distance(space.graph, graph), n, track)
+        for n, track in enumerate(earlier.tracks.values())
+        if (graph := earlier.tasks[track.task].graph) and [x.name for x in graph.nodes] == stages
+    ]
+    return _warm_starts(space, earlier, [track for *_, track in sorted(alike)[:1]])
+
+
+def _warm_starts(
+    space: Space, earlier: RunState, only: list[Track] | None = None
+) -> Iterator[Candidate]:
     ours = {
         tuple((n.rule, n.parent.stage, n.draft.label) for n in leaf.path() if n.parent): sketch
         for sketch, leaf in zip(space.sketches, space.leaves)
     }
-    tracks, found = earlier.tracks.values(), 0
+    tracks, found = earlier.tracks.values() if only is None else only, 0
     for track in sorted(tracks, key=lambda track: earlier.tasks[track.task].graph != space.graph):
         timed = [trial for trial in track.trials if trial.latency_s]
         for trial in sorted(timed, key=lambda t: earlier.latency_of(t) or 0)[:WARM_STARTS]:

@@ -4,13 +4,8 @@ import numpy as np
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from ansor_explorer.backend.targets.target import resolve
-from ansor_explorer.networks import frontends
-from ansor_explorer.networks.assembly import assemble
-from ansor_explorer.networks.kernel import NetworkKernel
 
-
-def model_of(lines, inputs, outputs, weights=None, opset=17):
+def model_of(lines, inputs, outputs, weights=None):
     """`lines` are (operator, "inputs", "outputs", attributes); `inputs` {name: (dtype, shape)}."""
     nodes = [
         helper.make_node(op, reads.split(), writes.split(), **attributes)
@@ -23,7 +18,7 @@ def model_of(lines, inputs, outputs, weights=None, opset=17):
     results = [helper.make_empty_tensor_value_info(name) for name in outputs.split()]
     fixed = [numpy_helper.from_array(np.asarray(a), name) for name, a in (weights or {}).items()]
     graph = helper.make_graph(nodes, "small", declared, results, fixed)
-    return helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", opset)])
+    return helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)])
 
 
 def normal(seed, **shapes):
@@ -32,32 +27,23 @@ def normal(seed, **shapes):
 
 
 def convnet(seed=0):
-    """Two equal layers of a convolution, a batch norm and a ReLU; then a classifier."""
+    """Three equal layers of a convolution, a batch norm and a ReLU; then a classifier."""
     weights = normal(seed, w0=(8, 3, 3, 3), w1=(8, 8, 3, 3), w2=(8, 8, 3, 3), fc=(5, 8), g=8, b=8)
     weights["v"] = np.full(8, 1.5, "float32")
     same = {"pads": [1] * 4}
     lines = [("Conv", "image w0", "x0", same)]
-    for n in 1, 2:
+    for n in 1, 2, 3:
         lines += [
-            ("Conv", f"x{n - 1} w{n}", f"c{n}", same),
+            ("Conv", f"x{n - 1} w{min(n, 2)}", f"c{n}", same),
             ("BatchNormalization", f"c{n} g b b v", f"n{n}", {}),
             ("Relu", f"n{n}", f"x{n}", {}),
         ]
     lines += [
-        ("GlobalAveragePool", "x2", "pooled", {}),
+        ("GlobalAveragePool", "x3", "pooled", {}),
         ("Flatten", "pooled", "flat", {}),
         ("Gemm", "flat fc", "logits", {"transB": 1}),
     ]
     return model_of(lines, {"image": ("float32", ("batch", 3, 10, 10))}, "logits", weights)
-
-
-def imported(model):
-    return frontends.from_onnx(model.SerializeToString(), {})
-
-
-def untuned_kernel(parts, **scheduled):
-    machine, programs = resolve(), dict.fromkeys(parts.tasks, ()) | scheduled
-    return NetworkKernel(parts, assemble(parts, programs, machine), machine)
 
 
 def expected(model, *inputs):

@@ -3,14 +3,25 @@
 import numpy as np
 import pytest
 import tvm
-from small_networks import assert_matches, convnet, imported, model_of, normal, untuned_kernel
+from small_networks import assert_matches, convnet, model_of, normal
 from tvm import relax
 
 import ansor_explorer as ax
 from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.networks import frontends
+from ansor_explorer.networks.assembly import assemble
+from ansor_explorer.networks.kernel import NetworkKernel
 from ansor_explorer.search.guesses import first_guesses
 from ansor_explorer.steps import Winograd
+
+
+def imported(model):
+    return frontends.from_onnx(model.SerializeToString(), {})
+
+
+def untuned_kernel(parts, **scheduled):
+    machine, programs = resolve(), dict.fromkeys(parts.tasks, ()) | scheduled
+    return NetworkKernel(parts, assemble(parts, programs, machine), machine)
 
 
 def operators(parts):
@@ -35,7 +46,7 @@ def test_attention_needs_no_copies_and_bad_tokens_are_refused():
     ]
     model = model_of(lines, {"ids": ("int64", (1, 6))}, "y x", weights)
     parts = imported(model)
-    assert operators(parts)[-4:] == ["matmul_add", "matmul", "softmax", "matmul"]
+    assert operators(parts)[-2:] == ["matmul_add", "matmul_softmax"]
 
     kernel, ids = untuned_kernel(parts), np.array([[0, 49, -1, 7, -50, 3]])
     assert_matches(kernel(ids), model, ids)

@@ -38,7 +38,7 @@ def test_equal_layers_are_one_fused_task_with_a_readable_name(network):
     assert {name.rpartition("-")[0]: weight for name, weight in network.tasks.items()} == {
         "conv2d-10x10x8-k3x3x3": 1,
         "conv2d_multiply_add_relu-10x10x8-k3x3x8": 2,
-        "mean-8-k10x10": 1,
+        "conv2d_multiply_add_relu-8-k3x3x8": 1,  # with the pooling
         "matmul-5-k8": 1,
     }
     assert network.untuned == ()
@@ -171,11 +171,9 @@ def test_a_crash_in_the_importer_is_an_error_here(tmp_path, monkeypatch):
         ax.Network.from_onnx(convnet(), shapes={"batch": 1})
 
 
-def test_a_torch_module_becomes_a_network_and_is_left_as_it_was():
-    torch = pytest.importorskip("torch")
-    torch.manual_seed(0)
+def test_a_torch_module_becomes_a_network_and_is_left_as_it_was(torch):
     layers = torch.nn.Linear(8, 16), torch.nn.Dropout(), torch.nn.GELU(), torch.nn.LayerNorm(16)
     module, x = torch.nn.Sequential(*layers), torch.randn(4, 8)
     run = ax.tune(ax.Network.from_torch(module, (x,)), trials=2, progress=False)
-    assert module.training and len(run.tasks) == 2
+    assert module.training and len(run.tasks) == 1
     np.testing.assert_allclose(run.compile()(2 * x), module.eval()(2 * x).detach(), atol=1e-4)

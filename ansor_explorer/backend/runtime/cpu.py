@@ -9,7 +9,6 @@ from time import monotonic
 from typing import Any
 
 import numpy as np
-import tvm
 import tvm_ffi
 
 from ..targets.processor import allowed_cpus
@@ -67,7 +66,7 @@ class Cpu(Device):
 
     def evict(self, tensors: Sequence[Tensor]) -> None:
         if self._flushes:
-            tvm.get_global_func("cache_flush_cpu_non_first_arg")(tensors[0], *tensors)
+            tvm_ffi.get_global_func("cache_flush_cpu_non_first_arg")(tensors[0], *tensors)
             return
         if self._flood is None:
             self._flood = np.ones((2, FLOOD_BYTES), np.uint8)
@@ -116,7 +115,7 @@ class Cpu(Device):
         allowed = allowed_cpus()
         cpus = allowed[:1] if _pool.inherited else allowed * -(-threads // len(allowed))
         mode = _ONE_CORE_EACH if threads == len(allowed) else _ANY_CORE
-        tvm.get_global_func("runtime.config_threadpool")(mode, threads, list(map(str, cpus)))
+        tvm_ffi.get_global_func("runtime.config_threadpool")(mode, threads, list(map(str, cpus)))
         _confine(allowed)
         _pool.threads = threads
 

@@ -7,7 +7,6 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
-import tvm
 
 Tensor = Any  # memory on the device, which a loaded function takes
 
@@ -81,6 +80,8 @@ class TvmDevice(Device):
     _place: Any
 
     def allocate(self, shape: tuple[int, ...], dtype: str) -> Tensor:
+        import tvm
+
         return tvm.runtime.empty(shape, dtype, self._place)
 
     def upload(self, array: np.ndarray) -> Tensor:

@@ -15,7 +15,7 @@ from typing import Protocol
 
 from msgspec.structs import replace as changed
 
-from ...ir.expr import Call, Const, Op, Read, Var, is_float, variables
+from ...ir.expr import Call, Const, Op, Read, Var, is_float, variables, walk
 from ...ir.graph import Axis, Node
 from ...ir.hardware import Hardware
 from ...ir.indices import affine, is_contiguous, pitch
@@ -171,7 +171,9 @@ def _along(nest: Nest, stage: Stage, axis: Axis, hardware: Hardware) -> Microker
             vector,
             direct=not vector or invariant or is_contiguous(tensor, read, axis.name),
             slides=any(variables(index) > {axis.name} for index in read.args),
-            packable=read in stage.node.reads and not Pack.obstacle(stage.node, read.tensor),
+            packable=read in stage.node.reads
+            and not Pack.obstacle(stage.node, read.tensor)
+            and not (_cycles(read) and is_contiguous(tensor, read, axis.name)),
             constant=read.tensor in nest.fixed,
             reused=read.tensor in reused or invariant,
             pitches=tuple(pitch(tensor, read, row.name) for row in rows),
@@ -183,11 +185,17 @@ def _along(nest: Nest, stage: Stage, axis: Axis, hardware: Hardware) -> Microker
     )
     if not all(o.direct or (o.packable and (o.reused or o.constant)) for o in operands):
         return None
-    copied = all(o.vector and (o.reused or o.constant) for o in operands if axis.name in o.axes)
+    along = [operand for operand in operands if axis.name in operand.axes]
+    copied = all(o.vector and o.packable and (o.reused or o.constant) for o in along)
     padded, phases = copied and node == stage.node and not Pad.obstacle(node), _phases(node)
     if not all(a in rows and a.extent % phases[a.name] == 0 for a in node.axes if a.name in phases):
         phases = {}
     return Microkernel(node, hardware, axis, rows, operands, padded, tuple(phases.items()))
+
+
+def _cycles(read: Read) -> bool:
+    """Whether an index goes round and round, so that a pack would hold the same many times over."""
+    return any(isinstance(part, Op) and part.op == "floormod" for part in walk(read))
 
 
 def _phases(node: Node) -> dict[str, int]:

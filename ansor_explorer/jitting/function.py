@@ -1,0 +1,208 @@
+"""`ax.jit`: a function that stands in for the user's, with a kernel for each kind of call."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial, update_wrapper
+from types import MethodType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..backend.runtime.arrays import readable
+from ..errors import Error
+from ..networks.structure import TENSOR, assign, flatten, is_torch, unflatten
+from ..run.options import Options
+from .guards import Guards
+
+if TYPE_CHECKING:
+    from ..jupyter.widget import Explorer
+    from ..run.run import Run
+
+DEFAULT_SECONDS = 10.0
+_MOST_VARIANTS = 64
+_tensor_types: set[type] = {np.ndarray}  # and PyTorch's, once one has come
+_GRADIENTS = (
+    "{} runs in PyTorch, because gradients are wanted and its kernel gives none. "
+    "To use the kernel, call it under torch.no_grad() or torch.inference_mode()."
+)
+
+
+def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """A drop-in for a PyTorch or NumPy function, or a module, with a kernel searched for it.
+
+    >>> @ax.jit(seconds=20)
+    ... def assign(points, centres):
+    ...     return ((points[:, None] - centres) ** 2).sum(-1).argmin(1)
+
+    The first call searches, for 10 seconds unless the options say otherwise; they are those of
+    `ax.tune`. Later calls and later processes take the result from the kernel cache, and refit it
+    to other sizes. `.run` is the latest `Run`, and `.explore(*args)` shows the search live.
+    """
+    options = checked_options(options)
+    return partial(jit, **options) if function is None else Jitted(function, options)
+
+
+def checked_options(options: dict[str, Any]) -> dict[str, Any]:
+    if options.get("inputs") is not None:
+        raise Error("`inputs` is not for ax.jit, which measures with the arguments of its call.")
+    Options.checked(options)
+    unlimited = options.get("seconds") is None and options.get("trials") is None
+    return options | {"seconds": DEFAULT_SECONDS} if unlimited else options
+
+
+class Jitted:
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        if not callable(function):
+            raise Error(f"ax.jit takes a function or a module, not {type(function).__name__}.")
+        update_wrapper(self, function, updated=())
+        self._title = getattr(function, "__name__", type(function).__name__).strip("<>")
+        self._options = dict(options)
+        constants = self._options.pop("constants", None)
+        self._function = partial(function, **constants) if constants else function
+        self._variants: dict[Any, _Variant] = {}
+        self._latest: Any = None
+        self._lock = threading.RLock()
+
+    @property
+    def run(self) -> Run | None:
+        """The search that the latest kernel came from. None before the first call."""
+        return self._latest and self._latest.run
+
+    def explore(self, *args: Any, **kwargs: Any) -> Explorer:
+        """Search for these arguments in the background, and return the explorer.
+
+        If that search has been made, it goes on. A call waits for its end.
+        """
+        key, _ = _key(args, kwargs)
+        return self._traced(key, args, kwargs, self._variants.get(key)).compilation.explore()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # A small kernel takes microseconds, so the usual call does as little as it can.
+        key, inputs = _key(args, kwargs)
+        try:
+            variant = self._variants.get(key)
+        except TypeError:
+            raise Error("An argument is neither a tensor nor a value that can be hashed.") from None
+        torch = sys.modules["torch"] if inputs and not isinstance(inputs[0], np.ndarray) else None
+        if torch and _is_transformed(torch):
+            return self._function(*args, **kwargs)
+        wanted = torch and torch.is_grad_enabled()
+        if wanted and any([x.requires_grad for x in inputs]):  # noqa: C419
+            return self._with_gradients(args, kwargs)
+        if not (variant and variant.guards.hold()):
+            if not inputs and _is_nested(args, kwargs):
+                return self._function(*args, **kwargs)
+            variant = self._traced(key, args, kwargs, instead_of=variant)
+        if (
+            wanted
+            and variant.guards.weights
+            and any(x.requires_grad for x in variant.guards.weights)
+        ):
+            return self._with_gradients(args, kwargs)
+        if not variant.kernel:
+            with self._lock:
+                self._latest = variant.compilation
+                variant.kernel = variant.kernel or variant.compilation.kernel()
+        outputs = variant.kernel([*map(_plain if torch else readable, inputs)])
+        return outputs[0] if variant.is_plain else variant.returned(outputs, inputs, (args, kwargs))
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        named = getattr(sys.modules.get(self.__module__), getattr(self, "__qualname__", ""), None)
+        return self.__qualname__ if named is self else (Jitted, (self._function, self._options))
+
+    def __repr__(self) -> str:
+        return f"<ax.jit of {self._title}>"
+
+    def _traced(self, key: Any, args: Any, kwargs: Any, instead_of: _Variant | None) -> _Variant:
+        with self._lock:
+            if (known := self._variants.get(key)) and known is not instead_of:
+                return known  # another thread has just made it
+            variant = _Variant(self._function, args, kwargs, self._title, self._options)
+            self._variants[key], self._latest = variant, variant.compilation
+            if len(self._variants) > _MOST_VARIANTS:
+                del self._variants[next(iter(self._variants))]
+            return variant
+
+    def _with_gradients(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        warnings.warn(_GRADIENTS.format(self._title), stacklevel=3)
+        return self._function(*args, **kwargs)
+
+
+class _Variant:
+    """The function for arguments of one structure, with tensors of certain shapes and dtypes."""
+
+    def __init__(self, function: Any, args: Any, kwargs: Any, title: str, options: Any) -> None:
+        from ..networks.tracing.recording import record
+        from .compiling import Compilation
+
+        self._recording = made = record(
+            function, args, kwargs, with_effects=True, progress=options.get("progress", True)
+        )
+        self.compilation = Compilation(made, title, options)
+        self.guards = Guards(
+            [function, *filter(callable, [*args, *kwargs.values()])], made.captured
+        )
+        self.kernel: Any = None
+        self.is_plain = made.results == TENSOR and not (
+            made.scalars or made.overwritten or made.replaced
+        )
+
+    def returned(self, outputs: list[Any], inputs: Sequence[Any], arguments: Any) -> Any:
+        made = self._recording
+        for at in made.scalars:
+            outputs[at] = outputs[at][()]
+        results = unflatten(made.results, rest := iter(outputs))
+        for at in made.overwritten:
+            inputs[at][...] = next(rest)
+        if made.replaced:
+            assign(arguments, rest)
+        return results
+
+
+def _key(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Sequence[Any]]:
+    """What tells calls apart, and their tensors."""
+    key = tuple([(x.shape, x.dtype) for x in args if type(x) in _tensor_types])
+    if len(key) == len(args) and not kwargs:
+        return key, args
+    inputs: list[Any] = []
+    structure = flatten((args, kwargs), inputs)
+    kinds = {*map(type, inputs)}
+    if all(map(is_torch, inputs)) and not kinds <= _tensor_types:
+        _tensor_types.update([sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter])
+        if kinds <= _tensor_types:
+            return _key(args, kwargs)
+    return (structure, *[(x.shape, x.dtype, type(x)) for x in inputs]), inputs
+
+
+def _plain(tensor: Any) -> Any:
+    if tensor.is_cpu and not (tensor.requires_grad or tensor.is_sparse) and tensor.is_contiguous():
+        return tensor
+    if not tensor.is_cpu or tensor.layout != sys.modules["torch"].strided:
+        raise Error(
+            f"Inputs must be dense tensors on the CPU, not {tensor.layout} on {tensor.device}."
+        )
+    return tensor.detach().contiguous()
+
+
+def _is_transformed(torch: Any) -> bool:
+    """Under another tracer, `vmap`, forward gradients or autocast, only PyTorch will do."""
+    return bool(
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch._C._is_any_autocast_enabled()
+        or torch._C._is_tracing()
+    )
+
+
+def _is_nested(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    from ..networks.tracing.ndarrays import stand_ins
+
+    return bool(stand_ins((args, kwargs)))
