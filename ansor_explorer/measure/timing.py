@@ -95,22 +95,23 @@ def time_candidate(
 def _time_once(runner: Runner, best_s: float, reference: tuple[Runner, float] | None) -> Timing:
     """Spend time where it matters: one run on a loser, and the most on a rival to the best."""
 
+    first_s, (pacer, usual_s) = runner.known_s, reference or (None, 1.0)
+    if usual_s > 4 * first_s + _LONGEST_PAUSE_S:  # such a reference is about to be replaced
+        pacer, usual_s = None, 1.0
+
+    def known() -> float:
+        return pacer.calm_s / usual_s if pacer and pacer.calm_s < inf else 1.0
+
     def pace() -> Turn:
         """An interruption of the reference says nothing of the program, and must not flatter it."""
-        if reference is None:
-            return Turn(1.0, False)
-        pacer, usual_s = reference
-        seconds, disturbed = pacer.turn()
-        calm_s = pacer.calm_s if pacer.calm_s < inf else usual_s
-        return Turn(min(seconds, calm_s) / usual_s, disturbed)
+        seconds, disturbed = pacer.turn() if pacer else (1.0, False)
+        return Turn(min(seconds / usual_s, known()), disturbed)
 
-    if (first_s := runner.known_s) > 1.0:
-        return Timing(first_s)
-    start, paces = perf_counter(), [pace()]
-    if first_s > 4 * best_s * max(1, paces[0].seconds) + _COLD_S:
+    start, paces = perf_counter(), [pace()] if first_s < _LONGEST_PAUSE_S else []
+    if first_s > 1.0 or first_s > 4 * best_s * max(1, known()) + _COLD_S:
         again = runner.turn() if first_s < _LONGEST_PAUSE_S else Turn(first_s, False)
         if again.seconds > first_s / 2:
-            return Timing(min(first_s, again.seconds), None, again.disturbed, paces[0].seconds)
+            return Timing(min(first_s, again.seconds), None, again.disturbed, known())
     turns: list[Turn] = []
     while True:
         turns.append(runner.turn())
@@ -118,7 +119,7 @@ def _time_once(runner: Runner, best_s: float, reference: tuple[Runner, float] | 
         times, calm = _calm(turns), _calm(paces)
         latency_s, slowness = typical(times), typical(calm)
         behind = latency_s / slowness / best_s
-        wanted_s = 0 if behind > 1.3 else 0.004 if behind > 1.08 else 0.012 if reference else 0.03
+        wanted_s = 0 if behind > 1.3 else 0.004 if behind > 1.08 else 0.012 if pacer else 0.03
         if perf_counter() - start >= wanted_s and (len(turns) > 1 or behind > 1.08):
             break
         if latency_s > _LONGEST_PAUSE_S:

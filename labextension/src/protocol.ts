@@ -29,6 +29,8 @@ export interface Best {
 
 /** Some trials timed again, side by side. */
 export interface Retiming {
+  /** At which times were shown from then on. */
+  pace: number;
   at: number;
   seconds: Record<number, number>;
   /** From then on, the share by which timings from different moments may differ and mean nothing. */

@@ -63,22 +63,24 @@ export class Store {
   readonly now = computed(() => this.time.value ?? Infinity);
   /** Changes only when some trial's time does, so that a long run is not redrawn for nothing. */
   private readonly retimed = computed(() =>
-    this.run.value?.tasks.map((task) => [task.pace, this.past(task.retimings).length]).join(),
+    this.run.value?.tasks.map((task) => this.past(task.retimings).length).join(),
   );
   /** Each trial has one time, on every part of the screen: its latest. */
   readonly trials = computed(() => {
     const received = this.received.value;
     const tasks = this.retimed.value ? untracked(() => this.run.value?.tasks ?? []) : [];
+    const paces = untracked(() => tasks.map((task) => this.pace(task)));
     const trials = received.map((trial) => {
-      const pace = tasks[trial.task]?.pace ?? 1;
+      const pace = paces[trial.task] ?? 1;
       return trial.latency === null || pace === 1
         ? trial
         : { ...trial, latency: trial.latency * pace };
     });
-    for (const task of tasks)
+    for (const [index, task] of tasks.entries())
       for (const { seconds } of untracked(() => this.past(task.retimings)))
-        for (const [number, latency] of Object.entries(seconds))
-          if (trials[+number]) trials[+number] = { ...trials[+number], latency };
+        for (const [number, time] of Object.entries(seconds))
+          if (trials[+number])
+            trials[+number] = { ...trials[+number], latency: time * (paces[index] / task.pace) };
     return trials;
   });
   readonly retimings = computed(() => this.past(this.task.value?.retimings));
@@ -88,9 +90,9 @@ export class Store {
   readonly peaks = computed(() => this.past(this.task.value?.peaks).at(-1));
   readonly baselines = computed(() =>
     [false, true].flatMap((untuned) => {
-      const timings = this.past(this.task.value?.baselines);
-      const latest = timings.findLast((each) => each.untuned === untuned);
-      return latest?.seconds ? [latest] : [];
+      const task = this.task.value;
+      const latest = this.past(task?.baselines).findLast((each) => each.untuned === untuned);
+      return task && latest?.seconds ? [this.paced(task, latest)] : [];
     }),
   );
   readonly taskTrials = computed(() => {
@@ -133,7 +135,17 @@ export class Store {
   }
 
   bestOf(task: Task) {
-    return task.bests.findLast((best) => best.at <= this.now.value);
+    const best = task.bests.findLast((best) => best.at <= this.now.value);
+    return best && this.paced(task, best);
+  }
+
+  /** The machine's pace at the second being replayed. All of a task's times are shown at it. */
+  private pace(task: Task): number {
+    return this.past(task.retimings).at(-1)?.pace ?? 1;
+  }
+
+  private paced<T extends { seconds: number }>(task: Task, timing: T): T {
+    return { ...timing, seconds: timing.seconds * (this.pace(task) / task.pace) };
   }
 
   sketch(index: number) {

@@ -96,12 +96,12 @@ def test_one_process_at_a_time_uses_the_gpu_and_a_fault_in_retiming_costs_one_pr
         import os, pathlib, numpy as np, tvm, ansor_explorer as ax
         from ansor_explorer.backend.runtime.opening import compile_kernel
         from ansor_explorer.backend.targets.target import resolve
-        from ansor_explorer.measure import local, pool
+        from ansor_explorer.measure import local, pool, workshop
         from ansor_explorer.search.guesses import first_guesses
         from ansor_explorer.workloads.tasks import define
 
         pool.warm_up()
-        local._worker_count = lambda definitions: 2
+        workshop._worker_count = lambda definitions: 2
         (task,), gpu = define("matmul:16,16,8"), resolve("cuda")
         programs = first_guesses(task.graph, gpu.hardware, 2)
         measurer, folder = local.LocalMeasurer([task], gpu), os.environ["LD_LIBRARY_PATH"]

@@ -16,7 +16,7 @@ from ansor_explorer.backend.runtime.opening import compile_kernel, open_device
 from ansor_explorer.backend.targets import processor
 from ansor_explorer.backend.targets.target import flushes_cache_lines, resolve
 from ansor_explorer.ir.steps import Annotate
-from ansor_explorer.measure import local
+from ansor_explorer.measure import workshop
 from ansor_explorer.run import doctor
 from ansor_explorer.workloads.tasks import define
 
@@ -50,8 +50,8 @@ def test_the_limits_of_a_systemd_slice_size_the_threads_and_the_workers(
     try:
         assert resolve().hardware.cores == 1
         assert processor.usable_bytes() == 500 << 20
-        monkeypatch.setattr(local, "usable_cores", lambda: 8)
-        assert local._worker_count(define("matmul:8,8,8")) == 1
+        monkeypatch.setattr(workshop, "usable_cores", lambda: 8)
+        assert workshop._worker_count(define("matmul:8,8,8")) == 1
     finally:
         proclimits.clear_cache()
 

@@ -17,7 +17,7 @@ from ansor_explorer.backend.lowering.lower import lower
 from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.errors import Error, FileError
 from ansor_explorer.ir.steps import Annotate
-from ansor_explorer.measure import local, pool
+from ansor_explorer.measure import pool, workshop
 from ansor_explorer.measure.local import LocalMeasurer
 from ansor_explorer.measure.options import Measure
 from ansor_explorer.workloads.tasks import define
@@ -136,7 +136,7 @@ def test_halting_drops_the_work_and_its_workers_and_measuring_can_go_on(fault):
 
 
 def test_workers_are_replaced_after_a_number_of_jobs(monkeypatch):
-    monkeypatch.setattr(local, "_JOBS_PER_WORKER", 1)
+    monkeypatch.setattr(workshop, "_JOBS_PER_WORKER", 1)
     with measurer() as m:
         before = set(workers())
         list(m.measure(TASK, [program("right")], None, never))

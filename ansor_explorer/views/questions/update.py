@@ -149,8 +149,13 @@ def _task(scene: Scene, track: Track, trials: int) -> Json:
         ],
         "leastNoise": LEAST_NOISE,
         "retimings": [
-            {"at": at, "seconds": {n: s * pace for n, s in latencies.items()}, "noise": noise}
-            for at, latencies, noise, _ in track.retimings
+            {
+                "at": at,
+                "seconds": {n: s * pace for n, s in steady.items()},
+                "noise": noise,
+                "pace": then,
+            }
+            for at, steady, noise, then in track.retimings
         ],
         "sketches": [
             {"name": name, "colour": colour(number), "off": name in off}
