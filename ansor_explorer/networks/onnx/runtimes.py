@@ -15,7 +15,7 @@ from ..parts import Example
 
 RUNTIME, EVALUATOR = "ONNX Runtime", "ONNX's reference evaluator"
 _OLDER_OPSETS = 6  # ONNX Runtime follows ONNX by a release or two
-_NUDGE = 3e-6
+_NUDGE = 3e-5
 
 Arrays = Mapping[str, np.ndarray]
 
