@@ -161,8 +161,5 @@ def _imported(what: str, frontend: str, *arguments: Any) -> Parts:
         with answer.open("rb") as file:
             parts = pickle.load(file)
     if isinstance(parts, str):
-        # TVM prints the operator that it stumbled over, and leaves it out of the exception.
-        where = [line for line in printed if line.startswith("Error converting operator")]
-        operator = "".join(f"{line.partition(',')[0]}. " for line in where[:1])
-        raise DefinitionError(f"{what} cannot be imported. {operator}{parts}")
+        raise DefinitionError(f"{what} cannot be imported. {parts}")
     return parts

@@ -24,7 +24,7 @@ def network_lines(network: NetworkMeasured, named: bool) -> Iterator[str]:
         elif network.latency_s is None:
             yield f"  {rival.name}: {seconds(rival.latency_s)}"
         else:
-            verdict = against(network.latency_s, rival.latency_s, "it", SIDE_BY_SIDE_NOISE)
+            verdict = against(network.latency_s, rival.latency_s, "that", SIDE_BY_SIDE_NOISE)
             yield f"  {rival.name}: {seconds(rival.latency_s)}; side by side, ours is {verdict}"
     if checked := check_of(network):
         yield f"  {checked}"

@@ -4,8 +4,13 @@ import numpy as np
 import onnxruntime
 from onnx import helper, numpy_helper
 
+from ansor_explorer.backend.targets.target import resolve
+from ansor_explorer.networks import frontends
+from ansor_explorer.networks.assembly import assemble
+from ansor_explorer.networks.kernel import NetworkKernel
 
-def model_of(lines, inputs, outputs, weights=None):
+
+def model_of(lines, inputs, outputs, weights=None, opset=17):
     """`lines` are (operator, "inputs", "outputs", attributes); `inputs` {name: (dtype, shape)}."""
     nodes = [
         helper.make_node(op, reads.split(), writes.split(), **attributes)
@@ -18,7 +23,7 @@ def model_of(lines, inputs, outputs, weights=None):
     results = [helper.make_empty_tensor_value_info(name) for name in outputs.split()]
     fixed = [numpy_helper.from_array(np.asarray(a), name) for name, a in (weights or {}).items()]
     graph = helper.make_graph(nodes, "small", declared, results, fixed)
-    return helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)])
+    return helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", opset)])
 
 
 def normal(seed, **shapes):
@@ -44,6 +49,15 @@ def convnet(seed=0):
         ("Gemm", "flat fc", "logits", {"transB": 1}),
     ]
     return model_of(lines, {"image": ("float32", ("batch", 3, 10, 10))}, "logits", weights)
+
+
+def imported(model):
+    return frontends.from_onnx(model.SerializeToString(), {})
+
+
+def untuned_kernel(parts, **scheduled):
+    machine, programs = resolve(), dict.fromkeys(parts.tasks, ()) | scheduled
+    return NetworkKernel(parts, assemble(parts, programs, machine), machine)
 
 
 def expected(model, *inputs):

@@ -3,25 +3,14 @@
 import numpy as np
 import pytest
 import tvm
-from small_networks import assert_matches, convnet, model_of, normal
+from small_networks import assert_matches, convnet, imported, model_of, normal, untuned_kernel
 from tvm import relax
 
 import ansor_explorer as ax
 from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.networks import frontends
-from ansor_explorer.networks.assembly import assemble
-from ansor_explorer.networks.kernel import NetworkKernel
 from ansor_explorer.search.guesses import first_guesses
 from ansor_explorer.steps import Winograd
-
-
-def imported(model):
-    return frontends.from_onnx(model.SerializeToString(), {})
-
-
-def untuned_kernel(parts, **scheduled):
-    machine, programs = resolve(), dict.fromkeys(parts.tasks, ()) | scheduled
-    return NetworkKernel(parts, assemble(parts, programs, machine), machine)
 
 
 def operators(parts):

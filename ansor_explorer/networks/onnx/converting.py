@@ -20,7 +20,7 @@ from tvm.relax.frontend.onnx.onnx_frontend import _get_convert_map, onnx_input
 
 from ...errors import DefinitionError, Error
 from . import operators
-from .tensors import OPERATORS, NotFixed, Site, Tensor, is_supported
+from .tensors import OPERATORS, NotFixed, Site, Subgraph, Tensor, is_supported
 
 Scope = MutableMapping[str, Tensor | None]
 
@@ -113,13 +113,11 @@ class Converter:
         return self._convert(site)
 
     def _attribute(self, attribute: Any, scope: Scope) -> Any:
-        """A subgraph becomes a function from its inputs to its outputs."""
         if attribute.ref_attr_name:
             return self._arguments.get(attribute.ref_attr_name)
         value = helper.get_attribute_value(attribute)
         if isinstance(value, onnx.GraphProto):
-            names = [each.name for each in value.input]
-            return lambda *given: self._graph(value, ChainMap(dict(zip(names, given)), scope))
+            return Subgraph(value, lambda given: self._graph(value, ChainMap(given, scope)))
         return tuple(value) if isinstance(value, list) else value
 
     def _convert(self, site: Site) -> Sequence[Any]:

@@ -30,6 +30,10 @@ def made_up_inputs(graph: Any, shapes: Mapping[str, Any]) -> dict[str, np.ndarra
 def _shapes(types: Mapping[str, Any], shapes: Mapping[str, Any]) -> dict[str, list[int]]:
     """Each input's shape. `shapes` has inputs' names with shapes, or dimensions' with lengths."""
     for name, each in types.items():
+        if name not in shapes and any(
+            d.HasField("dim_value") and not d.dim_value for d in each.shape.dim
+        ):
+            raise DefinitionError(f"The input {name} is declared to have no elements.")
         if not (each.HasField("shape") or name in shapes):
             raise DefinitionError(
                 f"The model declares no shape for the input {name}. Give it, as in "

@@ -18,7 +18,7 @@ from .runtimes import computed
 
 def is_supported(dtype: np.dtype) -> bool:
     """NumPy's own numbers are, and the narrow ones of `ml_dtypes` are not."""
-    return dtype.kind in "biuf" and dtype.isbuiltin == 1
+    return dtype.kind in "biuf" and dtype.type.__module__ == "numpy"
 
 
 class Maker(Protocol):
@@ -147,6 +147,17 @@ class Tensor:
 
 
 @dataclass(frozen=True)
+class Subgraph:
+    """A branch, or the body of a loop, as a function from its inputs to its outputs."""
+
+    graph: Any
+    convert: Callable[[dict[str, Any]], list[Tensor]]
+
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+        return self.convert({each.name: x for each, x in zip(self.graph.input, inputs)})
+
+
+@dataclass(frozen=True)
 class Site:
     """One use of an operator."""
 
@@ -177,12 +188,12 @@ class Site:
         """With inputs that are named by their places."""
         reads = [f"x{at}" if x is not None else "" for at, x in enumerate(self.inputs)]
         writes = [name and f"y{at}" for at, name in enumerate(self.outputs)]
-        attributes = {name: x for name, x in self.attributes.items() if not _is_empty(x)}
+        attributes = {
+            name: x.graph if isinstance(x, Subgraph) else x
+            for name, x in self.attributes.items()
+            if not (isinstance(x, tuple) and not x)
+        }
         return helper.make_node(self.kind, reads, writes, domain=self.domain, **attributes)
-
-
-def _is_empty(value: Any) -> bool:
-    return isinstance(value, tuple | list) and not value
 
 
 Results = Tensor | Sequence[Tensor | None] | None

@@ -2,11 +2,22 @@
 
 import re
 
-from ..tensors import Site
-from . import control, elementwise, indexing, quantised, recurrent, resize, signals, windows
+from ..tensors import Site, Subgraph
+from . import (
+    control,
+    elementwise,
+    indexing,
+    quantised,
+    recurrent,
+    regions,
+    resize,
+    signals,
+    windows,
+)
 
 __all__ = [
-    "control", "elementwise", "indexing", "quantised", "recurrent", "resize", "signals", "windows",
+    "control", "elementwise", "indexing", "quantised", "recurrent", "regions",
+    "resize", "signals", "windows",
 ]  # fmt: skip
 
 _REDUCTIONS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
@@ -32,7 +43,7 @@ _EXPANDED = {"Attention", "MeanVarianceNormalization", "RMSNormalization"}
 
 def can_be_folded(site: Site) -> bool:
     random = site.kind.startswith("Random") or site.kind in ("Bernoulli", "Multinomial")
-    nested = any(map(callable, site.attributes.values()))
+    nested = any(isinstance(each, Subgraph) for each in site.attributes.values())
     return not (random or nested or site.domain or makes_a_sequence(site))
 
 
@@ -44,11 +55,12 @@ def makes_a_sequence(site: Site) -> bool:
 
 def is_widened(site: Site) -> bool:
     """Whether it takes several steps, between which float16 would overflow or lose its digits."""
-    steps = "Norm|Softmax|Reduce|Pool|LRN|Attention|[eE]lu|GLU|Mish|Swish|Exp(m1)?$|Log1p|Loss"
+    steps = "Norm|Softmax|Reduce|Pool|LRN|^Attention|[eE]lu|GLU|Mish|Swish|Exp(m1)?$|Log1p|Loss"
     return bool(re.search(steps, site.kind)) and site.kind not in ("Relu", "MaxPool", "Exp")
 
 
 def is_better_expanded(site: Site) -> bool:
     """Whether ONNX's definition is right where TVM's converter is not."""
     statistics = site.kind == "LayerNormalization" and any(site.outputs[1:])
-    return statistics or site.kind in _EXPANDED
+    by_channel = site.kind == "SpaceToDepth" and site.get("mode") == "CRD"
+    return statistics or by_channel or site.kind in _EXPANDED

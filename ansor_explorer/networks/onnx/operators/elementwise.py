@@ -33,12 +33,13 @@ def divide(site: Site, a: Tensor, b: Tensor) -> Results:
         return (rest.op("Sign") * b.op("Sign")).op("Less", 0).op("Where", rest + b, rest)
     if a.dtype.kind == "f" or b.is_known:
         return None
-    safe = b.op("Equal", 0).op("Where", b.like(1), b)
-    if a.dtype.kind == "i":
-        least = a.op("Equal", np.iinfo(a.dtype).min)
-        safe = least.op("And", b.op("Equal", -1)).op("Where", b.like(1), safe)
-    remainder = relax.op.mod if site.get("fmod", 0) else relax.op.floor_mod
-    return a.through(relax.op.divide if site.kind == "Div" else remainder, safe)
+    negating = b.op("Equal", -1) if a.dtype.kind == "i" else None
+    risky = b.op("Equal", 0).op("Or", negating) if negating else b.op("Equal", 0)
+    safe = risky.op("Where", b.like(1), b)
+    if site.kind == "Mod":
+        return a.through(relax.op.mod if site.get("fmod", 0) else relax.op.floor_mod, safe)
+    quotient = a.through(relax.op.divide, safe)
+    return negating.op("Where", 0 - a, quotient) if negating else quotient
 
 
 @operator("Pow")

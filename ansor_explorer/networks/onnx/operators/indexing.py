@@ -28,6 +28,33 @@ def concatenate(site: Site, *parts: Tensor) -> Results:
     return first.op("Concat", *rest, axis=site.get("axis", 1)) if rest else first
 
 
+@operator("Split")
+def split(site: Site, x: Tensor, given: Tensor | None = None) -> Results:
+    """TVM cannot make an empty part."""
+    if 0 not in (lengths := given.array.tolist() if given else site.get("split", ())):
+        return None
+    ends = np.cumsum(lengths).tolist()
+    return [x.part(site.get("axis", 0), end - n, end) for n, end in zip(lengths, ends)]
+
+
+@operator("TopK")
+def top(site: Site, x: Tensor, *count: Tensor) -> Results:
+    """TVM sorts few kinds of whole number."""
+    if x.dtype.kind == "f" or x.dtype in ("int32", "int64"):
+        return None
+    keys = x.astype("int64")
+    if x.dtype == "uint64":
+        keys = keys.through(relax.op.bitwise_xor, keys.like(np.iinfo("int64").min))
+    _, places = x.maker.by_tvm(replace(site, inputs=[keys, *count], outputs=["top", "places"]))
+    return [x.op("GatherElements", places, axis=site.get("axis", -1)), places]
+
+
+@operator("Unique")
+def unique(site: Site, x: Tensor) -> Results:
+    flat = x if "axis" in site.attributes else x.reshape(-1)
+    return x.maker.by_tvm(replace(site, inputs=[flat]))
+
+
 @operator("Expand")
 def expand(site: Site, x: Tensor, shape: Tensor) -> Results:
     wanted = np.broadcast_shapes(x.shape, tuple(shape.array.tolist()))
@@ -44,14 +71,16 @@ def pad(site: Site, *_: Any) -> Results:
     for axis, (before, after) in zip(
         axes.array.tolist() if axes else range(x.ndim), widths.array.reshape(2, -1).T.tolist()
     ):
-        kept = np.arange(max(0, -before), x.shape[axis] - max(0, -after))
+        length = x.shape[axis]
         if mode != "constant":
+            kept = np.arange(max(0, -before), length - max(0, -after))
             x = x.take(np.pad(kept, (max(0, before), max(0, after)), mode), axis % x.ndim)
         elif before or after:
-            places = np.pad(kept + 1, (max(0, before), max(0, after))) - 1
-            inside = Tensor(x.maker, places >= 0).along(axis, x.ndim)
+            places = np.arange(-before, length + after)
+            nearest = places.clip(0, length - 1)
+            inside = Tensor(x.maker, places == nearest).along(axis, x.ndim)
             filling = value.reshape() if value else x.like(0)
-            x = inside.op("Where", x.take(places.clip(0), axis % x.ndim), filling)
+            x = inside.op("Where", x.take(nearest, axis % x.ndim), filling)
     return x
 
 

@@ -88,6 +88,8 @@ def recurrence(site: Site, *_: Any) -> Results:
     if lengths and lengths.is_known and (lengths.array == steps).all():
         lengths = None
 
+    alive = lengths and lengths.reshape(1, batch, 1).op("Greater", _counted(lengths, steps))
+
     activations, sequences, finals = _activations(site), [], []
     for direction in range(directions):
         own = [each and each.take(direction, 0) for each in (w, r, b, peepholes, *initial)]
@@ -102,7 +104,7 @@ def recurrence(site: Site, *_: Any) -> Results:
             new = getattr(cell, site.kind.lower())(step_of(rows, step), *state)
             outputs[step] = new[0]
             if lengths:
-                live = lengths.op("Greater", step).reshape(batch, 1)
+                live = step_of(alive, step)
                 outputs[step] = live.op("Where", new[0], x.like(0))
                 new = [live.op("Where", *pair) for pair in zip(new, state)]
             state = new
@@ -114,6 +116,10 @@ def recurrence(site: Site, *_: Any) -> Results:
             sequences.append(stacked([outputs[step] for step in range(steps)], batch_first))
     whole = stacked(sequences, 1 + batch_first) if sequences else None
     return [whole, *(stacked(each, batch_first) for each in zip(*finals))]
+
+
+def _counted(like: Tensor, steps: int) -> Tensor:
+    return like.like(np.arange(steps)).along(0, 3)
 
 
 def _activations(site: Site) -> Iterator[Activation]:
