@@ -31,6 +31,11 @@ class Harness:
         arrays = self._inputs[0] | self._outputs
         self._tensors = {name: device.upload(array) for name, array in arrays.items()}
         self._packed: tuple[Built | None, list[Tensor]] = None, []  # for the latest program
+        self._same_constants = all(  # unless they are made up, as a network's weights are
+            np.array_equal(inputs[name], self._inputs[0][name])
+            for inputs in self._inputs[1:]
+            for name in graph.constants
+        )
         self._accepted: dict[tuple[int, str], tuple[np.ndarray, float]] = {}
 
     @property
@@ -97,7 +102,7 @@ class Harness:
 
     def sampler(self, built: Built, tensors: dict[str, Tensor] | None = None) -> Sampler:
         tensors = tensors or self._tensors
-        if self._packed[0] is not built:  # every case has the same constants
+        if self._packed[0] is not built or not self._same_constants:
             self._packed = built, built.pack(self._device, tensors)
         packed = self._packed[1]
         arguments = [*(tensors[name] for name in self._graph.params), *packed]

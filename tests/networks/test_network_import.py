@@ -7,7 +7,12 @@ from small_networks import assert_matches, convnet, imported, model_of, normal, 
 from tvm import relax
 
 import ansor_explorer as ax
+from ansor_explorer.backend.lowering.build import build
+from ansor_explorer.backend.lowering.lower import lower
+from ansor_explorer.backend.runtime.opening import open_device
 from ansor_explorer.backend.targets.target import resolve
+from ansor_explorer.measure.cases import make_cases
+from ansor_explorer.measure.harness import Harness
 from ansor_explorer.networks import frontends
 from ansor_explorer.search.guesses import first_guesses
 from ansor_explorer.steps import Winograd
@@ -72,6 +77,17 @@ def test_channels_move_last_through_branches_and_come_back_first_in_the_outputs(
     first = parts.tasks[parts.calls[0].task]
     assert first[first.outputs[0]].shape[-1] == 8 and first.constants == ("W",)
     assert_matches(untuned_kernel(parts)(x), model, x)
+
+
+def test_packed_weights_are_those_of_each_case_that_a_program_is_checked_on():
+    lines = [("MatMul", "x w", "a", {}), ("Div", "a step", "b", {}), ("Round", "b", "y", {})]
+    weights = {**normal(0, w=(160, 32)), "step": np.float32(0.3)}
+    [graph] = imported(model_of(lines, {"x": ("float32", (8, 160))}, "y", weights)).tasks.values()
+    machine, cases = resolve(), [make_cases(graph, {}, seed)[0] for seed in (0, 1)]
+    [steps] = first_guesses(graph, machine.hardware, 1)
+    built = build(graph, lower(graph, steps, machine.hardware), machine)
+    _, error = Harness(graph, cases, open_device(machine), False).check(built, lambda run: run)
+    assert built.packed and error < 0.01
 
 
 def test_operators_that_cannot_be_tuned_run_between_the_tasks():
