@@ -27,6 +27,8 @@ def output_error(run: Callable[[Arrays], Arrays], parts: Parts) -> float:
     if parts.script and parts.script.is_random:
         return worst
     for number, (got, wanted) in enumerate(zip(outputs, example.outputs)):
+        if wanted.dtype.kind == "f":
+            got, wanted = _unmasked(got), _unmasked(wanted)
         if wanted.dtype.kind in "fc":
             scale = float(np.max(np.abs(wanted), where=np.isfinite(wanted), initial=1e-30))
             error, limit = _distance(got, wanted) / scale, _TOLERANCES[str(wanted.real.dtype)]
@@ -42,6 +44,11 @@ def output_error(run: Callable[[Arrays], Arrays], parts: Parts) -> float:
                 f"{example.source} by {error:.2g} of its scale; {limit:g} would be rounding."
             )
     return worst
+
+
+def _unmasked(x: np.ndarray) -> np.ndarray:
+    """A mask is -inf or the lowest number, as a runtime pleases. Neither is the output's scale."""
+    return np.where(x <= np.finfo(x.dtype).min, -np.inf, x).astype(x.dtype)
 
 
 def _distance(one: np.ndarray, other: np.ndarray) -> float:

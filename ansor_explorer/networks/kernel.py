@@ -38,11 +38,15 @@ class NetworkKernel:
         kind = machine.config["kind"]
         self._place = tvm.cpu() if kind == "llvm" else tvm.device(kind)
         self._executable = executable
-        if not isinstance(executable, Direct):
-            self._main = relax.VirtualMachine(executable, self._place)["main"]
         self._lock = threading.Lock()  # the virtual machine makes one call at a time
         self._index_ranges = parts.index_ranges
         self._inputs = [input_node(n, a.dtype, a.shape) for n, a in parts.example.inputs.items()]
+        if not isinstance(executable, Direct):
+            self._main = relax.VirtualMachine(executable, self._place)["main"]
+            # TVM's own operators assume its alignment, so the inputs are copied. New memory for
+            # each call would cost more than the copy. An output may be one of them, reshaped.
+            self._copies = [tvm.runtime.empty(x.shape, x.dtype, self._place) for x in self._inputs]
+            self._kept = {tensor.data_ptr() for tensor in self._copies}
 
     def __call__(self, *inputs: Any, out: Any = None, **named: Any) -> Any:
         if self._parts.script:
@@ -83,10 +87,11 @@ class NetworkKernel:
             return self._executable.on_arrays([*map(readable, arrays)])
         for at, valid in self._index_ranges.items():
             check_indices(self._inputs[at].name, arrays[at], valid.stop, valid.start)
-        # TVM's own operators assume its alignment, so the inputs are copied.
-        tensors = [tvm.runtime.tensor(readable(array), self._place) for array in arrays]
         with self._lock:
-            return flattened(self._device.run(self._main, *tensors, *self._more))
+            for tensor, array in zip(self._copies, arrays):
+                tensor.copyfrom(readable(array))
+            result = self._device.run(self._main, *self._copies, *self._more)
+            return tuple(y.copy() if y.ctypes.data in self._kept else y for y in flattened(result))
 
     def _untuned_shares(self) -> dict[str, float]:
         if isinstance(self._executable, Direct):

@@ -84,7 +84,13 @@ class WholeNetwork:
 
         self._timed |= checked_programs(self.unreached, guesses, self._setting, self.machine)
         programs = {name: steps for name, (steps, _) in self._timed.items()}
-        return programs, executable_of(self._network._parts, programs, self.machine)
+        try:
+            return programs, executable_of(self._network._parts, programs, self.machine)
+        except (RuntimeError, TypeError, ValueError) as error:
+            untuned = ", ".join(self._network.untuned) or "none"
+            raise Error(
+                f"TVM cannot build the network, whose untuned operators are: {untuned}. {error}"
+            ) from error
 
     def _raced(self, halt: Callable[[], bool] = bool) -> Assembled:
         """One that has passed its check."""

@@ -68,6 +68,13 @@ def test_shapes_are_computed_on_import():
     assert len(agrees(lines, normal(0, x=(4, 3)), "y", weights).tasks) == 1
 
 
+def test_an_output_that_is_an_input_reshaped_outlasts_the_next_call():
+    model = model_of([("Flatten", "x", "y", {})], {"x": ("float32", (1, 2, 2))}, "y")
+    kernel = untuned_kernel(imported(model))
+    first, second = (kernel(np.full((1, 2, 2), n, "float32")) for n in (1, 2))
+    assert (first.tolist(), second.tolist()) == ([[1] * 4], [[2] * 4])
+
+
 def test_a_local_function_is_expanded_with_its_attributes():
     leaky = helper.make_node("LeakyRelu", ["a"], ["b"])
     leaky.attribute.append(helper.make_attribute_ref("alpha", onnx.AttributeProto.FLOAT))
