@@ -60,7 +60,7 @@ def judged(name: str, path: Path, random_path: Path) -> dict:
         [t for t in tensors_of(name) if not hasattr(t.op, "body")],
     )
     arrays = [rng.random(tuple(map(int, t.shape)), "f") - 0.5 for t in inputs]
-    times = sprint({n: partial(each.compile(), *arrays) for n, each in programs.items()}, 15)
+    times = sprint({n: partial(each.compile(), *arrays) for n, each in programs.items()}, 40)
     gains = {n: speedup(times[run.best.trial], each) for n, each in times.items()}
     return {
         "trials": len(ok),

@@ -38,7 +38,7 @@ class Laps(Generic[Program]):
         running, rivals, laps = list(self._turns), list(rivals), 0
         while laps < 2 or (seconds > 0 and not over()):
             start, laps = perf_counter(), laps + 1
-            for program in running[:: -1 if laps % 2 else 1]:
+            for program in running[:: 1 if laps % 2 else -1]:
                 self._turns[program].append(turn(program))
             if not any(self._turns[program][-1].disturbed for program in running):
                 seconds -= perf_counter() - start

@@ -28,7 +28,7 @@ FINALISTS = 7
 FINAL_SHARE = 0.05
 """Of the budget, the least that the final may take: rivals often differ by only a few percent."""
 
-CHALLENGE, CLEARLY_FASTER = 0.97, 0.8
+CHALLENGE, CLEARLY_FASTER = 1.0, 0.8
 """A trial under these shares of the best time races it after its round, or at once."""
 
 

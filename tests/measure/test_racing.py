@@ -52,7 +52,7 @@ def test_an_interrupted_reference_does_not_make_a_program_look_fast(monkeypatch)
     assert found.disturbed and found.latency_s / found.pace == pytest.approx(0.002)
 
 
-@pytest.mark.parametrize("seconds", [0.001, 0.04])
+@pytest.mark.parametrize("seconds", [0.001, 0.02])
 def test_a_first_timing_knows_how_slow_the_machine_was(seconds, monkeypatch):
     monkeypatch.setattr(timing, "watch_crowding", lambda: bool)
     reference = Runner(lambda number: 2 * 0.0011), 0.0011

@@ -111,9 +111,9 @@ def test_later_programs_are_timed_beside_the_first_and_a_hopeless_one_is_cut_sho
 
 def test_a_resumed_search_keeps_the_scale_of_the_earlier_one():
     with measurer() as m:
-        m.resume(TASK, program("right"), 100.0)  # as if it had taken that long
-        (same,) = m.measure(TASK, [program("right 2")], 100.0, never)
-    assert same.latency_s < 0.1 and same.steady_s > 1
+        m.resume(TASK, program("right"), 0.04)  # as if it had taken that long
+        (same,) = m.measure(TASK, [program("right 2")], 0.04, never)
+    assert same.steady_s > 10 * same.latency_s
 
 
 def test_baselines_that_find_no_time_say_so():
