@@ -49,6 +49,7 @@ def compare(name, options):
         f"{name}: {speedup(times['ours'], times['theirs']):.2f}× ONNX Runtime "
         f"({ours_s * 1e3:.2f} ms against {median(times['theirs']) * 1e3:.2f} ms, "
         f"{threads} threads)\n"
+        f"  by the run's own race, {noted.rivals[0].latency_s / noted.latency_s:.2f}×\n"
         f"  error {error:.1e} of the output's scale\n"
         f"  estimated {estimate_s * 1e3:.2f} ms, {estimate_s / ours_s - 1:+.0%} of that, and "
         f"{estimate_s / noted.latency_s - 1:+.0%} of what the run measured\n"

@@ -84,7 +84,7 @@ class Scheduler:
     def heaviest(self, names: Sequence[str] = ()) -> str:
         """The most work goes first, in case the budget ends before the warm-up does."""
         work = {name: self.progress[name].task.weight * self._flops[name] for name in self.progress}
-        return max(names or work, key=work.__getitem__)
+        return max(names or work, key=work.__getitem__, default="")
 
     def _choose(self, live: dict[str, Progress], neediest: str) -> Allocation:
         if failing := [name for name, each in live.items() if each.best_s is None]:
