@@ -13,7 +13,7 @@ import multiprocessing
 import re
 import time
 import warnings
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from pathlib import Path
 
 import numpy as np
@@ -126,24 +126,33 @@ def difference(got, expected, case, units=0):
     return ""
 
 
-def in_a_process(case, machine):
-    def work():
-        try:
-            theirs.send(outcome_of(case, machine))
-        except Exception as error:
-            theirs.send(("crashed", repr(error)))
+def outcomes(cases, machine):
+    """From a child process, which is replaced if a test ends it."""
 
-    ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.get_context("fork").Process(target=work)
-    process.start()
-    theirs.close()
-    try:
-        return ours.recv() if ours.poll(LIMIT_S) else ("crashed", "It hung.")
-    except EOFError:
-        process.join()
-        return "crashed", f"Exit code {process.exitcode}."
-    finally:
-        process.kill()
+    def work():
+        for case in left:
+            try:
+                theirs.send(outcome_of(case, machine))
+            except Exception as error:
+                theirs.send(("crashed", repr(error)))
+
+    left = deque(cases)
+    while left:
+        ours, theirs = multiprocessing.Pipe()
+        process = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+        process.start()
+        theirs.close()
+        try:
+            while left and ours.poll(LIMIT_S):
+                outcome = ours.recv()
+                yield left.popleft(), *outcome
+            if left:
+                yield left.popleft(), "crashed", "It hung."
+        except EOFError:
+            process.join()
+            yield left.popleft(), "crashed", f"Exit code {process.exitcode}."
+        finally:
+            process.kill()
 
 
 def report(results):
@@ -166,22 +175,20 @@ def main():
     parser.add_argument("pattern", nargs="?", default="", help="of the tests' names")
     parser.add_argument("--keep", type=Path, help="a file of the results so far, to go on from")
     parser.add_argument("--seconds", type=float, default=np.inf, help="start no test after this")
-    options, end = parser.parse_args(), time.monotonic()
+    options, start = parser.parse_args(), time.monotonic()
     warnings.simplefilter("ignore")
     kept = options.keep and options.keep.exists()
     results, machine = json.loads(options.keep.read_text()) if kept else {}, resolve()
     cases = {case.name: case for case in collect_testcases(None)}
-    for name, case in cases.items():
-        if name in results or not re.search(options.pattern, name):
-            continue
-        if time.monotonic() > end + options.seconds:
-            print("There are tests left.")
-            break
-        outcome, why = in_a_process(case, machine)
-        plain = cases.get(name.partition("_expanded")[0], case)
-        results[name] = outcome, plain.model.graph.node[-1].op_type, why.strip()[:600]
+    chosen = [c for n, c in cases.items() if n not in results and re.search(options.pattern, n)]
+    for case, outcome, why in outcomes(chosen, machine):
+        plain = cases.get(case.name.partition("_expanded")[0], case)
+        results[case.name] = outcome, plain.model.graph.node[-1].op_type, why.strip()[:600]
         if options.keep:
             options.keep.write_text(json.dumps(results))
+        if time.monotonic() > start + options.seconds:
+            print("There are tests left.")
+            break
     report(results)
 
 

@@ -243,6 +243,7 @@ class NetworkMeasured(_Event, frozen=True, tag="network_measured", kw_only=True)
     output_error: float | None = None  # the largest, relative to the size of the output
     checked_against: str = ""
     rivals: tuple[Rival, ...] = ()
+    disturbed: bool = False  # by other work on the machine
     untuned: tuple[Untuned, ...] = ()
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from time import perf_counter, process_time, sleep
 
-from .timing import repeat, typical
+from .timing import Turn, repeat, typical, watch_crowding
 
 Call = Callable[[], object]
 
@@ -12,20 +12,22 @@ _ENOUGH_S = 1.0  # a call that has had this much gets no more turns
 _GLANCE_S, _GLANCES = 0.01, 15
 
 
-def race(calls: Mapping[str, Call], halt: Callable[[], bool] = bool) -> dict[str, float]:
+def race(calls: Mapping[str, Call], halt: Callable[[], bool] = bool) -> dict[str, Turn]:
     """The latency of each. They have all been called before, so none has anything to set up."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     spent = dict.fromkeys(calls, 0.0)
+    disturbed = dict.fromkeys(calls, True)  # in every one of its turns
     for _ in range(_ROUNDS):
         for name, call in calls.items():
             if spent[name] < _ENOUGH_S:
                 wait_until_idle()
-                start = perf_counter()
+                start, crowded = perf_counter(), watch_crowding()
                 samples[name] += _turn(call)
+                disturbed[name] &= crowded()
                 spent[name] += perf_counter() - start
         if halt():
             break
-    return {name: typical(samples[name]) for name in calls}
+    return {name: Turn(typical(samples[name]), disturbed[name]) for name in calls}
 
 
 def race_s(latency_s: float, calls: int) -> float:

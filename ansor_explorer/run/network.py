@@ -14,6 +14,7 @@ from ..journal.events import NetworkMeasured, Rival, Untuned
 from ..journal.state import RunState
 from ..measure.lock import machine_lock, patience
 from ..measure.rivals import Call, race
+from ..measure.timing import Turn
 from ..networks.assembly import assemble
 from ..networks.direct import Direct
 from ..networks.kernel import NetworkKernel, executable_of, network_kernel
@@ -27,6 +28,7 @@ from .fitting import Timed, checked_programs
 from .setting import Setting
 
 _GUESSES = 2
+_OURS = ""  # its name in the race
 
 Assembled = tuple[dict[str, Steps], Any]  # each task's program, and the executable
 
@@ -74,9 +76,9 @@ class WholeNetwork:
         """Its rivals are timed alone."""
         with machine_lock(patience(5)):
             calls, failed = self._rivals()
-            rivals = [Rival(name=name, latency_s=s) for name, s in race(calls).items()]
+            timed = race(calls)
         untuned = tuple(Untuned(name=name) for name in self._network.untuned)
-        self._record(rivals=(*rivals, *failed), untuned=untuned, problem=problem)
+        self._record(timed, failed, untuned=untuned, problem=problem)
 
     def _assembled(self) -> Assembled:
         def guesses(task: Definition) -> list[Steps]:
@@ -103,14 +105,15 @@ class WholeNetwork:
             error = kernel._check()
             calls, failed = self._rivals()
             ours = partial(kernel, *parts.example.inputs.values())
-            latencies = kernel._device.run(race, {"": ours, **calls}, halt)
+            timed = kernel._device.run(race, {_OURS: ours, **calls}, halt)
             shares = kernel._untuned_shares() if self._network.untuned else {}
-        latency_s = latencies.pop("")
+        latency_s = timed[_OURS].seconds
         self._record(
+            timed,
+            failed,
             untuned_s=latency_s * sum(shares.values()),
             latency_s=latency_s,
             output_error=error,
-            rivals=(*(Rival(name=name, latency_s=s) for name, s in latencies.items()), *failed),
             untuned=tuple(Untuned(name=name, share=share) for name, share in shares.items()),
         )
         self._setting.executables = {self._network: (self._searched, assembled)}
@@ -131,7 +134,10 @@ class WholeNetwork:
                 failed.append(Rival(name=name, error=f"{error}" or repr(error)))
         return calls, failed
 
-    def _record(self, untuned_s: float = 0.0, **fields: Any) -> None:
+    def _record(
+        self, timed: dict[str, Turn], failed: list[Rival], untuned_s: float = 0.0, **fields: Any
+    ) -> None:
+        rivals = [Rival(name=n, latency_s=turn.seconds) for n, turn in timed.items() if n != _OURS]
         estimate_s = None
         if len(self._timed) == len(tasks := self._definitions) > 0:
             calls = [(each.graph, each.weight) for each in tasks]
@@ -143,6 +149,8 @@ class WholeNetwork:
                 network=self._network._title,
                 checked_against=self._network._parts.example.source,
                 estimate_s=estimate_s,
+                rivals=(*rivals, *failed),
+                disturbed=any(turn.disturbed for turn in timed.values()),
                 **fields,
             )
         )

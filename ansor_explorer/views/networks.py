@@ -26,6 +26,8 @@ def network_lines(network: NetworkMeasured, named: bool) -> Iterator[str]:
         else:
             verdict = against(network.latency_s, rival.latency_s, "that", SIDE_BY_SIDE_NOISE)
             yield f"  {rival.name}: {seconds(rival.latency_s)}; side by side, ours is {verdict}"
+    if network.disturbed:
+        yield "  Other work on this machine disturbed these timings."
     if checked := check_of(network):
         yield f"  {checked}"
     if network.untuned:

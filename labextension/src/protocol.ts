@@ -359,6 +359,7 @@ export interface Network {
   /** What its check found, if it passed one. */
   check: string;
   checkedAgainst: string;
+  disturbed: boolean;
   untuned: string[];
   untunedSeconds: number;
   rivals: { name: string; seconds: number | null; tie: boolean; error: string }[];

@@ -81,6 +81,7 @@ def _network(network: NetworkMeasured) -> Json:
         "name": network.network,
         "seconds": ours,
         "problem": network.problem,
+        "disturbed": network.disturbed,
         "check": check_of(network),
         "checkedAgainst": network.checked_against,
         "untuned": [*map(with_share, network.untuned)],

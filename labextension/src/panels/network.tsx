@@ -30,6 +30,11 @@ export function NetworkHeadline({ network, named }: { network: Network; named: b
             </span>
           ),
         )}
+        {network.disturbed && (
+          <span class="ax-caution" title="Other work on this machine disturbed these timings.">
+            ⚠ machine busy
+          </span>
+        )}
         {network.check && (
           <span class="ax-good" title={network.check}>
             ✓ checked against {network.checkedAgainst}
