@@ -7,9 +7,9 @@ from .timing import Turn, repeat, typical, watch_crowding
 
 Call = Callable[[], object]
 
-_ROUNDS, _TURN_S = 4, 0.06
+_ROUNDS, _TURN_S = 3, 0.12
 _ENOUGH_S = 1.0  # a call that has had this much gets no more turns
-_GLANCE_S, _GLANCES = 0.01, 15
+_GLANCE_S, _GLANCES = 0.02, 50
 
 
 def race(calls: Mapping[str, Call], halt: Callable[[], bool] = bool) -> dict[str, Turn]:
@@ -17,13 +17,14 @@ def race(calls: Mapping[str, Call], halt: Callable[[], bool] = bool) -> dict[str
     samples: dict[str, list[float]] = {name: [] for name in calls}
     spent = dict.fromkeys(calls, 0.0)
     disturbed = dict.fromkeys(calls, True)  # in every one of its turns
+    idle = True
     for _ in range(_ROUNDS):
         for name, call in calls.items():
             if spent[name] < _ENOUGH_S:
-                wait_until_idle()
+                idle = idle and _wait_until_idle()  # if the process has other work, it never is
                 start, crowded = perf_counter(), watch_crowding()
                 samples[name] += _turn(call)
-                disturbed[name] &= crowded()
+                disturbed[name] &= crowded() or not idle
                 spent[name] += perf_counter() - start
         if halt():
             break
@@ -32,17 +33,18 @@ def race(calls: Mapping[str, Call], halt: Callable[[], bool] = bool) -> dict[str
 
 def race_s(latency_s: float, calls: int) -> float:
     """About how long a race of so many calls takes."""
-    turn_s = max(_TURN_S, latency_s) + latency_s + 3 * _GLANCE_S
+    turn_s = max(_TURN_S, 4 * latency_s) + latency_s + 5 * _GLANCE_S
     return calls * min(_ROUNDS * turn_s, max(_ENOUGH_S, latency_s))
 
 
-def wait_until_idle() -> None:
+def _wait_until_idle() -> bool:
     """Idle threads of TVM, OpenMP and ONNX Runtime spin, and would slow whoever is timed next."""
     for _ in range(_GLANCES):
         before = process_time()
         sleep(_GLANCE_S)
-        if process_time() - before < _GLANCE_S / 4:
-            return
+        if process_time() - before < _GLANCE_S / 10:
+            return True
+    return False
 
 
 def _turn(call: Call) -> list[float]:
@@ -52,5 +54,7 @@ def _turn(call: Call) -> list[float]:
             call()
         return (perf_counter() - start) / number
 
-    first_s = sample(1)  # it wakes the threads, and takes the caches back
-    return [first_s] if first_s > _ENOUGH_S / 2 else repeat(sample, _TURN_S, first_s)
+    if (first_s := sample(1)) > _ENOUGH_S / 2:
+        return [first_s]
+    samples = repeat(sample, _TURN_S, first_s, fewest=4 if first_s < _TURN_S else 1)
+    return samples[len(samples) // 2 :]  # threads that have slept take a while to find their cores

@@ -9,6 +9,7 @@ from screen import brush_upper_half, button, open_tab, points, region
 from views import small_run
 
 import ansor_explorer as ax
+from ansor_explorer.journal import events as ev
 
 
 @pytest.fixture(scope="module")
@@ -115,3 +116,22 @@ def test_every_tab_reads_the_same_in_firefox(app, exported, tmp_path):
     assert firefox.errors == []
     assert seen["History"][0] == 6 and "4× faster than #0" in seen["Why"][1]
     assert seen == app.evaluate(WALK_EVERY_TAB)
+
+
+def test_a_whole_network_is_shown_with_its_race_and_its_check(page, tmp_path):
+    raced = ev.NetworkMeasured(
+        target="cpu",
+        latency_s=0.01,
+        output_error=1e-7,
+        checked_against="PyTorch",
+        rivals=(ev.Rival(name="PyTorch", latency_s=0.025),),
+        untuned=(ev.Untuned(name="sort", share=0.9),),
+        disturbed=True,
+    )
+    path = small_run.write(tmp_path / "network.ansor")
+    path.write_bytes(path.read_bytes() + small_run.encode(raced))
+    ax.load(path).export(html := tmp_path / "network.html")
+    page.goto(html.as_uri())
+    whole = region(page, "Whole network")
+    for words in "10 ms measured", "2.5× PyTorch (25 ms)", "against PyTorch", "sort (90%", "busy":
+        expect(whole).to_contain_text(words)

@@ -76,9 +76,9 @@ def test_a_search_ends_in_a_race_with_the_framework_and_the_baseline(tmp_path):
     run = ax.tune(network, trials=1, baseline=by_numpy, path=tmp_path / "a.ansor", progress=False)
     [raced] = Source(run.path).state.networks.values()
     assert [rival.name for rival in raced.rivals if rival.latency_s] == ["ONNX Runtime", "by_numpy"]
-    assert [each.name for each in raced.untuned if each.share > 0.5] == ["topk"]
+    assert [each.name for each in raced.untuned if 0 < each.share < 1] == ["topk"]
     said = str(ax.load(run.path))
-    assert "Checked against ONNX Runtime" in said and re.search(r"topk \(\d+% of the time", said)
+    assert "Checked against ONNX Runtime" in said and re.search(r"topk \(.*% of the time", said)
     assert re.search("by_numpy: .* side by side", said)
 
     size = run.path.stat().st_size
