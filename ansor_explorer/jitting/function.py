@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..backend.runtime.arrays import readable
+from ..backend.targets.processor import usable_bytes
 from ..errors import Error
 from ..networks.structure import TENSOR, assign, flatten, is_torch, unflatten
 from ..run.options import Options
@@ -126,9 +127,13 @@ class Jitted:
                 return known  # another thread has just made it
             variant = _Variant(self._function, args, kwargs, self._title, self._options)
             self._variants[key], self._latest = variant, variant.compilation
-            if len(self._variants) > _MOST_VARIANTS:
+            while len(self._variants) > 1 and self._holds_too_much():
                 del self._variants[next(iter(self._variants))]
             return variant
+
+    def _holds_too_much(self) -> bool:
+        held = sum(variant.bytes for variant in self._variants.values())
+        return len(self._variants) > _MOST_VARIANTS or held > usable_bytes()
 
     def _with_gradients(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         warnings.warn(_GRADIENTS.format(self._title), stacklevel=3)
@@ -150,17 +155,21 @@ class _Variant:
             [function, *filter(callable, [*args, *kwargs.values()])], made.captured
         )
         self.kernel: Any = None
+        self.bytes = 2 * sum(x.nbytes for x in made.parts.weights.values())  # plain, and packed
         self.is_plain = made.results == TENSOR and not (
-            made.scalars or made.overwritten or made.replaced
+            made.scalars or made.views or made.overwritten or made.replaced
         )
 
     def returned(self, outputs: list[Any], inputs: Sequence[Any], arguments: Any) -> Any:
         made = self._recording
         for at in made.scalars:
             outputs[at] = outputs[at][()]
-        results = unflatten(made.results, rest := iter(outputs))
+        rest = iter(outputs[made.count :])
         for at in made.overwritten:
             inputs[at][...] = next(rest)
+        for at, (source, viewing) in made.views.items():
+            outputs[at] = viewing(inputs[source])
+        results = unflatten(made.results, iter(outputs))
         if made.replaced:
             assign(arguments, rest)
         return results

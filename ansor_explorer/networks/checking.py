@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ..backend.targets.processor import usable_cores
 from ..errors import Error
 from .parts import Parts
 from .structure import flatten, is_tensor
@@ -76,7 +77,7 @@ def _noise(run: Callable[[Arrays], Arrays], parts: Parts, outputs: Arrays, numbe
         moves.append(_distance(run(inputs)[number], outputs[number]))
         if parts.script and parts.framework:
             flatten(
-                parts.framework.prepare(inputs, 1)(),
+                parts.framework.prepare(inputs, usable_cores())(),
                 theirs,
                 lambda x: is_tensor(x) or isinstance(x, np.generic),
             )

@@ -188,14 +188,14 @@ def test_an_explorer_works_after_a_kernel_restart_and_where_the_extension_is_abs
 
 def test_the_lab_command_and_the_launcher_open_the_tour_in_a_copy_of_the_lessons(lab, page):
     page.goto(f"{lab.url}/?token={lab.token}")
-    expect(page.locator(".jp-Notebook")).to_contain_text("ax.explore(")
+    expect(page.locator(".jp-Notebook")).to_contain_text("assign.explore(")
 
     lessons = lab.root / "ansor-explorer-lessons"
     (lessons / "1-tour.ipynb").unlink()
     (lessons / "8-an-old-log.ipynb").write_text("my own work")
     lab.open(page)
     page.locator(".jp-LauncherCard", has_text="Ansor Explorer Tour").click()
-    expect(page.locator(".jp-Notebook")).to_contain_text("ax.explore(")
-    assert len(list(lessons.glob("*.ipynb"))) == 10 and (lessons / "exercises.py").exists()
+    expect(page.locator(".jp-Notebook")).to_contain_text("assign.explore(")
+    assert len(list(lessons.glob("*.ipynb"))) == 11 and (lessons / "exercises.py").exists()
     assert (lessons / "8-an-old-log.ipynb").read_text() == "my own work"
     assert len(ax.load(lessons / "recorded" / "conv-default.ansor.gz").trials) == 96

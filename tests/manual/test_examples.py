@@ -45,6 +45,10 @@ def with_library(name):
     return given | {name: tvm.runtime.tensor(given[name]) for name in "abc"}
 
 
+def with_pytorch():
+    return {"torch": pytest.importorskip("torch")}
+
+
 def for_the_logs():
     shutil.copy(ROOT / "notebooks" / "recorded" / "matmul-ansor-log.json", "matmul.json")
     return product(256)
@@ -72,7 +76,7 @@ def for_the_gpu():
 
 
 GIVEN = {
-    "README.md": dict,
+    "README.md": with_pytorch,
     "docs/api.md": lambda: product(32),
     "docs/explorer.md": lambda: {"other_run": ROOT / "tests" / "fixtures" / "version1.ansor"},
     "docs/fusion.md": dict,
@@ -80,10 +84,13 @@ GIVEN = {
     "docs/logs.md": for_the_logs,
     "docs/measuring.md": lambda: with_library("kernel.so"),
     "docs/networks.md": for_the_networks,
+    "docs/pytorch.md": with_pytorch,
     "docs/search.md": dict,
     "docs/workloads.md": lambda: {"centres": np.ones((512, 64), "float32")},
 }
 CHANGES = {
+    "README.md": {"seconds=30": "trials=2"},
+    "docs/pytorch.md": {"seconds=20": "trials=1", '"seconds": 20': '"trials": 1'},
     "docs/gpu.md": {'target="cuda")      #': 'target="opencl")  #'},
     "docs/workloads.md": {small: small for small in SMALLER},
 }
@@ -109,6 +116,7 @@ def run_examples(tmp_path, monkeypatch):
         monkeypatch.setattr(ax, "explore", quick_explore)
         for example in blocks(page, "python"):
             exec(cut_down(example, changes), names)
+        runs.extend([names["assign"].run] if "assign" in names else [])
         assert runs and all(set(run.trials["status"]) == {"ok"} for run in runs)
 
     return run
@@ -150,7 +158,9 @@ def test_no_page_has_an_example_that_is_left_out():
     )
 
 
-@pytest.mark.parametrize("page", GIVEN)
+@pytest.mark.parametrize(
+    "page", [pytest.param(p, marks=[pytest.mark.torch] * (GIVEN[p] is with_pytorch)) for p in GIVEN]
+)
 def test_a_pages_python_runs(page, run_examples):
     run_examples(page, GIVEN[page], CHANGES.get(page, {}))
 

@@ -14,6 +14,7 @@ import ansor_explorer as ax
 
 FOLDER = Path(__file__).parents[2] / "notebooks"
 LESSONS = sorted(FOLDER.glob("*.ipynb"), key=lambda lesson: int(lesson.name.partition("-")[0]))
+MARKS = {10: pytest.mark.slow, 11: [pytest.mark.slow, pytest.mark.torch]}
 CHECK = re.compile(r"^(\w+)\.check\(answer.*", re.M)
 
 
@@ -26,8 +27,8 @@ def kernel():
     run_sync(manager.shutdown_kernel)()
 
 
-def test_there_are_ten_lessons_and_none_is_saved_with_outputs():
-    assert [int(lesson.name.partition("-")[0]) for lesson in LESSONS] == list(range(1, 11))
+def test_there_are_eleven_lessons_and_none_is_saved_with_outputs():
+    assert [int(lesson.name.partition("-")[0]) for lesson in LESSONS] == list(range(1, 12))
     cells = [cell for lesson in LESSONS for cell in nbformat.read(lesson, 4).cells]
     assert not any(cell.get("outputs") for cell in cells)
 
@@ -40,7 +41,7 @@ def test_a_lesson_sets_no_task_that_it_does_not_check():
 
 @pytest.mark.parametrize(
     "lesson",
-    [*LESSONS[:-1], pytest.param(LESSONS[-1], marks=pytest.mark.slow)],
+    [pytest.param(lesson, marks=MARKS.get(n, ())) for n, lesson in enumerate(LESSONS, 1)],
     ids=lambda lesson: lesson.stem,
 )
 def test_a_lesson_runs_and_its_exercise_fails_as_set_and_passes_as_solved(lesson, kernel, tmp_path):
@@ -48,8 +49,10 @@ def test_a_lesson_runs_and_its_exercise_fails_as_set_and_passes_as_solved(lesson
     shutil.copy(FOLDER / "exercises.py", tmp_path)
     notebook = nbformat.read(lesson, 4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    for package in re.findall(r"^(?:import|from) (torch|transformers)", code[0].source, re.M):
+        pytest.importorskip(package)
     for cell in code:  # a budget in trials gives a result however busy the machine is
-        trials = 12 if "network" in cell.source else 3
+        trials = 12 if re.search("network|model,", cell.source) else 3
         cell.source = re.sub(r"seconds=SECONDS[ /\d]*", f"trials={trials}", cell.source)
     [(exercise, call)] = [(cell, found) for cell in code if (found := CHECK.search(cell.source))]
     solved = nbformat.v4.new_code_cell(f"exec({call[1]}.code)\n{call[0]}")

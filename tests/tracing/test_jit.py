@@ -69,14 +69,15 @@ def test_results_keep_their_structure_and_writes_reach_the_arguments(torch):
     @ax.jit(**QUICK)
     def step(state, *, by):
         state["x"].mul_(by)
-        return {"top": state["x"].topk(2), "by": by}
+        return {"top": state["x"].topk(2), "by": by, "tail": state["x"][1:]}
 
     state = {"x": torch.tensor([1.0, 3, 2])}
     for wanted in [6, 4], [12, 8]:
         result = step(state, by=2)
         assert result["top"].values.tolist() == wanted and result["by"] == 2
         assert result["top"].indices.tolist() == [1, 2]
-    assert state["x"].tolist() == [4, 12, 8]
+    result["tail"].neg_()
+    assert state["x"].tolist() == [4, -12, -8]
     assert "topk" in str(step.run) and "PyTorch" in str(step.run)
 
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from operator import attrgetter
 from typing import Any
 
@@ -76,6 +76,12 @@ class TorchTrace(Trace):
     def version(self, tensor: Any) -> object:
         """What changes when the tensor is written."""
         return self._storage(tensor).value
+
+    def view_among(self, tensor: Any, inputs: Sequence[Any]) -> tuple[int, Any] | None:
+        for at, each in enumerate(inputs):
+            if self._storage(each) is self._storage(tensor):
+                return at, (lambda x: x) if tensor is each else partial(_viewed, _view(tensor))
+        return None
 
     def output(self, tensor: Any) -> Slot:
         if self._is_traced(tensor) and tensor.numel():
@@ -452,6 +458,11 @@ def _label(name: str) -> str:
 
 def _view(tensor: Any) -> View:
     return View(tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
+
+
+def _viewed(view: View, tensor: Any) -> Any:
+    dense = tensor.contiguous()
+    return dense.as_strided(view.shape, view.strides, view.offset + dense.storage_offset())
 
 
 def _is_dense(tensor: Any) -> bool:

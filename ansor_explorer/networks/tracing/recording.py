@@ -24,7 +24,9 @@ class Recording:
 
     parts: Parts
     results: Structure
+    count: int  # of the tensors in them
     scalars: tuple[int, ...]  # the results that are NumPy's numbers
+    views: dict[int, tuple[int, Any]]  # results that are views of inputs: of which, and how
     overwritten: tuple[int, ...]  # the inputs that the function writes in place
     replaced: bool  # whether it leaves other tensors in its arguments, as in a decoder's cache
     captured: list[Any]
@@ -63,7 +65,8 @@ def record(
     outputs: list[Any] = []
     results = flatten(returned, outputs, trace.is_tensor)
     scalars = tuple(at for at, each in enumerate(outputs) if trace.is_scalar(each))
-    overwritten, replaced = [], False
+    views = {at: view for at, x in enumerate(outputs) if (view := trace.view_among(x, inputs))}
+    count, overwritten, replaced = len(outputs), [], False
     if with_effects:
         overwritten = [at for at, x in enumerate(inputs) if trace.version(x) is not versions[at]]
         after: list[Any] = []
@@ -84,7 +87,15 @@ def record(
     framework = Library(trace.framework, partial(_prepared, function, arguments, dtypes, context))
     parts = replace(parts, framework=framework, script=replace(parts.script, keywords=keywords))
     return Recording(
-        parts, results, scalars, tuple(overwritten), replaced, trace.captured, trace.history
+        parts,
+        results,
+        count,
+        scalars,
+        views,
+        tuple(overwritten),
+        replaced,
+        trace.captured,
+        trace.history,
     )
 
 
@@ -143,15 +154,30 @@ def _prepared(
     context: Callable[[], AbstractContextManager[Any]],
     inputs: Sequence[np.ndarray],
     threads: int,
-) -> Callable[[], list[Any]]:
-    """The function itself, with its results flattened. Each call gets containers of its own."""
+) -> Callable[[], Any]:
+    """The function itself, with no more threads than we have. Each call gets containers of its own."""
     in_numpy = isinstance(dtypes[0], np.dtype)
     torch: Any = sys.modules.get("torch")
     tensors = inputs if in_numpy else [torch.tensor(x).to(t) for x, t in zip(inputs, dtypes)]
 
-    def call() -> list[Any]:
+    @contextmanager
+    def as_ours() -> Iterator[None]:
+        usual = torch.get_num_threads()
+        torch.set_num_threads(threads)
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            torch.set_num_threads(usual)
+
+    if in_numpy:
+        setting: Any = partial(np.errstate, all="ignore")
+    else:
+        setting = torch.no_grad if torch.get_num_threads() <= threads else as_ours
+
+    def call() -> Any:
         args, kwargs = unflatten(arguments, iter(tensors))
-        with context(), np.errstate(all="ignore") if in_numpy else torch.no_grad():
+        with context(), setting():
             return function(*args, **kwargs)
 
     return call

@@ -37,6 +37,10 @@ class Trace:
         """Whether it is one of NumPy's numbers, where a kernel gives an array with no axes."""
         return False
 
+    def view_among(self, tensor: Any, inputs: Sequence[Any]) -> tuple[int, Any] | None:
+        """Which input it is a view of, and the function that makes such a view."""
+        return None
+
     def watched(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return function
 

@@ -1,0 +1,59 @@
+"""What `ax.jit` costs beside its kernel: starting, starting again, a new size, and a call.
+
+    python benchmarks/jit.py [--seconds 4]
+
+Each clock starts once PyTorch is imported.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from timeit import repeat
+
+from cases import ax, in_a_new_process
+
+
+def assign(points, centres):
+    return ((points[:, None] - centres) ** 2).sum(-1).argmin(1)
+
+
+def seconds_of(function, *args) -> float:
+    start = time.perf_counter()
+    function(*args)
+    return time.perf_counter() - start
+
+
+def first_process(seconds: float) -> dict:
+    import torch
+
+    points, centres, start = torch.randn(4096, 32), torch.randn(64, 32), time.time()
+    fast = ax.jit(assign, seconds=seconds, progress=False)
+    fast(points, centres)
+    searching = fast.run._state.searches[0].unix_time - start
+    found = {"To the first trial, s": searching + fast.run.trials["elapsed_s"].min()}
+    found["A new size, s"] = seconds_of(fast, points[:3000], centres)
+    tiny = ax.jit(lambda a, b: a * b + 1, trials=1, progress=False)
+    for name, x in {"PyTorch": torch.ones(8), "NumPy": torch.ones(8).numpy()}.items():
+        tiny(x, x)
+        fastest = min(repeat(lambda x=x: tiny(x, x), number=2000, repeat=20))
+        found[f"A whole call on 8 elements of {name}'s, µs"] = fastest / 2000 * 1e6
+    return found
+
+
+def second_process() -> dict:
+    import torch
+
+    points, centres, start = torch.randn(4096, 32), torch.randn(64, 32), time.perf_counter()
+    (fast := ax.jit(assign, progress=False))(points, centres)
+    found = {"The first call of a new process, s": time.perf_counter() - start}
+    return found | {"A new size there, s": seconds_of(fast, points[:2000], centres)}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--seconds", type=float, default=4)
+    with tempfile.TemporaryDirectory() as os.environ["ANSOR_EXPLORER_CACHE"]:
+        figures = in_a_new_process(first_process, parser.parse_args().seconds)
+        for name, figure in (figures | in_a_new_process(second_process)).items():
+            print(f"| {name} | {figure:.2g} |")
