@@ -2,16 +2,18 @@
 
     python benchmarks/jit.py [--seconds 4]
 
-Each clock starts once PyTorch is imported.
+Each clock starts once `torch` and `ansor_explorer` are imported, before `ax.jit` is first named.
 """
 
 import argparse
+import multiprocessing
 import os
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from timeit import repeat
 
-from cases import ax, in_a_new_process
+import ansor_explorer as ax
 
 
 def assign(points, centres):
@@ -54,6 +56,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seconds", type=float, default=4)
     with tempfile.TemporaryDirectory() as os.environ["ANSOR_EXPLORER_CACHE"]:
-        figures = in_a_new_process(first_process, parser.parse_args().seconds)
-        for name, figure in (figures | in_a_new_process(second_process)).items():
-            print(f"| {name} | {figure:.2g} |")
+        for job in (first_process, parser.parse_args().seconds), (second_process,):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                for name, figure in process.submit(*job).result().items():
+                    print(f"| {name} | {figure:.2g} |")

@@ -77,7 +77,7 @@ class Direct:
     def on_arrays(self, arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
         if self._module is np:
             return tuple(self([*arrays]))
-        from .tracing.pytorch import to_numpy
+        from .tracing.pytorch.tensors import to_numpy
 
         torch, dtypes = self._module, (slot.dtype for slot in self._script.inputs)
         tensors = [torch.from_numpy(x).to(getattr(torch, t)) for x, t in zip(arrays, dtypes)]

@@ -19,7 +19,7 @@ def interpreted(parts):
         if script.module == "torch":
             import torch
 
-            from ansor_explorer.networks.tracing.pytorch import to_numpy
+            from ansor_explorer.networks.tracing.pytorch.tensors import to_numpy
 
             given = (
                 torch.from_numpy(x).to(getattr(torch, s.dtype))

@@ -121,7 +121,7 @@ def _tracer(inputs: list[Any]) -> Any:
     if not inputs:
         raise DefinitionError("None of the arguments is a NumPy array or a PyTorch tensor.")
     if all(map(is_torch, inputs)):
-        from .pytorch import TorchTrace
+        from .pytorch.tracer import TorchTrace
 
         return TorchTrace()
     if any(map(is_torch, inputs)):
@@ -155,7 +155,7 @@ def _prepared(
     inputs: Sequence[np.ndarray],
     threads: int,
 ) -> Callable[[], Any]:
-    """The function itself, with no more threads than we have. Each call gets containers of its own."""
+    """The function itself, on no more threads than ours. Each call gets containers of its own."""
     in_numpy = isinstance(dtypes[0], np.dtype)
     torch: Any = sys.modules.get("torch")
     tensors = inputs if in_numpy else [torch.tensor(x).to(t) for x, t in zip(inputs, dtypes)]

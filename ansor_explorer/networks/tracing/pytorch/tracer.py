@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -20,16 +19,29 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ...errors import DefinitionError
-from ...ir.numeric import DTYPES
-from ..parts import Slot
-from . import memory
-from .arrays import Array, full
-from .aten import LOWERINGS, Result
+from ....errors import DefinitionError
+from ...parts import Slot
+from .. import memory
+from ..arrays import Array, full
+from ..memory import View
+from ..trace import IN_PLACE, SHAPE_FROM_DATA, VALUE_NEEDED, Trace
+from ..values import Unsupported
+from . import elementwise, layers, movement, reductions  # noqa: F401  (they fill the table)
 from .decompositions import decomposition, has_fixed_statistics, resizing
-from .memory import View
-from .trace import IN_PLACE, SHAPE_FROM_DATA, VALUE_NEEDED, Trace
-from .values import Unsupported
+from .foreign import Constant, Hole, InPyTorch
+from .lowerings import LOWERINGS, Result
+from .schemas import draws, has_dynamic_shape, written_by
+from .tensors import (
+    compact,
+    dtype_of,
+    is_dense,
+    is_ours,
+    promoted,
+    tensors_in,
+    to_numpy,
+    view_of,
+    viewed,
+)
 
 _SHAPED_LIKE = re.compile(r"(empty|zeros|ones|full)_like|new_(empty|empty_strided|zeros|ones|full)")
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -68,7 +80,7 @@ class TorchTrace(Trace):
             raise DefinitionError(f"Inputs must be dense tensors on the CPU, and one is {kind}.")
         with torch.inference_mode(False):
             tensor = torch.empty(given.shape, dtype=given.dtype).copy_(given.detach())
-        array = self.add_input(tensor.shape, _dtype(tensor))
+        array = self.add_input(tensor.shape, dtype_of(tensor))
         self._storages[tensor.untyped_storage()] = _Storage()
         self._bind_given(tensor, self.inputs[-1], array)
         return tensor
@@ -80,14 +92,14 @@ class TorchTrace(Trace):
     def view_among(self, tensor: Any, inputs: Sequence[Any]) -> tuple[int, Any] | None:
         for at, each in enumerate(inputs):
             if self._storage(each) is self._storage(tensor):
-                return at, (lambda x: x) if tensor is each else partial(_viewed, _view(tensor))
+                return at, (lambda x: x) if tensor is each else partial(viewed, view_of(tensor))
         return None
 
     def output(self, tensor: Any) -> Slot:
         if self._is_traced(tensor) and tensor.numel():
             return self._slot(tensor)
-        result = (tensor.shape, _dtype(tensor))
-        return self.add_foreign("", _Constant(tensor.detach().clone()), (), [result])[0][0]
+        result = (tensor.shape, dtype_of(tensor))
+        return self.add_foreign("", Constant(tensor.detach().clone()), (), [result])[0][0]
 
     @staticmethod
     def to_numpy(tensor: Any) -> np.ndarray:
@@ -110,10 +122,10 @@ class TorchTrace(Trace):
         if torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), _COMPOSITE):
             with _Operators(self):
                 return operator._op_dk(_COMPOSITE, *args, **options)
-        tensors = _tensors((args, options))
+        tensors = tensors_in((args, options))
         if name == "lift_fresh":
             self._storages.setdefault(args[0].untyped_storage(), _Storage())
-        storages, written = [*map(self._storage, tensors)], _written(operator, args, options)
+        storages, written = [*map(self._storage, tensors)], written_by(operator, args, options)
         if torch.Tag.inplace_view in tags:
             if name == "set_":
                 raise self.refusal(IN_PLACE)
@@ -124,7 +136,7 @@ class TorchTrace(Trace):
             raise self.refusal(_CHANGES_STATE)
         if any(self._storage(each).is_captured for each in written):
             raise self.refusal(_CHANGES_STATE)
-        is_random = torch.Tag.nondeterministic_seeded in tags and _draws(operator, args, options)
+        is_random = torch.Tag.nondeterministic_seeded in tags and draws(operator, args, options)
         if _SHAPED_LIKE.fullmatch(name):
             return self._folded(operator, args, options, [])
         if not (is_random or any(each.value or each.opaque for each in storages)):
@@ -134,15 +146,15 @@ class TorchTrace(Trace):
 
     def _rearranged(self, operator: Any, args: Any, options: Any, slot: Slot) -> Any:
         """Such as `squeeze_`, on a tensor that only PyTorch can hold."""
-        function = _InPyTorch(str(operator), (_Hole(0), *args[1:]), options)
+        function = InPyTorch(str(operator), (Hole(0), *args[1:]), options)
         result = operator(*args, **options)
-        [(slot, _)] = self.add_foreign("view", function, [slot], [(result.shape, _dtype(result))])
+        [(slot, _)] = self.add_foreign("view", function, [slot], [(result.shape, dtype_of(result))])
         self._storage(result).opaque = slot
         return result
 
     def _folded(self, operator: Any, args: Any, options: Any, sources: list[_Storage]) -> Any:
         result = operator(*args, **options)
-        for tensor in _tensors(result):
+        for tensor in tensors_in(result):
             storage = self._storages.setdefault(tensor.untyped_storage(), _Storage())
             storage.from_weights |= any(each.from_weights for each in sources)
         return result.zero_() if "empty" in operator.__name__ else result
@@ -150,35 +162,35 @@ class TorchTrace(Trace):
     def _traced(
         self, operator: Any, args: Any, options: Any, written: list, is_random: bool
     ) -> Any:
-        name, tensors = operator.overloadpacket.__name__, _tensors((args, options))
-        if _has_dynamic_shape(operator, args, self._is_traced):
+        name, tensors = operator.overloadpacket.__name__, tensors_in((args, options))
+        if has_dynamic_shape(operator, args, self._is_traced):
             raise self.refusal(SHAPE_FROM_DATA.format(how=name) + _SPLIT)
         # What is written is cloned, because constants and decompositions need the old values.
         old = {id(each): self._cloned(each) for each in written}
         result = operator(*args, **options)
-        if any(each.layout != torch.strided or each.is_quantized for each in _tensors(result)):
+        if any(each.layout != torch.strided or each.is_quantized for each in tensors_in(result)):
             raise self.refusal(_NOT_DENSE)
         args, options = tree_map_only(torch.Tensor, lambda t: old.get(id(t), t), (args, options))
         if any(isinstance(leaf, int | float | complex) for leaf in tree_leaves(result)):
             raise self.refusal(VALUE_NEEDED.format(how="such as `if x:` or `x.item()`") + _SPLIT)
-        returned = [each for each in _tensors(result) if not any(each is w for w in written)]
+        returned = [each for each in tensors_in(result) if not any(each is w for w in written)]
         if returned and all(each.untyped_storage() in self._storages for each in returned):
-            if all(t.dtype == tensors[0].dtype and _is_ours(t) for t in returned):
+            if all(t.dtype == tensors[0].dtype and is_ours(t) for t in returned):
                 return result  # views
             self._storage(tensors[0]).is_copied = True
             result = tree_map_only(torch.Tensor, torch.clone, result)
-            returned = _tensors(result)
+            returned = tensors_in(result)
             self._storages.update({t.untyped_storage(): _Storage(is_copied=True) for t in returned})
-        elif not all(map(_is_dense, returned)):
-            result = tree_map_only(torch.Tensor, _compact, result)
-            returned = _tensors(result)
+        elif not all(map(is_dense, returned)):
+            result = tree_map_only(torch.Tensor, compact, result)
+            returned = tensors_in(result)
         results = [*written, *returned]
         if not any(each.numel() for each in results):
             return result
         if not self._decomposing and name not in ("clone", "copy_"):
             self.note(name)
         found: list[Array | None] = [None] * len(results)
-        if not is_random and all(map(_is_ours, [*tensors, *results])):
+        if not is_random and all(map(is_ours, [*tensors, *results])):
             found = self._lowered(operator, args, options, results) or found
             if not any(found):
                 found = self._decomposed(operator, args, options, results, len(written)) or found
@@ -205,11 +217,11 @@ class TorchTrace(Trace):
         lowering = LOWERINGS.get(f"{name}.{overload}") or LOWERINGS.get(name) or resizing(operator)
         if not lowering or operator.namespace != "aten" or has_fixed_statistics(operator, args):
             return None
-        if name != "cat" and not all(each.numel() for each in _tensors(args)):
+        if name != "cat" and not all(each.numel() for each in tensors_in(args)):
             return None
         outs = {each.name for each in operator._schema.arguments if each.is_out}
         options = {key: value for key, value in options.items() if key not in outs}
-        out = Result(tuple(results[0].shape), _dtype(results[0]), _promoted(args))
+        out = Result(tuple(results[0].shape), dtype_of(results[0]), promoted(args))
         self.builder.operator = _label(name)
         given, named = tree_map_only(torch.Tensor, self._array, (args, options))
         try:
@@ -237,7 +249,7 @@ class TorchTrace(Trace):
         )
         try:
             with _Operators(self):
-                made = _tensors(function(*args, **options))
+                made = tensors_in(function(*args, **options))
             if [each.shape for each in made] != [each.shape for each in results]:
                 return None
             return [_fitted(self._array(ours), theirs) for ours, theirs in zip(made, results)]
@@ -255,11 +267,11 @@ class TorchTrace(Trace):
             if not (self._is_traced(tensor) and tensor.numel()):
                 return tensor.detach() if self._storage(tensor).is_captured else tensor.clone()
             operands.append(self._slot(tensor))
-            return _Hole(len(operands) - 1)
+            return Hole(len(operands) - 1)
 
-        function = _InPyTorch(str(operator), *tree_map_only(torch.Tensor, hole, (args, options)))
+        function = InPyTorch(str(operator), *tree_map_only(torch.Tensor, hole, (args, options)))
         name = operator.overloadpacket.__name__.strip("_")
-        return self.add_foreign(name, function, operands, [(t.shape, _dtype(t)) for t in results])
+        return self.add_foreign(name, function, operands, [(t.shape, dtype_of(t)) for t in results])
 
     def _storage(self, tensor: Any) -> _Storage:
         if tensor.layout != torch.strided or tensor.device.type != "cpu" or tensor.is_quantized:
@@ -274,16 +286,16 @@ class TorchTrace(Trace):
         return bool(self._storage(tensor).value or self._storage(tensor).opaque)
 
     def _array(self, tensor: Any) -> Array:
-        storage, view = self._storage(tensor), _view(tensor)
+        storage, view = self._storage(tensor), view_of(tensor)
         if not tensor.numel():
-            return full(view.shape, 0, _dtype(tensor))
+            return full(view.shape, 0, dtype_of(tensor))
         if storage.value:
             return memory.read(storage.value, view)
         if not storage.from_weights:
             return self.builder.constant(to_numpy(tensor))
         if not storage.is_captured:
             return self.builder.weight(to_numpy(tensor.clone()))
-        if (key := (id(storage), view, _dtype(tensor))) not in self._weights:
+        if (key := (id(storage), view, dtype_of(tensor))) not in self._weights:
             self._weights[key] = self.builder.weight(to_numpy(tensor))
         return self._weights[key]
 
@@ -293,7 +305,7 @@ class TorchTrace(Trace):
     def _cloned(self, tensor: Any) -> Any:
         """The tensor as it is now, for less than the cost of a node."""
         clone, storage = tensor.clone(), self._storage(tensor)
-        value = storage.value and memory.filled(_view(clone), self._array(tensor))
+        value = storage.value and memory.filled(view_of(clone), self._array(tensor))
         self._storages[clone.untyped_storage()] = _Storage(
             value, storage.from_weights, opaque=storage.opaque
         )
@@ -301,16 +313,16 @@ class TorchTrace(Trace):
 
     def _bind_given(self, tensor: Any, slot: Any, array: Array) -> None:
         storage = self._storage(tensor)
-        if tensor.numel() and _is_ours(tensor):
-            storage.value = self.builder.held(memory.filled(_view(tensor), array))
+        if tensor.numel() and is_ours(tensor):
+            storage.value = self.builder.held(memory.filled(view_of(tensor), array))
         elif tensor.numel():
             storage.opaque = slot
 
     def _write(self, tensor: Any, array: Array) -> None:
-        storage, view = self._storage(tensor), _view(tensor)
+        storage, view = self._storage(tensor), view_of(tensor)
         size = tensor.untyped_storage().nbytes() // tensor.element_size()
         try:
-            if storage.is_copied or not _is_ours(tensor):
+            if storage.is_copied or not is_ours(tensor):
                 raise Unsupported
             if view.covers(size):
                 storage.value = self.builder.held(memory.filled(view, array))
@@ -352,94 +364,15 @@ class _Exits(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-@dataclass(frozen=True)
-class _Hole:
-    position: int
-
-
-@dataclass(frozen=True, eq=False)
-class _InPyTorch:
-    """An operator, with holes among its arguments. It returns what it writes, then the rest."""
-
-    operator: str
-    args: Any
-    options: Any
-
-    def __call__(self, *operands: Any) -> list[Any]:
-        operator, given = _named(self.operator), (self.args, self.options)
-        args, options = tree_map_only(_Hole, lambda hole: operands[hole.position], given)
-        written = {id(each): each.clone() for each in _written(operator, args, options)}
-        if written:
-            args, options = tree_map_only(
-                torch.Tensor, lambda t: written.get(id(t), t), (args, options)
-            )
-        made = [*written.values()]
-        made += [t for t in _tensors(operator(*args, **options)) if not any(t is w for w in made)]
-        copies = operator.is_view  # of memory that is ours to use again
-        return [_compact(t) if copies else t.contiguous() for t in made]
-
-
-@dataclass(frozen=True, eq=False)
-class _Constant:
-    tensor: Any
-
-    def __call__(self) -> list[Any]:
-        return [_compact(self.tensor)]
-
-
-def to_numpy(tensor: Any) -> np.ndarray:
-    """Without a copy where NumPy has the dtype."""
-    if not hasattr(np, _dtype(tensor)):
-        tensor = tensor.to(torch.complex64 if tensor.is_complex() else torch.float32)
-    return tensor.numpy(force=True)
-
-
-@cache
-def _named(operator: str) -> Any:
-    return attrgetter(operator)(torch.ops)
-
-
 @cache
 def _signature(function: Callable[..., Any]) -> inspect.Signature:
     return inspect.signature(function)
 
 
-def _tensors(nested: Any) -> list[Any]:
-    return [leaf for leaf in tree_leaves(nested) if isinstance(leaf, torch.Tensor)]
-
-
-def _by_name(operator: Any, args: Sequence[Any], options: dict[str, Any]) -> dict[str, Any]:
-    return dict(zip((each.name for each in operator._schema.arguments), args)) | options
-
-
-def _written(operator: Any, args: Sequence[Any], options: dict[str, Any]) -> list[Any]:
-    if not operator._schema.is_mutable:
-        return []
-    given = _by_name(operator, args, options)
-    return _tensors([given.get(each.name) for each in operator._schema.arguments if each.is_write])
-
-
-def _draws(operator: Any, args: Sequence[Any], options: dict[str, Any]) -> bool:
-    """Attention, for one, is marked as random for a dropout that it seldom has."""
-    given = _by_name(operator, args, options)
-    switches = [
-        a for a in operator._schema.arguments if a.name in ("dropout_p", "train", "training")
-    ]
-    return all(given.get(each.name, each.default_value) for each in switches)
-
-
-def _has_dynamic_shape(
-    operator: Any, args: Sequence[Any], is_traced: Callable[[Any], bool]
-) -> bool:
-    if operator is torch.ops.aten.index.Tensor:
-        return any(t.dtype in (torch.bool, torch.uint8) and is_traced(t) for t in _tensors(args[1]))
-    return torch.Tag.dynamic_output_shape in operator.tags
-
-
 def _fitted(array: Array | None, tensor: Any) -> Array | None:
     if not (array and tensor.numel()):
         return None
-    array = array.to(_dtype(tensor))
+    array = array.to(dtype_of(tensor))
     return (
         array.reshaped(tensor.shape)
         if array.size == tensor.numel()
@@ -447,40 +380,5 @@ def _fitted(array: Array | None, tensor: Any) -> Array | None:
     )
 
 
-def _promoted(args: Sequence[Any]) -> str:
-    pair = [each for each in args[:2] if isinstance(each, torch.Tensor | int | float)]
-    return _name_of(torch.result_type(pair[0], pair[-1])) if pair else ""
-
-
 def _label(name: str) -> str:
     return re.sub(r"native_|_with_indices|scaled_dot_product_flash_|_for_cpu", "", name).strip("_")
-
-
-def _view(tensor: Any) -> View:
-    return View(tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
-
-
-def _viewed(view: View, tensor: Any) -> Any:
-    dense = tensor.contiguous()
-    return dense.as_strided(view.shape, view.strides, view.offset + dense.storage_offset())
-
-
-def _is_dense(tensor: Any) -> bool:
-    size = tensor.untyped_storage().nbytes() // tensor.element_size()
-    return not tensor.numel() or _view(tensor).covers(size)
-
-
-def _compact(tensor: Any) -> Any:
-    return tensor.clone(memory_format=torch.contiguous_format)
-
-
-def _is_ours(tensor: Any) -> bool:
-    return _dtype(tensor) in DTYPES and not tensor.is_neg()
-
-
-def _dtype(tensor: Any) -> str:
-    return _name_of(tensor.dtype)
-
-
-def _name_of(dtype: Any) -> str:
-    return str(dtype).removeprefix("torch.")

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch._decomp import decomposition_table
 
-from . import windows
-from .arrays import Array
-from .aten import Lowering, Result
-from .builder import Builder
-from .values import Unsupported
+from .. import windows
+from ..arrays import Array
+from ..builder import Builder
+from ..values import Unsupported
+from .lowerings import Lowering, Result
 
 _LARGEST_PROBE = 1 << 24
 
