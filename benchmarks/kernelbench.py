@@ -11,10 +11,11 @@ one trial, and no race.
 import argparse
 import os
 import random
-import runpy
+import sys
 import tempfile
 import warnings
 from functools import partial
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -36,13 +37,14 @@ def loaded(path: Path) -> tuple:
     import torch
 
     torch.manual_seed(0)
-    problem = runpy.run_path(str(path))
-    names = problem["get_inputs"].__globals__
-    model = problem["Model"](*problem["get_init_inputs"]()).eval()
-    while (inputs := problem["get_inputs"]())[0].numel() > LARGEST_INPUT and inputs[0].dim() > 2:
-        if not 1 < names.get("batch_size", 1) == len(inputs[0]):
+    spec = spec_from_file_location("problem", path)
+    problem = sys.modules["problem"] = module_from_spec(spec)
+    spec.loader.exec_module(problem)
+    model = problem.Model(*problem.get_init_inputs()).eval()
+    while (inputs := problem.get_inputs())[0].numel() > LARGEST_INPUT and inputs[0].dim() > 2:
+        if not 1 < getattr(problem, "batch_size", 1) == len(inputs[0]):
             break
-        names["batch_size"] //= 2
+        problem.batch_size //= 2
     return model, inputs
 
 
