@@ -25,6 +25,7 @@ from ...ir.graph import Axis
 from ...ir.hardware import PAGE, UNROLLED_VECTORS, Hardware
 from ...ir.indices import (
     Terms,
+    affine,
     division,
     flattened,
     index_op,
@@ -224,4 +225,8 @@ def _span(index: Expr, ranges: Ranges, fixed: Container[str]) -> tuple[Terms, in
         else:
             moving.append((term, coefficient))
     least, most = ranges.interval(tuple(moving))
-    return summed(still), low + least, high + most
+    if still:
+        return summed(still), low + least, high + most
+    # Simplifying a quotient takes apart the sum that a tail's guard bounds.
+    first, last = ranges.interval(*affine(index))
+    return (), max(first, low + least), min(last, high + most)
