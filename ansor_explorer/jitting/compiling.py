@@ -48,6 +48,7 @@ class Compilation:
         self._programs: dict[str, tuple[Graph, Steps]] = {}
         self._built: Mapping[str, Loaded] = {}
         self._run: Run | Path | None = None
+        self._searched: Run | None = None  # here, and not by another process
 
     @property
     def run(self) -> Run | None:
@@ -64,20 +65,22 @@ class Compilation:
         """The search, or more of it, in the background. The cache has its programs as they come."""
         self._remove_if_damaged()
         explorer = api.explore(self._network, **{**self._given, "path": self._path})
-        self._run = explorer.run
+        self._run = self._searched = explorer.run
         self._keep_searched()
         return explorer
 
     def kernel(self) -> Kernel:
-        while isinstance(self._run, Run) and self._run.state == "running":
-            self._run.wait(_POLL_S)
+        while self._searched and self._searched.state == "running":
+            self._searched.wait(_POLL_S)
         self._look_up()
-        if len(self._programs) < len(self._parts.tasks):
+        if len(self._programs) < len(self._parts.tasks) and not self._searched:
             pool.warm_up()
             if earlier := self._cache.earlier(self._history):
                 self._refit(earlier)
             else:
                 self._search()
+        if self._searched:
+            self._take_compiled(self._searched)
         return self._loaded()
 
     def _look_up(self) -> None:
@@ -87,27 +90,32 @@ class Compilation:
 
     def _search(self) -> None:
         """Another process may be at it, and then its result is ours too."""
-        while True:
+        while not self._searched:
             while is_being_written(self._path):
                 time.sleep(_POLL_S)
             self._remove_if_damaged()
-            if not ((state := self._cache.state(self._path)) and state.state == "finished"):
-                try:
-                    self._run = api.tune(self._network, **{**self._given, "path": self._path})
-                except FileError:
-                    if is_being_written(self._path):
-                        continue
+            state = self._cache.state(self._path)
+            if state and state.state == "finished" and not self._options.path:
+                self._keep_searched()
+                self._look_up()
+                return self._refit(self._path)
+            try:
+                self._searched = api.tune(self._network, **{**self._given, "path": self._path})
+            except FileError:
+                if not is_being_written(self._path):
                     raise
-                self._cache.forget(self._path)
-            break
-        self._keep_searched()
-        self._look_up()
-        self._refit(self._path)
-        if isinstance(self._run, Run):  # it may have been compiled for the race
-            _, (_, raced) = self._run._setting.executables.get(self._network, (None, (None, None)))
-            if isinstance(raced, Direct):
-                same = [n for n, steps in raced.programs.items() if self._programs[n][1] == steps]
-                self._built = {name: raced.tasks[name] for name in same}
+        self._run = self._searched
+        return self._keep_searched()
+
+    def _take_compiled(self, run: Run) -> None:
+        """The run builds its network for the race, with guesses for tasks that it did not reach."""
+        programs, executable = run._whole(self._network).raced()
+        self._built = executable.tasks if isinstance(executable, Direct) else {}
+        self._cache.forget(self._path)
+        for name, graph in self._parts.tasks.items():
+            self._programs[name] = graph, programs[name]
+            if not self._cache.program(graph):
+                self._cache.keep_program(graph, self._path, programs[name])
 
     def _remove_if_damaged(self) -> None:
         self._cache.forget(self._path)

@@ -62,14 +62,14 @@ class WholeNetwork:
 
     def export(self, path: Path) -> None:
         """Code for another processor cannot be run here, so only its tasks have been checked."""
-        programs, executable = self._raced() if self.runs_here else self._assembled()
+        programs, executable = self.raced() if self.runs_here else self._assembled()
         if isinstance(executable, Direct):
             executable = assemble(self._network._parts, programs, self.machine)
         label = network_label(self._network._parts, self.machine)
         export_labelled(executable, label, path, self._setting.measure.compiler)
 
     def kernel(self, halt: Callable[[], bool] = bool) -> NetworkKernel:
-        programs, executable = self._raced(halt)
+        programs, executable = self.raced(halt)
         return network_kernel(self._network._parts, programs, self.machine, executable)
 
     def note_without_kernel(self, problem: str) -> None:
@@ -94,7 +94,7 @@ class WholeNetwork:
                 f"TVM cannot build the network, whose untuned operators are: {untuned}. {error}"
             ) from error
 
-    def _raced(self, halt: Callable[[], bool] = bool) -> Assembled:
+    def raced(self, halt: Callable[[], bool] = bool) -> Assembled:
         """One that has passed its check."""
         searched, assembled = self._setting.executables.get(self._network, (None, None))
         if searched == self._searched:

@@ -9,14 +9,24 @@ from ..builder import Builder
 from ..values import call
 from .lowerings import LOWERINGS, Lowering, Result, lowers
 
-_ALONG_AN_AXIS: dict[str, Lowering] = {
-    "_softmax": lambda b, out, x, dim, *_: ops.softmax(b, x, dim),
-    "_safe_softmax": lambda b, out, x, dim, dtype=None: ops.softmax(b, x.to(out.dtype), dim, True),
-    "_log_softmax": lambda b, out, x, dim, *_: ops.log_softmax(b, x, dim),
-    "cumsum": lambda b, out, x, dim, dtype=None: ops.running(b, "+", x.to(out.dtype), dim),
-    "cumprod": lambda b, out, x, dim, dtype=None: ops.running(b, "*", x.to(out.dtype), dim),
-}
-LOWERINGS |= _ALONG_AN_AXIS
+
+@lowers("_softmax")
+def _softmax(b: Builder, out: Result, x: Array, dim: int, widens: bool) -> Array:
+    return ops.softmax(b, x, dim)
+
+
+@lowers("_safe_softmax")
+def _safe_softmax(b: Builder, out: Result, x: Array, dim: int, dtype: Any = None) -> Array:
+    return ops.softmax(b, x.to(out.dtype), dim, empty_rows_are_zero=True)
+
+
+@lowers("_log_softmax")
+def _log_softmax(b: Builder, out: Result, x: Array, dim: int, widens: bool) -> Array:
+    return ops.log_softmax(b, x, dim)
+
+
+def _running(op: str, b: Builder, out: Result, x: Array, dim: int, dtype: Any = None) -> Array:
+    return ops.running(b, op, x.to(out.dtype), dim)
 
 
 def _dims(dims: Any) -> Any:
@@ -74,6 +84,8 @@ for _op in "max", "min":
         f"arg{_op}": _only(1, partial(_extreme, _op)),
     }
 LOWERINGS |= {
+    "cumsum": partial(_running, "+"),
+    "cumprod": partial(_running, "*"),
     "sum": partial(_reduce, "+"),
     "prod": partial(_reduce, "*"),
     "any": partial(_holds, "max"),
