@@ -37,14 +37,11 @@ _POLL_S = 0.1
 class Compilation:
     def __init__(self, recording: Recording, title: str, options: Mapping[str, Any]) -> None:
         self._parts, self._given, self._options = recording.parts, options, Options.checked(options)
-        self._network, self._cache = (
-            Network(self._parts),
-            Cache(self._options.target, self._options.threads),
-        )
+        self._network = Network(self._parts)
+        self._cache = Cache(self._options.target, self._options.threads)
         self._history = [*recording.history, *(str(tuple(x.shape)) for x in recording.captured)]
-        self._path = self._options.path or self._cache.run_path(
-            title, [*self._parts.tasks.values()]
-        )
+        graphs = [*self._parts.tasks.values()]
+        self._path = self._options.path or self._cache.run_path(title, graphs)
         self._programs: dict[str, tuple[Graph, Steps]] = {}
         self._built: Mapping[str, Loaded] = {}
         self._run: Run | Path | None = None
@@ -55,10 +52,9 @@ class Compilation:
         """The search that its programs come from."""
         if isinstance(self._run, Path):
             state = self._cache.state(self._run)
-            ours = state and {task.graph for task in state.tasks.values()} >= {
-                *self._parts.tasks.values()
-            }
-            self._run = api.load(self._run, self._network if ours and self._parts.tasks else None)
+            searched = {task.graph for task in state.tasks.values()} if state else set()
+            ours = self._parts.tasks and searched.issuperset(self._parts.tasks.values())
+            self._run = api.load(self._run, self._network if ours else None)
         return self._run
 
     def explore(self) -> Any:
@@ -119,9 +115,8 @@ class Compilation:
 
     def _remove_if_damaged(self) -> None:
         self._cache.forget(self._path)
-        if not (
-            self._options.path or self._cache.state(self._path) or is_being_written(self._path)
-        ):
+        sound = self._cache.state(self._path) or is_being_written(self._path)
+        if not (sound or self._options.path):
             self._path.unlink(missing_ok=True)
 
     def _keep_searched(self) -> None:

@@ -9,7 +9,10 @@ import pytest
 from click.testing import CliRunner
 
 import ansor_explorer as ax
+from ansor_explorer.backend.lowering.lower import lower
+from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.cli import main
+from ansor_explorer.search.guesses import first_guesses
 
 QUICK = {"trials": 1, "progress": False}
 SCRIPT = """
@@ -127,6 +130,15 @@ def test_a_network_takes_keywords_and_nests_and_can_be_pickled_and_exported(torc
     for each in kernel, ax.load_kernel(tmp_path / "function.so"):
         total, _ = each(shift.numpy(), a.numpy(), b.numpy())
         np.testing.assert_allclose(total, wanted[0].numpy(), atol=1e-5, strict=True)
+
+
+def test_every_first_program_of_a_strided_transposed_convolution_can_be_lowered(torch):
+    """Its rows are read through a quotient, by tiles that overhang."""
+    layer = torch.nn.ConvTranspose2d(8, 16, 3, stride=2, padding=1)
+    network = ax.Network.from_torch(lambda x: layer(x).logsumexp(1), torch.randn(1, 8, 32, 32))
+    [graph], hardware = network._parts.tasks.values(), resolve().hardware
+    for steps in first_guesses(graph, hardware, 6):
+        assert lower(graph, steps, hardware).main
 
 
 def test_a_call_waits_for_the_search_that_explore_began():
