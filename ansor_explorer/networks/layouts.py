@@ -11,7 +11,8 @@ from ..ir.graph import Axis, Node
 from ..ir.indices import affine, is_contiguous
 from .flow import Flow, is_contraction, own_indices, ranges_of, with_reads, with_reads_replaced
 
-_LONG_ROW = 16  # two vectors
+_VECTOR = 8
+_LONG_ROW = 8 * _VECTOR  # in a shorter one, the tail costs an epilogue more than a transposition
 
 
 def find_filters(flow: Flow) -> None:
@@ -111,7 +112,7 @@ def order_weights(flow: Flow) -> None:
 
 def _worth_moving(flow: Flow) -> set[str]:
     """All convolutions but those that would have to be moved back at full size, with no other
-    convolution gaining on the way, and whose rows fill vectors as they are."""
+    convolution gaining on the way, and whose rows fill vectors better than their filters."""
     reaches: dict[str, set[str]] = {}  # "output" at full size, and "contraction"
     readers = flow.readers()
     for node in reversed(flow.nodes.values()):
@@ -126,7 +127,8 @@ def _worth_moving(flow: Flow) -> set[str]:
         last = node.axes[-1]
         along = [read for read in node.reads if last.name in variables(read)]
         whole = all(is_contiguous(flow.nodes[read.tensor], read, last.name) for read in along)
-        return whole and last.extent >= _LONG_ROW
+        few = any(a.extent < _VECTOR for a in node.axes if a.name == flow.filters[node.name])
+        return whole and (few or last.extent >= _LONG_ROW)
 
     left = {name for name in flow.filters if reaches.get(name) == {"output"}}
     return {

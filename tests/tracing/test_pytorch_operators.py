@@ -93,12 +93,12 @@ def test_a_constant_causal_mask_becomes_a_test_of_indices_which_tiles_can_skip()
 
 def test_channels_move_last_only_where_that_pays():
     def result_of_the_first_convolution(*layers):
-        parts = traced_and_checked(nn.Sequential(*layers).eval(), torch.randn(1, 2, 5, 20))
+        parts = traced_and_checked(nn.Sequential(*layers).eval(), torch.randn(1, 2, 5, 70))
         return parts.tasks[parts.calls[0].task]["conv"].shape
 
     first = nn.Conv2d(2, 8, 3), nn.BatchNorm2d(8), nn.ReLU()
-    assert result_of_the_first_convolution(*first) == (8, 3, 18)
-    assert result_of_the_first_convolution(*first, nn.Conv2d(8, 4, 3)) == (3, 18, 8)
+    assert result_of_the_first_convolution(*first) == (8, 3, 68)
+    assert result_of_the_first_convolution(*first, nn.Conv2d(8, 4, 3)) == (3, 68, 8)
 
 
 COUNT = torch.zeros(1)
