@@ -33,7 +33,7 @@ def race(calls: Mapping[str, Call], halt: Callable[[], bool] = bool) -> dict[str
 
 def race_s(latency_s: float, calls: int) -> float:
     """About how long a race of so many calls takes."""
-    turn_s = max(_TURN_S, 4 * latency_s) + latency_s + 5 * _GLANCE_S
+    turn_s = max(_TURN_S, 4 * latency_s) + latency_s + 11 * _GLANCE_S
     return calls * min(_ROUNDS * turn_s, max(_ENOUGH_S, latency_s))
 
 

@@ -31,7 +31,7 @@ def output_error(run: Callable[[Arrays], Arrays], parts: Parts) -> float:
         if wanted.dtype.kind == "f":
             got, wanted = _unmasked(got), _unmasked(wanted)
         if wanted.dtype.kind in "fc":
-            scale = float(np.max(np.abs(wanted), where=np.isfinite(wanted), initial=1e-30))
+            scale = float(np.max(np.abs(wanted), where=np.isfinite(wanted), initial=0)) or 1e-30
             error, limit = _distance(got, wanted) / scale, _TOLERANCES[str(wanted.real.dtype)]
             if error > limit and error * scale <= _MARGIN * _noise(run, parts, outputs, number):
                 continue
