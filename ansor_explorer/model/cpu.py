@@ -53,8 +53,8 @@ def fill_cycles(cache: str, size: Count, runs: Count = 0) -> Count:
     return size / rate + runs * jump
 
 
-def l1_bytes_taken(runs: Count, run_bytes: Count, pitch: np.ndarray, line: int) -> np.ndarray:
-    """How much of the L1 cache runs take: `pitch` bytes apart, they reach only some of its sets.
+def bytes_taken(runs: Count, run_bytes: Count, pitch: np.ndarray, line: int) -> np.ndarray:
+    """How much of a cache runs take: `pitch` bytes apart, they reach only some of its sets.
 
     A pitch just off a whole number of lines conflicts too, until the runs have drifted by a line.
     """

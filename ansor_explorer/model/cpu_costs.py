@@ -128,9 +128,10 @@ def traffic(table: Table, hardware: Hardware) -> dict[str, tuple[np.ndarray, np.
     run_bytes = np.ceil(table.run * size / line) * line
     held = runs * run_bytes
     pitch = at(table.stride, (runs > 1).argmax(axis=1))[:, None] * size
+    taken = cpu.bytes_taken(runs, run_bytes, pitch, line).sum(axis=0)
     fitting = {
-        "L1": cpu.l1_bytes_taken(runs, run_bytes, pitch, line).sum(axis=0) <= hardware.l1_bytes,
-        "L2": held.sum(axis=0) <= hardware.l2_bytes,
+        "L1": taken <= hardware.l1_bytes,
+        "L2": taken <= hardware.l2_bytes,
         "L3": held.sum(axis=0) <= max(hardware.l3_bytes, hardware.l2_bytes),
     }
     fetched = {}

@@ -108,7 +108,7 @@ def _crowded(kernel: Microkernel, sizes: np.ndarray) -> np.ndarray:
     for operand in (operand for operand in kernel.operands if not operand.vector):
         pitches = np.array(operand.pitches, int)[:, None] * (sizes[:-1] > 1)
         rows = np.where(pitches, sizes[:-1], 1).prod(0)
-        taken = cpu.l1_bytes_taken(rows, line, np.gcd.reduce(pitches), line)
+        taken = cpu.bytes_taken(rows, line, np.gcd.reduce(pitches), line)
         crowded |= taken > kernel.hardware.l1_bytes - 2 * PAGE
     return crowded
 

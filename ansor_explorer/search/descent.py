@@ -31,10 +31,15 @@ class Descent(Proposer):
         return found
 
     def order(self, plan: Plan, candidates: list[Candidate]) -> list[Candidate]:
-        """Best first, with a handicap for each earlier change of the same decision."""
+        """Best first, with a handicap for each earlier change of the same decision.
+
+        One goes before them that throws a switch which no trial has: the ranker may be wrong there.
+        """
         task, starts, merit = plan.task, _starts(plan), {}
         speeds = {task.measured[n]: (task.best_s or 0) / s for n, s in task.latencies.items()}
         changes: Counter[object] = Counter()
+        seen = {(n, bool(v)) for each in task.measured.values() for n, v in each.decisions.items()}
+        untried: list[Candidate] = []
         plan.scored(starts)
         for candidate in best_first(candidates):
             (start,), now = candidate.parents, candidate.decisions
@@ -45,7 +50,9 @@ class Descent(Proposer):
             score = speeds[start] * (candidate.score or 0) / max(start.score or 1, 1e-6)
             merit[candidate] = plan.blurred(score) - HANDICAP * changes[changed]
             changes[changed] += 1
-        return sorted(merit, key=lambda candidate: -merit[candidate])
+            if changed in now and (changed, bool(now[changed])) not in seen:
+                untried.append(candidate)
+        return untried[:1] + sorted(merit, key=lambda candidate: -merit[candidate])
 
     def places(self, plan: Plan) -> int:
         return plan.free // 2

@@ -58,10 +58,11 @@ class Choice:
         return min(alike, key=lambda v: distance(v, value) or 0) if alike else self.pick(context)
 
     def neighbours(self, value: Value, decided: dict[str, Any]) -> Sequence[Any]:
-        """The values that descent tries next."""
+        """The values that descent tries next: the nearest, and none at all where that is one."""
         others = [v for v in self.options(decided) if v != value]
         others.sort(key=lambda v: distance(v, value) or 0)
-        return others[: 3 if isinstance(value, int) else 8]
+        near = 3 if isinstance(value, int) else 8
+        return others[:near] + [v for v in others[near:] if v == 0]
 
 
 class Factorisations(Sequence[tuple[int, ...]]):

@@ -230,7 +230,7 @@ def test_commands_are_carried_out_by_the_searchs_thread_in_the_middle_of_a_trial
         threads.append(threading.current_thread().name)
         return predict(*arguments)
 
-    def endless(self, task, programs, best_s, halt):
+    def endless(self, task, programs, best_s, halt, cuts):
         self.spans.append(task)
         until(halt)
         yield from ()

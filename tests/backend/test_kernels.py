@@ -215,7 +215,7 @@ def test_a_border_that_moves_past_a_tile_is_not_peeled_backwards():
 @pytest.mark.parametrize("cores", [2, 6])
 def test_a_vector_times_a_large_matrix_can_give_each_thread_its_own_rows(cores):
     graph, machine = to_graph(workloads.matmul(1, 2003, 2048).tensors()), resolve(threads=cores)
-    programs = first_guesses(graph, machine.hardware, 4)
+    programs = first_guesses(graph, machine.hardware, 8)
     steps = next(steps for steps in programs if isinstance(steps[0], Rfactor))
     assert 2048 // steps[0].factor >= cores
     a, b = np.tile(A[:1], 64), np.tile(B, (64, 63))[:, :2003]

@@ -45,7 +45,7 @@ def test_a_body_takes_as_long_as_its_tightest_limit(counts, cycles):
     ],
 )
 def test_eight_rows_take_as_much_of_l1_as_the_sets_that_they_reach_allow(pitch, taken):
-    assert cpu.l1_bytes_taken(8, 64, np.array([pitch]), line=64) == taken
+    assert cpu.bytes_taken(8, 64, np.array([pitch]), line=64) == taken
 
 
 def test_what_fits_a_cache_is_never_fetched_again():

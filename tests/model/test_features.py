@@ -38,6 +38,7 @@ def test_ansors_164_features_keep_their_positions_and_ours_follow():
     assert len(set(names)) == len(names) == 172
     assert names[164:] == [
         "tails", "vector_math", "prefetches", "chunks", "transposes", "streams", "masked",
+        "interleaved",
     ]  # fmt: skip
     assert [names[at] for at in (15, 16, 27, 38, 49, 56, 57, 146, 147, 157, 161, 163)] == [
         "select", "vectorize_count", "unroll_count", "parallel_count", "is_gpu", "vthread",

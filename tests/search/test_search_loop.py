@@ -132,6 +132,8 @@ def test_a_trials_ancestors_lead_from_its_measured_parent(default):
     children = [trial for trial in default.trials if trial.parents]
     assert any(trial.ancestors for trial in children)
     for trial in children:
+        if trial.ancestors and trial.ancestors[0].origin in ("sampled", "constructed"):
+            continue  # its line begins with no parent, and was crossed with a measured one
         parent = default.trials[trial.parents[0]]
         assert parent.sketch == trial.sketch and parent.decisions != trial.decisions
         decisions = parent.decisions

@@ -29,7 +29,7 @@ def rounds(scene: Scene, task: int) -> list[Json]:
         predicted += [t for t in trials if t.status == "ok" and t.predicted is not None]
         accuracy: Json = dict.fromkeys(("pairwise", "recall", "running", "estimate"))
         if count % stride == 0 or count == len(planned):
-            accuracy = _accuracy(scene, predicted[judged:], predicted[-_WINDOW:])
+            accuracy = _accuracy(predicted[judged:], predicted[-_WINDOW:])
             judged = len(predicted)
         funnel = {
             "round": each.round,
@@ -45,14 +45,17 @@ def rounds(scene: Scene, task: int) -> list[Json]:
     return answers
 
 
-def _accuracy(scene: Scene, new: list[TrialMeasured], recent: list[TrialMeasured]) -> Json:
-    """Pairs that are nearly level are left out, since their order is largely luck."""
+def _accuracy(new: list[TrialMeasured], recent: list[TrialMeasured]) -> Json:
+    """Pairs that are nearly level are left out, since their order is largely luck.
+
+    Each trial counts with its first timing, so that a replay shows nothing of later races.
+    """
 
     def judged(
         metric: Callable[..., float], trials: list[TrialMeasured], by: str, *more: float
     ) -> float:
         scores = [nan if (score := getattr(trial, by)) is None else score for trial in trials]
-        return metric(scores, [1 / (scene.state.steady_of(trial) or 1) for trial in trials], *more)
+        return metric(scores, [trial.pace / (trial.latency_s or 1) for trial in trials], *more)
 
     def in_order(trials: list[TrialMeasured], fewest: int, by: str = "predicted") -> float | None:
         share = judged(metrics.pairwise_accuracy, trials, by, metrics.CLEAR)
