@@ -15,6 +15,7 @@ from ..space.ansor import annotation, gpu_annotation, gpu_checks, gpu_rules, mut
 from ..space.ansor.mutation import Mutation
 from ..space.cpu import annotation as cpu
 from ..space.cpu import finishing
+from ..space.cpu.broadcasts import Broadcasts
 from ..space.cpu.fusion import FuseInTiles, InTile
 from ..space.cpu.inlining import Dissolve
 from ..space.cpu.register_tile import RegisterTile
@@ -130,6 +131,7 @@ def _cpu_recipe(policy: Policy) -> Recipe:
         *[Dissolve(), InTile(microkernels), FuseInTiles(fused_tiles.best_tiles)] * fuses,
         TimeLoop(),
         *rules.SIMPLIFYING,
+        *[Broadcasts()] * policy.vector_loops,
         *[FewerProducts()] * (policy.winograd and free),
         *[RegisterTile(ranking=microkernels)] * policy.register_tile,
         *[VectorReduction()] * policy.vector_loops,
