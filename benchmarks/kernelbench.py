@@ -4,8 +4,8 @@
 
 FOLDER holds `level1/` and `level2/` of github.com/ScalingIntelligence/KernelBench. Its sizes are
 meant for a GPU, so the batch of an image or a volume is halved until the first input has at most
-200,000 elements. Each problem gets a new process and an empty kernel cache. With `--check` it gets
-one trial, and no race.
+200,000 elements. Each problem gets a new process and an empty kernel cache. With `--check` they
+share the process, and get one trial and no race.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import tempfile
 import warnings
 from functools import partial
 from importlib.util import module_from_spec, spec_from_file_location
+from operator import call
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -52,6 +53,7 @@ def one_problem(path: Path, options: dict, racing: bool) -> dict:
     import torch
 
     torch.set_num_threads(usable_cores())
+    torch.compiler.reset()
     model, inputs = loaded(path)
     with tempfile.TemporaryDirectory() as cache, torch.no_grad(), warnings.catch_warnings():
         os.environ["ANSOR_EXPLORER_CACHE"] = cache
@@ -87,19 +89,24 @@ def main() -> None:
     drawn = random.Random(given.seed).sample(second, given.draw) if given.draw else paths
     options = {"trials": 1} if given.check else {"seconds": given.seconds}
     print("| Problem | ms | × PyTorch | × `torch.compile` | Left to PyTorch |\n" + "|---" * 5 + "|")
-    ratios = []
-    for name in given.problems or drawn:
-        r = in_a_new_process(
-            one_problem, paths[name], options | {"progress": False}, not given.check
-        )
+    ratios, untuned, names = [], [], given.problems or drawn
+    for name in names:
+        try:
+            job = one_problem, paths[name], options | {"progress": False}, not given.check
+            r = call(*job) if given.check else in_a_new_process(*job)
+        except Exception as error:
+            print(f"| `{paths[name].stem}` | failed: {error!r:.600} |", flush=True)
+            continue
+        untuned.append(r["untuned"])
         figures = (
             "| |" if given.check else f"{r['ms']:.3g} | {r['eager']:.2f} | {r['compiled']:.2f}"
         )
         print(f"| `{paths[name].stem}` | {figures} | {', '.join(r['untuned'])} |", flush=True)
         ratios += [] if given.check else [min(r["eager"], r["compiled"])]
+    print(f"\n{len(untuned)} of {len(names)} are right, {untuned.count(())} wholly in our kernels.")
     if ratios:
         mean, lowest = geometric_mean(ratios), min(ratios)
-        print(f"\nAgainst the faster peer: geometric mean {mean:.2f}, lowest {lowest:.2f}.")
+        print(f"Against the faster peer: geometric mean {mean:.2f}, lowest {lowest:.2f}.")
 
 
 if __name__ == "__main__":

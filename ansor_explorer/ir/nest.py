@@ -75,7 +75,7 @@ class Stage:
     blank_axes: tuple[str, ...] = ()  # in a sketch: axes whose extent awaits a decision
     peeled: tuple[str, ...] = ()  # the axes whose tails and borders run apart from the rest
     vector_math: bool = False
-    prefetches: tuple[tuple[str, int], ...] = ()  # each a tensor, and how many elements ahead
+    prefetches: tuple[tuple[str, int | None], ...] = ()  # each a tensor, and how far ahead
     chunks: int = 0  # into which its parallel loop is cut, if not one part for each thread
     beside: tuple[str, ...] = ()  # of an output with a site: the host's axes that its own follow
     skips: tuple[str, Length] | None = None  # the axis and the size of its mask's blocks

@@ -10,6 +10,7 @@ from .bounds import Bounds
 from .expr import dtype_bytes, show
 from .nest import Loop, Nest, Site, Stage
 from .sizes import Blank, Decisions
+from .steps.finishing import distance
 from .time_loops import passes, time_notes, woven
 
 
@@ -105,7 +106,7 @@ def _notes(nest: Nest, stage: Stage) -> Iterator[str]:
     if stage.peeled:
         yield f"tails of {', '.join(stage.peeled)} peeled off"
     for tensor, ahead in stage.prefetches:
-        yield f"prefetch {tensor}" + f", {ahead} elements ahead" * (ahead > 0)
+        yield f"prefetch {tensor}" + f", {distance(ahead)}" * (ahead != 0)
 
 
 def _blanks(nest: Nest, stage: Stage) -> dict[str, tuple[str, ...]]:

@@ -13,12 +13,26 @@ import ansor_explorer as ax
 from ansor_explorer import workloads
 from ansor_explorer.backend.definitions.importing import to_graph
 from ansor_explorer.backend.lowering.build import MAIN, build
+from ansor_explorer.backend.lowering.loops import Loops
 from ansor_explorer.backend.lowering.lower import lower
+from ansor_explorer.backend.lowering.statements import Fetch, For
 from ansor_explorer.backend.runtime.cpu import Cpu
 from ansor_explorer.backend.runtime.opening import compile_kernel
 from ansor_explorer.backend.source import hot_loop, source
 from ansor_explorer.backend.targets.target import resolve
-from ansor_explorer.ir.steps import Annotate, Chunk, ComputeAt, Peel, Reorder, Rfactor, Split
+from ansor_explorer.ir.hardware import Hardware
+from ansor_explorer.ir.numeric import evaluate
+from ansor_explorer.ir.printing import text
+from ansor_explorer.ir.steps import (
+    Annotate,
+    Chunk,
+    ComputeAt,
+    Peel,
+    Reorder,
+    Rfactor,
+    Split,
+    replay,
+)
 from ansor_explorer.search.guesses import first_guesses
 from ansor_explorer.space.cpu.finishing import finished
 
@@ -304,3 +318,28 @@ def test_a_producer_inside_a_vector_loop_is_refused():
     graph, _ = mirrored(4, 16)
     with pytest.raises(ax.Error, match="inside j, a vector loop of Y"):
         built_tir(graph, (ComputeAt("D", "Y", "j"), Annotate("Y", "j", "vectorize")))
+
+
+def fetched(body, values):
+    """The byte that each prefetch asks for, in order."""
+    for statement in body:
+        if isinstance(statement, Fetch):
+            yield 4 * int(evaluate(statement.element.args[0], values)) + statement.ahead
+        elif isinstance(statement, For) and statement.kind != "vectorize":
+            for value in range(statement.extent):
+                yield from fetched(statement.body, values | {statement.var: np.int32(value)})
+
+
+@pytest.mark.parametrize(("rows", "asks"), [(24, True), (1, False)])
+def test_the_loops_over_one_block_of_weights_ask_evenly_for_the_next(rows, asks):
+    graph = replace(to_graph(workloads.matmul(rows, 384, 96).tensors()), constants=("B",))
+    hardware = Hardware("cpu", 2)
+    [steps] = first_guesses(graph, hardware, 1)
+    nest = replay(graph, steps)
+    places = [*fetched(Loops(nest, hardware).root(nest["C"]), {})]
+    assert bool(places) == asks == ("prefetch B.pack, a block ahead" in text(nest))
+    if asks:
+        assert {place // 64 for place in places} >= {*range(places[0] // 64, 384 * 96 * 4 // 64)}
+        assert 0 < places[0] <= 384 * 96 * 4 // 2 and np.median(np.diff(places)) <= 64
+        a, b = whole_numbers(rows, 96), whole_numbers(96, 384)
+        assert_array_equal(compile_kernel(graph, steps, MACHINE, {"B": b})(a), a @ b)

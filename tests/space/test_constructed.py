@@ -7,6 +7,7 @@ import pytest
 from random_graphs import assert_computes_its_definition
 from tvm import te
 
+import ansor_explorer as ax
 from ansor_explorer.backend.definitions.importing import to_graph
 from ansor_explorer.ir.hardware import Hardware
 from ansor_explorer.ir.steps import Pack
@@ -101,3 +102,26 @@ def test_the_first_guess_does_not_work_out_an_operand_at_every_step(scaled, pack
 def test_a_strided_input_is_not_mistaken_for_one_that_needs_a_copy():
     (steps,) = first_guesses(define("conv2d:1,28,28,64,96,1,2,0")[0].graph, AVX2, 1)
     assert "X" not in {step.tensor for step in steps if isinstance(step, Pack)}
+
+
+def test_the_estimate_knows_that_rows_a_page_apart_crowd_the_l2_cache_too():
+    _, first = constructed("matmul:4096,4096,4096", "S2", variant=3)
+    packed, in_place = (
+        first.sketch.candidate(first.decisions | {"B.pack": where})
+        for where in ("for each block", "no copy")
+    )
+    with_copy, without = estimate([(c.nest, c.decisions) for c in (packed, in_place)], AVX2)
+    assert without > 1.5 * with_copy
+
+
+def test_a_scale_and_a_shift_are_an_epilogue_and_an_outer_product_is_tiled():
+    def rules_at_the_output(tensors):
+        leaves = space_of(to_graph(tensors), AVX2, Policy()).leaves
+        return {leaf.path()[1].rule for leaf in leaves if not leaf.draft.family}
+
+    a, b, c = ax.workloads.matmul(64, 64, 64).tensors()
+    scale, shift = (te.placeholder((64,), name=name) for name in ("scale", "shift"))
+    scaled = te.compute(c.shape, lambda i, j: c[i, j] * scale[j] + shift[j], "Y")
+    outer = te.compute(c.shape, lambda i, j: scale[i] * shift[j], "Y")
+    assert rules_at_the_output([a, b, scale, shift, scaled]) == {"broadcasts"}
+    assert rules_at_the_output([scale, shift, outer]) == {"cache write", "tile"}

@@ -17,14 +17,14 @@ NEAR = 4  # the largest pitch at which it pays to load everything between a vect
 PREFETCH = """
 declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
 """ + "".join(
-    f"""define linkonce_odr i32 @ax_prefetch_{written}(ptr %element, i32 %ahead) {{
+    f"""define linkonce_odr i32 @ax_prefetch_{written}_{soon}(ptr %element, i32 %ahead) {{
   %place = getelementptr i8, ptr %element, i32 %ahead
-  call void @llvm.prefetch.p0(ptr %place, i32 {written}, i32 3, i32 1)
+  call void @llvm.prefetch.p0(ptr %place, i32 {written}, i32 {2 + soon}, i32 1)
     memory(inaccessiblemem: readwrite)
   ret i32 0
 }}
 """
-    for written in (0, 1)
+    for written, soon in ((0, 0), (0, 1), (1, 1))
 )
 
 # In its first lap, a thread leaves out the chunks before its own. The end of the parallel loop
@@ -89,8 +89,8 @@ def imported(code: Any, sources: Iterable[str]) -> Any:
     return tirx.AttrStmt(0, "pragma_import_llvm", tvm.ir.StringImm(line), code) if line else code
 
 
-def prefetch(element: Any, ahead: int, written: bool) -> Any:
-    name = f"ax_prefetch_{int(written)}"
+def prefetch(element: Any, ahead: int, written: bool, soon: bool) -> Any:
+    name = f"ax_prefetch_{written:d}_{soon:d}"
     return tirx.Evaluate(tirx.call_extern("int32", name, tirx.address_of(element), ahead))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from math import prod
@@ -10,10 +10,12 @@ from math import prod
 from ...errors import StepError
 from ...ir.borders import with_open_borders, with_selects
 from ...ir.expr import Const, Expr, Op, Read, Var, dtype_bytes, substitute, variables
-from ...ir.indices import element
+from ...ir.indices import element, flattened, index_op
 from ...ir.nest import BLOCKS, THREADS, Loop, Stage
 from ...ir.simplify import below
+from ...ir.sizes import ceil_div
 from ...ir.softmax import softmaxes
+from ...ir.steps.finishing import rereading
 from .addressing import Addressing
 from .folds import folded
 from .statements import (
@@ -162,8 +164,28 @@ class Loops(Addressing):
             beside = Read(tensor, element(stage.node).args, self.nest[tensor].node.dtype)
             read, width = self.value(stage, (*found, beside)[0]), dtype_bytes(beside.dtype)
             assert isinstance(read, Read)
+            if ahead is None:
+                yield from self._next_block(stage, tensor, read, inner)
+                continue
             count = prod(inner.get(var, 1) for var in variables(read))
             corner = substitute(read, dict.fromkeys(inner, Const(0)))
             assert isinstance(corner, Read)
             for line in range(0, count * width, self.hardware.cache_line_bytes):
                 yield Fetch(corner, ahead * width + line, written=not found)
+
+    def _next_block(
+        self, stage: Stage, tensor: str, read: Read, straight: Container[str]
+    ) -> Iterator[Fetch]:
+        """Each iteration asks for an equal share, so that memory and the core are both busy."""
+        loops = rereading(self.bounds, stage, tensor)
+        counters = [c for owner, loop in loops for c in self.placed[owner].counters[loop]]
+        real = [counter for counter in counters if counter.var not in straight]
+        if not real:
+            return
+        block = prod(counter.extent for counter in counters if counter.var in variables(read))
+        share, width = ceil_div(block, prod(c.extent for c in real)), dtype_bytes(read.dtype)
+        corner = substitute(read.args[0], {counter.var: Const(0) for counter in counters})
+        done = flattened([Var(c.var) for c in real], [c.extent for c in real])
+        place = Read(read.tensor, (index_op("+", corner, index_op("*", done, share)),), read.dtype)
+        for line in range(0, share * width, self.hardware.cache_line_bytes):
+            yield Fetch(place, block * width + line, written=False, soon=False)

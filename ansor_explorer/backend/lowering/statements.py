@@ -92,6 +92,7 @@ class Fetch:
     element: Read
     ahead: int
     written: bool
+    soon: bool = True  # if not, it need only reach the L2 cache
 
 
 @dataclass(frozen=True)

@@ -139,9 +139,9 @@ class _Emitter:
                     size = max(size, 2)  # TVMScript would print a scalar, and forget the note
                 buffer = self.buffer(name, (size,), dtype, scope=scope)
                 return tirx.AllocBuffer(buffer, annotations=notes)
-            case Fetch(element, ahead, written):
+            case Fetch(element, ahead, written, soon):
                 self.llvm[intrinsics.PREFETCH] = None
-                return intrinsics.prefetch(self.expr(element), ahead, written)
+                return intrinsics.prefetch(self.expr(element), ahead, written, soon)
             case Fence():
                 self.llvm[intrinsics.FENCE] = None
                 return tirx.Evaluate(tirx.call_extern("int32", "ax_fence"))

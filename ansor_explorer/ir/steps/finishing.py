@@ -8,7 +8,7 @@ from ..borders import with_open_borders
 from ..bounds import Bounds
 from ..expr import BRANCHES, Op, reads, variables, walk
 from ..hardware import Hardware
-from ..nest import Nest
+from ..nest import Loop, Nest, Stage
 from ..sizes import ceil_div
 from .step import Step
 
@@ -68,13 +68,14 @@ class Prefetch(Step, frozen=True, tag="prefetch"):
     """In the stage's innermost real loop, ask the cache for what lies `ahead` elements further on.
 
     A tensor of the stage's shape that it does not read counts as read at the stage's own indices.
+    With no `ahead`, the loops that read a block of it again and again ask for the next, bit by bit.
     """
 
     tensor: str
-    ahead: int
+    ahead: int | None = None
 
     def __str__(self) -> str:
-        return f"prefetch {self.tensor} in {self.stage}, {self.ahead} elements ahead"
+        return f"prefetch {self.tensor} in {self.stage}, {distance(self.ahead)}"
 
     def apply(self, nest: Nest) -> Nest:
         stage, tensor = self.scheduled(nest), nest[self.tensor]
@@ -82,10 +83,31 @@ class Prefetch(Step, frozen=True, tag="prefetch"):
         beside = self.tensor in nest.graph.params and tensor.node.shape == stage.node.shape
         if not (found or beside) or any(reads(index) for read in found for index in read.args):
             raise self.refusal(f"the loops of {stage.name} do not say where it is read")
-        if not 0 <= self.ahead < 1 << 24:
+        if not 0 <= (self.ahead or 0) < 1 << 24:
             raise self.refusal("the distance is from 0 to 16 million")
         wanted = (*stage.prefetches, (self.tensor, self.ahead))
         return nest.with_stage(replace(stage, prefetches=wanted))
+
+    def settled(self, bounds: Bounds, hardware: Hardware) -> Prefetch | None:
+        """What is read just once streams in by itself."""
+        stage = bounds.nest[self.stage]
+        return self if self.ahead is not None or rereading(bounds, stage, self.tensor) else None
+
+
+def distance(ahead: int | None) -> str:
+    return "a block ahead" if ahead is None else f"{ahead} elements ahead"
+
+
+def rereading(bounds: Bounds, stage: Stage, tensor: str) -> list[tuple[str, Loop]]:
+    """The loops around a stage, from the outermost serial one that reads a tensor again."""
+    read = next((read for read in bounds.nest.reads(stage.name) if read.tensor == tensor), None)
+    strides = [bounds.strides[stage.name][axis] for axis in variables(read)] if read else []
+    loops = [each for each in bounds.nest.loops_of(stage.name) if bounds.extent(*each) > 1]
+    for at, (owner, loop) in enumerate(loops if read else ()):
+        moves = any(each.get((owner, part)) for each in strides for part in loop.parts)
+        if not (moves or loop.annotation):
+            return loops[at:]
+    return []
 
 
 class Chunk(Step, frozen=True, tag="chunk"):

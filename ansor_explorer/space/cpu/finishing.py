@@ -40,10 +40,20 @@ def vector_math(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
 
 
 def prefetch(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
-    if stage.prefetches or not stage.loops or stage.loops[-1].annotation != "vectorize":
+    if any(ahead is not None for _, ahead in stage.prefetches) or not _ends_in_vectors(stage):
         return ()
     steps = (_panels if stage.node.reduce_axes else _rows)(nest, stage, hardware)
     return _optional(f"{stage.name}.prefetch", stage, steps)
+
+
+def next_weights(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
+    """In a network, weights come from memory. A task's own timing cannot show that, and asking for
+    them costs next to nothing, so it is no decision."""
+    asked = any(ahead is None for _, ahead in stage.prefetches)
+    if asked or not (stage.node.reduce_axes and _ends_in_vectors(stage)):
+        return ()
+    panels = _panels_of(nest, stage, hardware)
+    return tuple(Prefetch(stage.name, p.name) for p in panels if p.name in nest.precomputed)
 
 
 def chunk(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
@@ -90,7 +100,7 @@ def interleave(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps:
 
 
 ALWAYS = (vector_math, peel)
-ANNOTATIONS = (*ALWAYS, prefetch, chunk)
+ANNOTATIONS = (*ALWAYS, prefetch, next_weights, chunk)
 
 
 def finished(
@@ -110,18 +120,29 @@ def _optional(name: str, stage: Stage, steps: Steps) -> Choice | Steps:
 
 def _panels(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
     """Where a vector is a whole cache line, a microkernel outruns the core's own prefetcher."""
+    ahead = LINES_AHEAD * hardware.cache_line_bytes * hardware.fetches_panels
+    panels = _panels_of(nest, stage, hardware) if ahead else []
+    return tuple(Prefetch(stage.name, p.name, ahead // dtype_bytes(p.node.dtype)) for p in panels)
+
+
+def _panels_of(nest: Nest, stage: Stage, hardware: Hardware) -> list[Stage]:
+    """The packs, larger than the L1 cache, whose vectors it reads more than once."""
     body, lanes = nest.body(stage.name), stage.axes_of(stage.loops[-1].parts)
     # Terms under such a condition may vanish once they are unrolled, but their prefetches stay.
-    if not hardware.fetches_panels or any(isinstance(p, Op) and p.op == "==" for p in walk(body)):
-        return ()
-    return tuple(
-        Prefetch(stage.name, panel.name, LINES_AHEAD * hardware.cache_line_bytes // element)
+    if any(isinstance(part, Op) and part.op == "==" for part in walk(body)):
+        return []
+    return [
+        panel
         for read in dict.fromkeys(nest.reads(stage.name))
-        for panel, element in [(nest[read.tensor], dtype_bytes(read.dtype))]
+        for panel in [nest[read.tensor]]
         if panel.laid_out_for == stage.name and not lanes.isdisjoint(variables(read))
-        if panel.node.size * element > hardware.l1_bytes
-        if panel.node.size < stage.node.size * stage.node.reduce_size  # it is read more than once
-    )
+        if panel.node.size * dtype_bytes(read.dtype) > hardware.l1_bytes
+        if panel.node.size < stage.node.size * stage.node.reduce_size
+    ]
+
+
+def _ends_in_vectors(stage: Stage) -> bool:
+    return bool(stage.loops) and stage.loops[-1].annotation == "vectorize"
 
 
 def _rows(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
