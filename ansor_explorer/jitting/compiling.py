@@ -135,10 +135,8 @@ class Compilation:
         def guesses(task: Definition) -> list[Steps]:
             return refitted(task.graph, machine.hardware, state, self._options.policy)
 
-        setting = Setting(measure=self._options.measure)
-        for task, (steps, _) in checked_programs(
-            missing, guesses, setting, machine, self._options.progress
-        ).items():
+        setting = Setting(measure=self._options.measure, progress=self._options.progress)
+        for task, (steps, _) in checked_programs(missing, guesses, setting, machine).items():
             self._programs[task] = self._parts.tasks[task], steps
             self._cache.keep_program(self._parts.tasks[task], earlier, steps)
         self._run = self._run or earlier

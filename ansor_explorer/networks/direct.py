@@ -16,7 +16,7 @@ import numpy as np
 from ..backend.runtime.arrays import check_indices, placed
 from ..backend.runtime.cpu import Cpu
 from ..backend.runtime.outputs import LARGE, allocator
-from ..backend.runtime.tasks import Loaded, compiled_task, load_runtime, side_by_side
+from ..backend.runtime.tasks import Loaded, load_runtime
 from ..backend.targets.target import Machine
 from ..ir.expr import dtype_bytes
 from ..ir.graph import Node
@@ -43,20 +43,12 @@ class Direct:
         parts: Parts,
         programs: Mapping[str, Steps],
         machine: Machine,
-        tasks: Mapping[str, Loaded] | None = None,
+        tasks: Mapping[str, Loaded],
     ) -> None:
         assert parts.script
-        self.programs, self._parts, self._script, self._machine = (
-            programs,
-            parts,
-            parts.script,
-            machine,
-        )
+        self.programs, self._parts, self._machine = programs, parts, machine
+        self._script = parts.script
         self._module: Any = __import__(self._script.module)
-        if tasks is None:
-            tasks = side_by_side(
-                lambda n: compiled_task(parts.tasks[n], programs[n], machine), parts.tasks
-            )
         load_runtime()
         self.device, self.tasks = Cpu(machine.hardware.cores), tasks
         self._lock, names = threading.Lock(), list(parts.example.inputs)

@@ -13,6 +13,7 @@ from tvm import relax
 
 from ..backend.runtime.arrays import check_indices, checked_array, readable
 from ..backend.runtime.opening import open_device
+from ..backend.runtime.tasks import Loaded, compiled_task, side_by_side
 from ..backend.targets.target import Machine, packing_machine
 from ..errors import Error
 from ..ir.steps import Steps
@@ -105,9 +106,17 @@ class NetworkKernel:
         return output_error(self._run, self._parts)
 
 
-def executable_of(parts: Parts, programs: Mapping[str, Steps], machine: Machine) -> Any:
+def executable_of(
+    parts: Parts, programs: Mapping[str, Steps], machine: Machine, progress: bool = True
+) -> Any:
     here = machine.config["kind"] == "llvm" and packing_machine(machine) is machine
-    return (Direct if parts.script and here else assemble)(parts, programs, machine)
+    if not (parts.script and here):
+        return assemble(parts, programs, machine)
+
+    def built(name: str) -> Loaded:
+        return compiled_task(parts.tasks[name], programs[name], machine)
+
+    return Direct(parts, programs, machine, side_by_side(built, parts.tasks, progress))
 
 
 def network_kernel(

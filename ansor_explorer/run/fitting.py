@@ -19,7 +19,6 @@ def checked_programs(
     guesses: Callable[[Definition], list[Steps]],
     setting: Setting,
     machine: Machine,
-    progress: bool = True,
 ) -> dict[str, Timed]:
     """The fastest guess for each. A worker checks them before any runs here."""
     found: dict[str, Timed] = {}
@@ -30,7 +29,7 @@ def checked_programs(
         outcomes = list(measurer.measure(task, programs, None, bool))
         return [(steps, o.latency_s) for steps, o in zip(programs, outcomes) if o.latency_s]
 
-    bar = counting("Fitting", "tasks", len(tasks), progress)
+    bar = counting("Fitting", "tasks", len(tasks), setting.progress)
     with closing(setting.measurer(tasks, machine)) as measurer, bar:
         for each in tasks:
             programs = guesses(each)

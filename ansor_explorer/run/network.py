@@ -87,7 +87,8 @@ class WholeNetwork:
         self._timed |= checked_programs(self.unreached, guesses, self._setting, self.machine)
         programs = {name: steps for name, (steps, _) in self._timed.items()}
         try:
-            return programs, executable_of(self._network._parts, programs, self.machine)
+            parts, shown = self._network._parts, self._setting.progress
+            return programs, executable_of(parts, programs, self.machine, shown)
         except (RuntimeError, TypeError, ValueError) as error:
             untuned = ", ".join(self._network.untuned) or "none"
             raise Error(

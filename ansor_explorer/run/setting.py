@@ -30,6 +30,7 @@ class Setting:
     machine: Machine | None = None  # the one that this process resolved
     measure: Measure = field(default_factory=Measure)
     networks: Sequence[Any] = ()  # the `ax.Network`s of the workload
+    progress: bool = True  # whether long waits show a sign of life
     baseline: Library | None = None  # the user's rival of the whole network
     executables: dict[Any, Any] = field(default_factory=dict)  # the latest network's, to use again
 

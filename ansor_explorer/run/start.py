@@ -99,7 +99,9 @@ class _Launch:
     def __init__(self, workload: Any, options: Options) -> None:
         self.workload, self.options, self.policy = workload, options, Policy.named(options.policy)
         self.seed = secrets.randbits(31) if options.seed is None else options.seed
-        self.setting = Setting(measure=options.measure, networks=networks_in(workload))
+        self.setting = Setting(
+            measure=options.measure, networks=networks_in(workload), progress=options.progress
+        )
         self.measurer: LocalMeasurer | None = None
 
     def define(self) -> None:

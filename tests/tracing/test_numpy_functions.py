@@ -47,6 +47,17 @@ LOWERED = [
     lambda a, b: np.take_along_axis(a, b.argmin(1)[:, None], 1),
     lambda a, b: (a.T.reshape(4, 12), np.tril(a, 1), a.repeat(2, 0), a.flatten()[5:29:3]),
     lambda a, b: ((a * 9).astype("int32") // 4, a * np.float64(2), np.arange(8) * b, (a > 0).sum()),
+    lambda a, b: (np.subtract.outer(a[0], b), np.maximum.reduce(a), np.add.reduce(b, (0, 1))),
+    lambda a, b: (np.maximum.accumulate(a, 1), np.multiply.accumulate(b), np.less.outer(a, b[0])),
+    lambda a, b: (np.hstack([a, b]), np.hstack([a[0], b[1]]), np.vstack([a, b[0]])),
+    lambda a, b: (np.column_stack([a, b[:, 0]]), np.tile(a, 2), np.tile(b[0], (2, 1, 3))),
+    lambda a, b: [
+        slide(a[0], b[0, :taps], mode)
+        for slide in (np.convolve, np.correlate)
+        for taps in (3, 4)
+        for mode in ("full", "same", "valid")
+    ],
+    lambda a, b: (np.nan_to_num(np.log(a), nan=2), (a * 99).astype("int32") >> 2 << 1),
     lambda a, b: np.lib.stride_tricks.sliding_window_view(a, (2, 3)).max((-1, -2)),
 ]
 

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
+
 from ...ir.expr import Const, is_float
 from .values import Unsupported, Value, binary, call, maximum, minimum, where
 
@@ -62,6 +64,22 @@ def is_infinite(x: Value) -> Value:
     return abs(x).equals(math.inf) if is_float(x.dtype) else is_nan(x)
 
 
+def nan_to_num(x: Value, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Value:
+    if not is_float(x.dtype):
+        return x
+    top = float(np.finfo(x.dtype).max)
+    y = where(x.equals(math.inf), top if posinf is None else posinf, x)
+    y = where(x.equals(-math.inf), -top if neginf is None else neginf, y)
+    return where(is_nan(x), 0 if nan is None else nan, y)
+
+
+def _shift(function: str, x: Value, by: Value) -> Value:
+    """Past the width of its type, a processor shifts in its own way."""
+    if not (isinstance(by.expr, Const) and 0 <= by.expr.number < np.iinfo(x.dtype).bits):
+        raise Unsupported
+    return call(function, x, by)
+
+
 def _expm1(x: Value) -> Value:
     """Near 0 the hyperbolic tangent keeps the digits that `exp(x) - 1` would lose."""
     half = call("tanh", x * 0.5)
@@ -101,6 +119,7 @@ ARITHMETIC: dict[str, Formula] = {
     **{name: _floating(name) for name in _SAME_NAME.split()},
     **{name: _rounding(name) for name in ("floor", "ceil", "trunc")},
     **{f"bitwise_{op}": partial(call, f"bitwise_{op}") for op in ("and", "or", "xor")},
+    **{f"{side}_shift": partial(_shift, f"shift_{side}") for side in ("left", "right")},
     "round": _rounding("nearbyint"),
     "add": partial(binary, "+"),
     "subtract": partial(binary, "-"),

@@ -13,44 +13,20 @@ import numpy as np
 
 from . import formulas as fs
 from . import operators as ops
+from . import ufuncs
 from . import windows as ws
 from .arrays import Array, pointwise
 from .values import Unsupported, call, where
 
 ABOUT_SHAPES = frozenset(
-    [
-        "shape",
-        "ndim",
-        "size",
-        "result_type",
-        "iscomplexobj",
-        "isrealobj",
-        "empty_like",
-        "zeros_like",
-        "ones_like",
-        "full_like",
-    ]
-)
+    ["shape", "ndim", "size", "result_type", "iscomplexobj", "isrealobj", "empty_like",
+     "zeros_like", "ones_like", "full_like"]
+)  # fmt: skip
 FROM_DATA = frozenset(
-    [
-        "nonzero",
-        "flatnonzero",
-        "argwhere",
-        "unique",
-        "unique_all",
-        "unique_counts",
-        "unique_inverse",
-        "unique_values",
-        "compress",
-        "extract",
-        "trim_zeros",
-        "bincount",
-        "setdiff1d",
-        "intersect1d",
-        "union1d",
-        "setxor1d",
-    ]
-)
+    ["nonzero", "flatnonzero", "argwhere", "unique", "unique_all", "unique_counts",
+     "unique_inverse", "unique_values", "compress", "extract", "trim_zeros", "bincount",
+     "setdiff1d", "intersect1d", "union1d", "setxor1d"]
+)  # fmt: skip
 MUTATING = frozenset(["copyto", "put", "putmask", "place", "fill_diagonal", "put_along_axis"])
 
 
@@ -73,31 +49,10 @@ METHODS: dict[str, Callable[..., Any]] = {
 }
 
 Lowering = Callable[..., Array]
-_ALIASES = {"absolute": "abs", "fabs": "abs", "power": "pow", "rint": "round"}
-_FORMULAS = fs.ARITHMETIC | {"sign": lambda x: where(fs.is_nan(x), x, fs.sign(x))}
 
 
 def lowering_of(function: Any) -> Lowering | None:
-    if not isinstance(function, np.ufunc) or function is np.matmul:
-        return _LOWERINGS.get(function)
-    name = _ALIASES.get(function.__name__, function.__name__).replace("arc", "a")
-    return partial(_elementwise, name)
-
-
-def _elementwise(name: str, o: Any, out: Any, *args: Any) -> Array:
-    if name == "invert":
-        return o.array(args[0]).map(lambda v: ~v if out.dtype == bool else call("bitwise_not", v))
-    if out.dtype == bool:
-        name = name.replace("bitwise", "logical")
-    if name in fs.TESTS:
-        formula, dtype = fs.TESTS[name], fs.working_dtype(str(np.result_type(*map(o.real, args))))
-    elif name in fs.LOGIC:
-        formula, dtype = fs.LOGIC[name], "bool"
-    elif name in _FORMULAS:
-        formula, dtype = _FORMULAS[name], fs.working_dtype(str(out.dtype))
-    else:
-        raise Unsupported
-    return pointwise(formula, *(o.array(each).to(dtype) for each in args))
+    return _LOWERINGS.get(function) or ufuncs.lowering_of(function)
 
 
 def _as(o: Any, out: Any, x: Any) -> Any:
@@ -204,6 +159,39 @@ def _stack(o: Any, out: Any, arrays: Any, axis: int = 0) -> Array:
     return ops.concatenated([_as(o, out, each).reshaped(shape) for each in arrays], axis)
 
 
+def _joined(rank: int, axis: int, o: Any, out: Any, tup: Any) -> Array:
+    """As `vstack` and `column_stack`: a vector becomes a row if they join rows, or a column."""
+    parts = [_as(o, out, each) for each in tup]
+    ones = [(1,) * (rank - x.rank) for x in parts]
+    parts = [x.reshaped(x.shape + n if axis else n + x.shape) for x, n in zip(parts, ones)]
+    return ops.concatenated(parts, min(axis, out.ndim - 1))
+
+
+def _tile(o: Any, out: Any, a: Any, reps: Any) -> Array:
+    x = o.array(a).reshaped((1,) * (out.ndim - np.ndim(a)) + np.shape(a))
+    apart = x.reshaped([n for extent in x.shape for n in (1, extent)])
+    return apart.broadcast([n for m, e in zip(out.shape, x.shape) for n in (m // e, e)])
+
+
+def _slid(flips: bool, o: Any, out: Any, a: Any, v: Any, mode: str = "") -> Array:
+    """`convolve` and `correlate`, whose result's length tells the mode."""
+    x, taps = _as(o, out, a), _as(o, out, v)
+    if not 1 == x.rank == taps.rank or taps.size > x.size:
+        raise Unsupported
+    border = out.size + taps.size - 1 - x.size
+    x = ws.padded(x, [(border - border // 2, border // 2)]).reshaped([1, 1, x.size + border])
+    taps = (ops.flipped(taps, 0) if flips else taps).reshaped([1, 1, taps.size])
+    return ws.convolution(o.builder, x, taps, [ws.Window(taps.size, 1, 0, 1, out.size)], 1)
+
+
+def _nan_to_num(
+    o: Any, out: Any, x: Any, *, nan: Any = 0, posinf: Any = None, neginf: Any = None
+) -> Array:
+    if not all(each is None or np.isscalar(each) for each in (nan, posinf, neginf)):
+        raise Unsupported
+    return o.array(x).map(lambda v: fs.nan_to_num(v, nan, posinf, neginf))
+
+
 def _pad(
     o: Any, out: Any, array: Any, pad_width: Any, mode: Any = "constant", constant_values: Any = 0
 ) -> Array:
@@ -307,6 +295,13 @@ _LOWERINGS: dict[Any, Lowering] = {
     ),
     np.concatenate: _concatenate,
     np.stack: _stack,
+    np.hstack: partial(_joined, 1, 1),
+    np.vstack: partial(_joined, 2, 0),
+    np.column_stack: partial(_joined, 2, 1),
+    np.tile: _tile,
+    np.convolve: partial(_slid, True),
+    np.correlate: partial(_slid, False),
+    np.nan_to_num: _nan_to_num,
     np.pad: _pad,
     np.roll: _roll,
     np.repeat: _repeat,

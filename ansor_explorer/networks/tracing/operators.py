@@ -123,7 +123,7 @@ def extreme(b: Builder, operator: str, x: Array, dim: int | None) -> tuple[Array
 
 
 def running(b: Builder, operator: str, x: Array, dim: int) -> Array:
-    """A running sum or product."""
+    """A running sum, product, minimum or maximum."""
     if not x.rank or x.shape[dim := dim % x.rank] == 1:
         return x
     x, axes, name = widened(x), axes_of(x.shape, "i"), b.flow.name(b.operator)

@@ -5,9 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from ....ir.expr import is_float
 from .. import formulas as fs
 from ..arrays import Array, pointwise
 from ..builder import Builder
@@ -50,16 +47,9 @@ def _divide(x: Value, y: Value, rounding_mode: str | None = None) -> Value:
     return modes[rounding_mode](x, y) if rounding_mode else x / y
 
 
-def _nan_to_num(x: Value, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Value:
-    if not is_float(x.dtype):
-        return x
-    top = float(np.finfo(x.dtype).max)
-    y = where(x.equals(math.inf), top if posinf is None else posinf, x)
-    y = where(x.equals(-math.inf), -top if neginf is None else neginf, y)
-    return where(fs.is_nan(x), 0 if nan is None else nan, y)
-
-
 _ALIASES = {"mul": "multiply", "neg": "negative", "max.other": "maximum", "min.other": "minimum"}
+_ALIASES |= {"__lshift__": "left_shift", "bitwise_left_shift": "left_shift"}
+_ALIASES |= {"__rshift__": "right_shift", "bitwise_right_shift": "right_shift"}
 _FORMULAS: dict[str, fs.Formula] = {
     **{name: formula for name, formula in fs.ARITHMETIC.items() if name != "round"},
     **{ours: fs.ARITHMETIC[shared] for ours, shared in _ALIASES.items()},
@@ -90,7 +80,7 @@ _FORMULAS: dict[str, fs.Formula] = {
     "elu": _elu,
     "celu": lambda x, alpha=1: _elu(x, alpha, 1, 1 / alpha),
     "xlogy": lambda x, y: where(x.equals(0) & ~fs.is_nan(y), 0, x * call("log", y)),
-    "nan_to_num": _nan_to_num,
+    "nan_to_num": fs.nan_to_num,
 }
 _COMPARISONS = {
     "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal", "eq": "equal",
