@@ -140,7 +140,8 @@ def one_model(name: str, seconds: float, folder: Path, phases: list[str]) -> dic
         path.unlink(missing_ok=True)
         run = ax.tune(network, seconds=seconds, seed=0, path=path, progress=False)
         first_s = import_s + run.trials["elapsed_s"].min()
-        print(f"{name}: {network!r:.300}\nThe first trial came after {first_s:.1f} s.", flush=True)
+        lines = [line for line in str(run).splitlines() if line.startswith("The whole network")]
+        print(f"{name}: the first trial came after {first_s:.1f} s.", *lines, flush=True)
     if "race" not in phases:
         return {}
     run = ax.load(path, network)

@@ -68,7 +68,7 @@ def test_brushing_a_decision_keeps_only_the_trials_that_made_it(app):
 
 
 def test_the_screen_says_how_good_the_model_and_the_best_program_are(app):
-    expect(region(app, "Cost model")).to_contain_text("orders 87% of pairs right")
+    expect(region(app, "Cost model")).to_contain_text("orders 87% of unequal pairs right")
     expect(open_tab(app, "Measured latency", "Roofline")).to_contain_text("26% of its roof")
     why = open_tab(app, "Program", "Why")
     expect(why).to_contain_text("4× faster than #0")
@@ -132,6 +132,6 @@ def test_a_whole_network_is_shown_with_its_race_and_its_check(page, tmp_path):
     path.write_bytes(path.read_bytes() + small_run.encode(raced))
     ax.load(path).export(html := tmp_path / "network.html")
     page.goto(html.as_uri())
-    whole = region(page, "Whole network")
+    whole = region(page, "Whole call")
     for words in "10 ms measured", "2.5× PyTorch (25 ms)", "against PyTorch", "sort (90%", "busy":
         expect(whole).to_contain_text(words)

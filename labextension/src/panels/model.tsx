@@ -38,7 +38,7 @@ function Verdict({ rounds }: Props) {
       title="Of the pairs of recent programs whose speeds are at least 20% apart, the share that it put in the right order before they were measured. Guessing gets 50%."
     >
       <b>{verdict}:</b> {ranker === 'estimate' ? 'the estimate' : 'the model'} orders{' '}
-      <b>{percent(accuracy)}</b> of pairs right that are 20% apart.{' '}
+      <b>{percent(accuracy)}</b> of unequal pairs right.{' '}
       {estimate !== null && (
         <span class="ax-unbroken">The estimate alone: {percent(estimate)}.</span>
       )}

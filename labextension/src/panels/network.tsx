@@ -2,13 +2,15 @@
 
 import { digits, seconds } from '../format';
 import type { Network } from '../protocol';
+import { useStore } from '../store';
 
 export function NetworkHeadline({ network, named }: { network: Network; named: boolean }) {
   const ours = network.seconds;
+  const whole = useStore().run.value?.tasks.length === 1 ? 'Whole call' : 'Whole network';
   return (
-    <section class="ax-network" aria-label="Whole network">
+    <section class="ax-network" aria-label={whole}>
       <div class="ax-headline">
-        <h3 title={network.name}>{named ? network.name : 'Whole network'}</h3>
+        <h3 title={network.name}>{named ? network.name : whole}</h3>
         {ours && (
           <span class="ax-lead">
             <b>{seconds(ours)}</b> measured

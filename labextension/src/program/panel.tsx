@@ -103,7 +103,7 @@ function conditions({ spread, disturbed, outputError }: Program): Fact[] {
   if (spread !== null)
     facts.push({
       name: 'spread of its first timing',
-      value: `${percent(spread)}${disturbed ? ', machine busy' : ''}`,
+      value: `${percent(spread)}${disturbed ? ',\u00a0busy' : ''}`,
       help: 'From the fastest repeat to the slowest, over the median',
     });
   if (outputError !== null)
