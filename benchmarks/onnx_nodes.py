@@ -37,6 +37,7 @@ from ansor_explorer.networks.onnx.tensors import NotFixed, is_supported
 from ansor_explorer.search.guesses import first_guesses
 
 LIMIT_S = 90
+PASSED = {}  # many tests have tasks in common
 OUTCOMES = {
     "right": "right",
     "rounding": "outside the test's tolerance, but within 4 units in the last place of its scale",
@@ -75,13 +76,16 @@ def checked_kernel(parts, machine):
     programs = {}
     for task in Network(parts)._definitions():
         graph, hardware = task.graph, machine.hardware
+        if graph in PASSED:
+            programs[task.name] = PASSED[graph]
+            continue
         [steps] = first_guesses(graph, hardware, 1) or [()]
         harness = Harness(graph, make_cases(graph, task.constants, 0), open_device(machine), False)
         try:
             harness.check(build(graph, lower(graph, steps, hardware), machine), lambda run: run)
         except WrongAnswer as wrong:
             raise Error(f"{task.name}: {wrong}") from None
-        programs[task.name] = steps
+        programs[task.name] = PASSED[graph] = steps
     kernel = NetworkKernel(parts, assemble(parts, programs, machine), machine)
     kernel._check()
     return kernel
