@@ -63,7 +63,7 @@ def test_a_trial_is_explained_in_the_words_of_the_why_tab(tmp_path):
     ],
 )
 def test_a_program_that_was_slowed_on_purpose_is_told_the_cause(pretend, steps, cause):
-    program = ax.naive("matmul:1024,1024,1024", target=FOUR_CORES).then(*steps)
+    program = ax.naive("matmul:1024,1040,1024", target=FOUR_CORES).then(*steps)
     assert re.search(rf"It takes \d.*\nWhat limits it: {cause}, \d+%", str(program.explain()))
 
 

@@ -184,16 +184,8 @@ def test_a_softmax_fetches_rows_ahead_if_they_are_not_in_the_cache(l2_bytes, hin
     machine = MACHINE._replace(hardware=replace(MACHINE.hardware, l2_bytes=l2_bytes))
     graph = to_graph(workloads.softmax(90, 500).tensors())
     (steps,) = first_guesses(graph, machine.hardware, 1)
-    assert (
-        len(
-            set(
-                re.findall(
-                    r'"ax_prefetch_\d", T.address_of\((\w+)', built_tir(graph, steps, machine)
-                )
-            )
-        )
-        == hints
-    )
+    asked = re.findall(r'"ax_prefetch\w+", T.address_of\((\w+)', built_tir(graph, steps, machine))
+    assert len(set(asked)) == hints
     given = whole_numbers(90, 500)
     expected = np.exp(given) / np.exp(given).sum(axis=1, keepdims=True)
     assert_allclose(compile_kernel(graph, steps, machine)(given), expected, rtol=1e-5)

@@ -25,7 +25,7 @@ def check_why_roofline_brushing_and_replay(page, run):
     open_tab(page, "Measured latency", "History")
 
     sketch = timed.sketch.value_counts().idxmax()
-    speeds = timed.confirmed_s.fillna(timed.latency_s)[timed.sketch == sketch]
+    speeds = timed.confirmed_s.fillna(timed.steady_s)[timed.sketch == sketch]
     button(page, f"Sketch {sketch}").click()
     expect(region(page, "Trials").locator("[data-trial]").first).to_contain_text(sketch)
     open_tab(page, "Trials", "Decisions")

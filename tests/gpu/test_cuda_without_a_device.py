@@ -38,8 +38,11 @@ def assert_compiles_within_the_limits(workload, program, compiler):
     assert max(used.shared_bytes for used in usage) <= max(k.shared_bytes for k in planned)
 
 
+QUICK = 0, 37, 74, 111, 185
+
+
 @pytest.mark.parametrize(
-    "seed", [pytest.param(n, marks=[pytest.mark.slow] * bool(n % 37)) for n in range(200)]
+    "seed", [pytest.param(n, marks=[pytest.mark.slow] * (n not in QUICK)) for n in range(200)]
 )
 def test_a_sampled_program_compiles_for_sm_90_within_its_limits(seed, compiler):
     rng = Random(seed)

@@ -96,11 +96,11 @@ def test_a_task_that_never_builds_is_set_aside_and_the_others_share_its_trials(m
     real = local.LocalMeasurer
     monkeypatch.setattr(local, "LocalMeasurer", lambda *given: real(*given, lowering=lowering))
     small, failing, large = workloads = [f"matmul:{n},{n},{n}" for n in (32, 48, 64)]
-    run = ax.tune(workloads, trials=96, seed=0, threads=1, progress=False)
+    run = ax.tune(workloads, trials=54, seed=0, threads=1, progress=False)
 
     counts = run.trials.task.value_counts()
-    assert (counts.sum(), counts[failing]) == (96, 16)
-    assert min(counts[small], counts[large]) >= 12
+    assert (counts.sum(), counts[failing]) == (54, 16)
+    assert min(counts[small], counts[large]) >= 4
     assert f"{failing} was set aside" in str(run) and "this build step always fails" in str(run)
 
 

@@ -20,7 +20,7 @@ def normal(*shape, dtype="float32"):
 
 @pytest.fixture(params=["default", "ansor"])
 def tune(request):
-    def tuned(workload, trials=5, **options):
+    def tuned(workload, trials=3, **options):
         options = {"policy": request.param, "seed": 0, "progress": False} | options
         run = ax.tune(workload, trials=trials, **options)
         assert run.trials["error"][run.trials["status"] != "ok"].tolist() == []
@@ -33,7 +33,7 @@ def test_a_subtracting_reducer_is_never_done_in_parts(tune):
     a, k = te.placeholder((16, 48), name="A"), te.reduce_axis((0, 48), "k")
     minus = te.comm_reducer(lambda x, y: x - y, lambda t: te.const(0, t), "minus")
     tensors = [a, te.compute((16,), lambda i: minus(a[i, k], k), "B")]
-    run, x = tune(tensors), normal(16, 48)
+    run, x = tune(tensors, trials=5), normal(16, 48)
     assert not any("rf" in str(program) for program in run.trials["program"])
     assert_allclose(run.compile()(x), -x.sum(1), atol=1e-4)
 

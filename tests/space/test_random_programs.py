@@ -62,7 +62,7 @@ def check_graph(seed):
     return count
 
 
-@pytest.mark.parametrize("seed", [*range(24), *range(3000, 3012), *range(8000, 8012), *MET_FAULTS])
+@pytest.mark.parametrize("seed", [*range(12), *range(3000, 3008), *range(8000, 8008), *MET_FAULTS])
 def test_programs_of_a_random_graph_are_right_and_shown_as_built(seed):
     assert check_graph(seed) >= 2
 
@@ -70,5 +70,5 @@ def test_programs_of_a_random_graph_are_right_and_shown_as_built(seed):
 @pytest.mark.slow
 @pytest.mark.timeout(3600)
 def test_two_thousand_programs_are_right_and_shown_as_built():
-    seeds = *range(1000, 1320), *range(3012, 3100), *range(8012, 8200)
+    seeds = *range(12, 24), *range(1000, 1320), *range(3008, 3100), *range(8008, 8200)
     assert sum(map(check_graph, seeds)) >= 2000
