@@ -9,8 +9,10 @@ import argparse
 import multiprocessing
 import os
 import tempfile
+import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from timeit import repeat
 
 import ansor_explorer as ax
@@ -26,14 +28,21 @@ def seconds_of(function, *args) -> float:
     return time.perf_counter() - start
 
 
+def run_files() -> list[Path]:
+    return [*Path(os.environ["ANSOR_EXPLORER_CACHE"]).glob("*.ansor")]
+
+
 def first_process(seconds: float) -> dict:
     import torch
 
     points, centres, start = torch.randn(4096, 32), torch.randn(64, 32), time.time()
     fast = ax.jit(assign, seconds=seconds, progress=False)
-    fast(points, centres)
-    searching = fast.run._state.searches[0].unix_time - start
-    found = {"To the first trial, s": searching + fast.run.trials["elapsed_s"].min()}
+    call = threading.Thread(target=fast, args=(points, centres))
+    call.start()
+    while not any(b'"trial_measured"' in path.read_bytes() for path in run_files()):
+        time.sleep(0.02)
+    found = {"To the first trial, s": time.time() - start}
+    call.join()
     found["A new size, s"] = seconds_of(fast, points[:3000], centres)
     tiny = ax.jit(lambda a, b: a * b + 1, trials=1, progress=False)
     for name, x in {"PyTorch": torch.ones(8), "NumPy": torch.ones(8).numpy()}.items():

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from statistics import median_low
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -22,6 +23,7 @@ from .file import UNREADABLE
 LEAST_NOISE, MOST_NOISE = 0.05, 0.25
 """However much the machine drifts, a difference of more than a quarter is not called a tie."""
 
+_PACE_WINDOW = 100
 _NOISE_WINDOW = 24
 
 
@@ -46,7 +48,7 @@ class Retiming(NamedTuple):
 class Track:
     """One task on one target: the trials that compete with each other.
 
-    It keeps steady latencies, and shows them all at one pace: that of its latest calm race.
+    It keeps steady latencies, and shows them all at one pace: the usual one of late.
     """
 
     task: str
@@ -61,6 +63,7 @@ class Track:
     retimings: list[Retiming] = field(default_factory=list)
     # The factors between two timings in a row of one program, the latest few.
     drifts: deque[float] = field(default_factory=lambda: deque(maxlen=_NOISE_WINDOW))
+    paces: deque[float] = field(default_factory=lambda: deque(maxlen=_PACE_WINDOW))  # undisturbed
 
     @property
     def noise(self) -> float:
@@ -278,6 +281,7 @@ class RunState:
         track, pace = self._track(trial.task, trial.target), _check_pace(trial.pace)
         if trial.status == "ok":
             latency = _check_latency(trial.latency_s) / pace
+            track.paces += [] if trial.disturbed else [pace]
             # Other tools do not time again, so in their logs the fastest record simply leads.
             leads = track.leads
             if not leads or (trial.origin == "imported" and latency < leads[-1].latency_s):
@@ -314,7 +318,8 @@ class RunState:
                 track.drifts.append(max(now / before, before / now))
             upper_quartile = sorted(track.drifts)[len(track.drifts) * 3 // 4]
             noise = min(max(LEAST_NOISE, upper_quartile - 1), MOST_NOISE)
-            shown = min(pace, track.pace) if event.disturbed else pace
+            track.paces += [] if event.disturbed else [pace]
+            shown = median_low(track.paces) if track.paces else min(pace, track.pace)
             track.retimings.append(Retiming(event.elapsed_s, steady, round(noise, 3), shown))
             self.confirmed |= steady
             winner = min(steady, key=steady.__getitem__)

@@ -1,11 +1,10 @@
 """What is known of a whole network, in the words that the summary and the screen share."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from ..ir.graph import Graph
 from ..journal.events import NetworkMeasured, Untuned
 from ..journal.state import RunState
-from ..model.traffic import reload_s
+from ..model.traffic import Calls, reload_s
 from .units import seconds
 from .verdict import SIDE_BY_SIDE_NOISE, against
 
@@ -34,7 +33,7 @@ def network_lines(network: NetworkMeasured, named: bool) -> Iterator[str]:
         yield f"  Untuned: {', '.join(map(with_share, network.untuned))}."
 
 
-def reloading_s(state: RunState, target: str, calls: Iterable[tuple[Graph, int]]) -> float:
+def reloading_s(state: RunState, target: str, calls: Calls) -> float:
     """The modelled part of an estimate. It is 0 until the memory's bandwidth has been measured."""
     search, peaks = state.search_on(target), state.rooflines.get(target)
     if not (search and peaks and peaks.bandwidth_gbs > 0 and search.cache == "warm"):

@@ -44,13 +44,15 @@ def test_the_event_of_an_earlier_release_claims_no_rival_and_no_reference():
     ]
 
 
-def test_only_what_the_cache_cannot_hold_of_all_calls_is_fetched_again():
-    graph = product()
-    size = sum(4 * graph[name].size for name in graph.params)
+def test_weights_that_overflow_the_cache_together_are_fetched_beside_the_work():
+    graph = msgspec.structs.replace(product(), constants=("B",))
+    size = 4 * graph["B"].size
 
-    def seconds(calls, cache):
-        return reload_s([(graph, calls)], msgspec.structs.replace(HARDWARE, l3_bytes=cache), 1.0)
+    def seconds(calls, cache, alone_s=0.0):
+        hardware = msgspec.structs.replace(HARDWARE, l3_bytes=cache)
+        return reload_s([(graph, calls, alone_s)], hardware, 1.5)
 
     assert seconds(2, 2 * size) == 0
-    assert seconds(5, 2 * size) == pytest.approx(3 * size / 1e9)
+    assert seconds(5, 2 * size) == pytest.approx(5 * size / 1e9)
+    assert seconds(5, 2 * size, alone_s=10 * size / 1e9) < size / 1e9
     assert seconds(5, size - 1) == 0  # its own timing has paid for that

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ...errors import Error
 from ...ir.hardware import Hardware
+from ..loading import load_tvm
 from .processor import cache_sizes, processor_name, usable_cores
 
 FFI_VERSION = "0.1.14.post1"
@@ -79,8 +80,7 @@ def packing_machine(machine: Machine) -> Machine:
 
 
 def _config(target: Any) -> dict[str, Any]:
-    import tvm
-
+    tvm = load_tvm()
     if isinstance(target, str) and target in ("cpu", "llvm", "cuda", "opencl"):
         return {"kind": "llvm" if target == "cpu" else target}
     if isinstance(target, tvm.target.Target):

@@ -13,6 +13,12 @@ def schedule(scene: Scene) -> Json:
     ]
     rounds.sort(key=lambda each: each["at"])
     state = scene.state
-    calls = [(task.graph, task.weight) for task in list(state.tasks.values()) if task.graph]
     target = scene.tracks[-1].target if scene.tracks else ""
+    calls = [
+        (task.graph, task.weight, best.latency_s)
+        for track in scene.tracks
+        if track.target == target
+        and (best := track.best)
+        and (task := state.tasks[track.task]).graph
+    ]
     return {"rounds": rounds, "reloading": reloading_s(state, target, calls)}

@@ -31,7 +31,7 @@ export function TasksPanel({ run }: { run: Run }) {
     <span class="ax-faint ax-summary">
       estimated total <b>{total ? seconds(total + reloading + untuned) : '–'}</b>
       {reloading > 0 && (
-        <span title="A task is timed with its data in the cache, which cannot hold that of all tasks.">
+        <span title="A task is timed with its weights in the cache, which cannot hold those of all tasks.">
           , with {seconds(reloading)} modelled for memory traffic{untimed > 0 && ','}
         </span>
       )}
