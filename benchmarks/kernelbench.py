@@ -62,7 +62,8 @@ def one_problem(path: Path, options: dict, racing: bool) -> dict:
         wanted = model(*inputs)
         tolerance = 1e-4 * max(1, wanted.abs().nan_to_num(0, 0).max().item())
         torch.testing.assert_close(ours(), wanted, rtol=1e-3, atol=tolerance, equal_nan=True)
-        found = {"untuned": ax.Network.from_torch(model, tuple(inputs)).untuned}
+        split = ("a graph break",) * bool(torch._dynamo.utils.counters.pop("graph_break", ()))
+        found = {"untuned": ax.Network.from_torch(model, tuple(inputs)).untuned + split}
         if not racing:
             return found
         # PyTorch keeps what it has compiled by the function's code, so its own gets another.
