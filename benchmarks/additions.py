@@ -38,7 +38,9 @@ ADDITIONS = (
     "winograd",
     "constructed",
     "guided_start",
+    "pretrained",
     "descent",
+    "arms",
     "small_rounds",
 )
 

@@ -1,4 +1,4 @@
-"""The gradient task scheduler against round robin, and against itself without an addition.
+"""The gradient task scheduler against round robin, and against itself with a switch thrown.
 
     python benchmarks/scheduler.py
 
@@ -17,7 +17,7 @@ import ansor_explorer as ax
 VARIANTS = {
     "gradient": {},
     "round robin": {"strategy": "round_robin"},
-    "no borrowing": {"borrowing": False},
+    "borrowing": {"borrowing": True},
     "no guided start": {"guided_start": False},
     "no small rounds": {"small_rounds": False},
 }

@@ -48,8 +48,11 @@ class Policy:
     """With a budget of time alone, end when nothing more is to be gained, and say why."""
 
     # Several tasks
-    borrowing: bool = True
-    """Begin each round with the best programs of similar tasks, refitted. Not in the paper."""
+    borrowing: bool = False
+    """Begin each round with the best programs of similar tasks, refitted. Not in the paper.
+
+    It has gained nothing over constructed programs.
+    """
     strategy: Literal["gradient", "round_robin"] = "gradient"
     objective: Objective | None = None
     """By default, the sum of the tasks' latencies, each as often as its network calls it.
@@ -110,7 +113,6 @@ _ANSOR = Policy(
     arms=False,
     stop_early=False,
     small_rounds=False,
-    borrowing=False,
 )
 _NAMED = {
     "default": Policy(),
