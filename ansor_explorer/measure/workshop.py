@@ -25,6 +25,7 @@ from .pool import Halted, JobFailed, Worker, finished, warm_up
 CUT_S, CUT_FACTOR = 0.5, 10
 """On a budget of time, work is cut short after this, and so many times what is usual."""
 
+_OPENING, _BUILD_FACTOR = 12, 3  # by then every family of sketches has shown what it needs
 _MOST_WORKERS = 8
 _WORKER_BYTES = 400 << 20  # beside its arrays
 _JOBS_PER_WORKER = 400  # then it is replaced, along with whatever LLVM has leaked
@@ -79,7 +80,8 @@ class Workshop:
         batch = [*islice(waiting, _BATCH_SIZE)]
         took, limit_s = self._build_times[task], inf
         if cuts and has_result and len(took) > 1:
-            limit_s = CUT_S + CUT_FACTOR * median(took)
+            factor = CUT_FACTOR if len(took) < _OPENING else _BUILD_FACTOR
+            limit_s = CUT_S + max(factor * median(took), *took[:_OPENING])
         jobs = deque(enumerate(("build", graph, steps, limit_s) for steps in batch))
         built = {}
         for n, worker in self._spread(jobs, halt, end):
@@ -141,7 +143,7 @@ class Workshop:
             )
             if cut_s < limit:
                 others = "the usual build" if building else "the best program"
-                why = f"It was cut short after {cut_s:.2g} s, over {CUT_FACTOR} times {others}."
+                why = f"It was cut short after {cut_s:.2g} s, many times as long as {others}."
             return Outcome("build_timeout" if building else "run_timeout", error=why)
         if building:
             return Outcome("build_error", error=str(failure))
