@@ -105,7 +105,7 @@ def test_later_programs_are_timed_beside_the_first_and_a_hopeless_one_is_cut_sho
         race = m.race(TASK, [program("slow"), program("right 2")], 0.05, never)
     assert first.pace == 1 != second.pace and race.pace
     assert hung.status == "run_timeout" and "cut short after 0.5 s" in hung.error
-    assert stuck.status == "build_timeout" and "times the usual build" in stuck.error
+    assert stuck.status == "build_timeout" and "as the usual build" in stuck.error
     assert race.latencies_s[1] < race.latencies_s[0]
 
 
