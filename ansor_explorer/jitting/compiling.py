@@ -162,9 +162,7 @@ class Compilation:
             return kept_library(cache, *programs[name]) or loaded
 
         tasks |= side_by_side(built, programs.keys() - tasks.keys(), self._options.progress)
-        direct = Direct(
-            parts, {name: steps for name, (_, steps) in programs.items()}, machine, tasks
-        )
+        direct = Direct(parts, machine, tasks)
         output_error(direct.on_arrays, parts)
         return direct
 

@@ -17,6 +17,7 @@ from ..backend.targets.target import Machine
 from ..errors import DefinitionError, FileError
 from ..ir.expr import dtype_bytes
 from ..ir.steps import Steps
+from ..search.construction import OPENING
 from ..search.measurer import Halt, Outcome
 from ..workloads.tasks import Definition
 from .options import Measure
@@ -25,7 +26,7 @@ from .pool import Halted, JobFailed, Worker, finished, warm_up
 CUT_S, CUT_FACTOR = 0.5, 10
 """On a budget of time, work is cut short after this, and so many times what is usual."""
 
-_OPENING, _BUILD_FACTOR = 12, 3  # by then every family of sketches has shown what it needs
+_BUILD_FACTOR = 3  # after the opening, in which every family of sketches has shown what it needs
 _MOST_WORKERS = 8
 _WORKER_BYTES = 400 << 20  # beside its arrays
 _JOBS_PER_WORKER = 400  # then it is replaced, along with whatever LLVM has leaked
@@ -80,8 +81,8 @@ class Workshop:
         batch = [*islice(waiting, _BATCH_SIZE)]
         took, limit_s = self._build_times[task], inf
         if cuts and has_result and len(took) > 1:
-            factor = CUT_FACTOR if len(took) < _OPENING else _BUILD_FACTOR
-            limit_s = CUT_S + max(factor * median(took), *took[:_OPENING])
+            factor = CUT_FACTOR if len(took) < OPENING else _BUILD_FACTOR
+            limit_s = CUT_S + max(factor * median(took), *took[:OPENING])
         jobs = deque(enumerate(("build", graph, steps, limit_s) for steps in batch))
         built = {}
         for n, worker in self._spread(jobs, halt, end):

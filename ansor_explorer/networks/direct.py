@@ -20,7 +20,6 @@ from ..backend.runtime.tasks import Loaded, load_runtime
 from ..backend.targets.target import Machine
 from ..ir.expr import dtype_bytes
 from ..ir.graph import Node
-from ..ir.steps import Steps
 from .parts import Call, Foreign, Parts, Slot
 
 
@@ -38,16 +37,9 @@ class Direct:
     A tensor that only tasks see has its memory once and for all, which later ones use again.
     """
 
-    def __init__(
-        self,
-        parts: Parts,
-        programs: Mapping[str, Steps],
-        machine: Machine,
-        tasks: Mapping[str, Loaded],
-    ) -> None:
+    def __init__(self, parts: Parts, machine: Machine, tasks: Mapping[str, Loaded]) -> None:
         assert parts.script
-        self.programs, self._parts, self._machine = programs, parts, machine
-        self._script = parts.script
+        self._parts, self._script = parts, parts.script
         self._module: Any = __import__(self._script.module)
         load_runtime()
         self.device, self.tasks = Cpu(machine.hardware.cores), tasks

@@ -116,7 +116,7 @@ def executable_of(
     def built(name: str) -> Loaded:
         return compiled_task(parts.tasks[name], programs[name], machine)
 
-    return Direct(parts, programs, machine, side_by_side(built, parts.tasks, progress))
+    return Direct(parts, machine, side_by_side(built, parts.tasks, progress))
 
 
 def network_kernel(

@@ -40,6 +40,7 @@ LOWERED = [
     lambda x: (F.softplus(x, 2), F.hardswish(x), x % -0.3),
     lambda x: (x[:, PICKS], x[PICKS[1] // 2, :, PICKS[0]], x.gather(1, x.argmin(1, keepdim=True))),
     lambda x: (torch.cat([x, torch.empty(0), x.roll(2, 3)], 2), x.repeat(1, 2, 1, 1).tril(1)),
+    lambda x: (torch.stack([x, x.double()], -2), torch.stack([x[0], x[1]]), x[0].tile(2, 1)),
     lambda x: (
         F.pad(x, (2, 1, 0, 3), "reflect"),
         F.pad(x, (1, -1), value=2),

@@ -101,9 +101,11 @@ def distance(ahead: int | None) -> str:
 def rereading(bounds: Bounds, stage: Stage, tensor: str) -> list[tuple[str, Loop]]:
     """The loops around a stage, from the outermost serial one that reads a tensor again."""
     read = next((read for read in bounds.nest.reads(stage.name) if read.tensor == tensor), None)
-    strides = [bounds.strides[stage.name][axis] for axis in variables(read)] if read else []
+    if read is None:
+        return []
+    strides = [bounds.strides[stage.name][axis] for axis in variables(read)]
     loops = [each for each in bounds.nest.loops_of(stage.name) if bounds.extent(*each) > 1]
-    for at, (owner, loop) in enumerate(loops if read else ()):
+    for at, (owner, loop) in enumerate(loops):
         moves = any(each.get((owner, part)) for each in strides for part in loop.parts)
         if not (moves or loop.annotation):
             return loops[at:]

@@ -155,8 +155,7 @@ def _concatenate(o: Any, out: Any, arrays: Any, axis: Any = 0) -> Array:
 
 
 def _stack(o: Any, out: Any, arrays: Any, axis: int = 0) -> Array:
-    shape = [1 if at == axis % out.ndim else n for at, n in enumerate(out.shape)]
-    return ops.concatenated([_as(o, out, each).reshaped(shape) for each in arrays], axis)
+    return ops.stacked([_as(o, out, each) for each in arrays], axis)
 
 
 def _joined(rank: int, axis: int, o: Any, out: Any, tup: Any) -> Array:
@@ -165,12 +164,6 @@ def _joined(rank: int, axis: int, o: Any, out: Any, tup: Any) -> Array:
     ones = [(1,) * (rank - x.rank) for x in parts]
     parts = [x.reshaped(x.shape + n if axis else n + x.shape) for x, n in zip(parts, ones)]
     return ops.concatenated(parts, min(axis, out.ndim - 1))
-
-
-def _tile(o: Any, out: Any, a: Any, reps: Any) -> Array:
-    x = o.array(a).reshaped((1,) * (out.ndim - np.ndim(a)) + np.shape(a))
-    apart = x.reshaped([n for extent in x.shape for n in (1, extent)])
-    return apart.broadcast([n for m, e in zip(out.shape, x.shape) for n in (m // e, e)])
 
 
 def _slid(flips: bool, o: Any, out: Any, a: Any, v: Any, mode: str = "") -> Array:
@@ -298,7 +291,7 @@ _LOWERINGS: dict[Any, Lowering] = {
     np.hstack: partial(_joined, 1, 1),
     np.vstack: partial(_joined, 2, 0),
     np.column_stack: partial(_joined, 2, 1),
-    np.tile: _tile,
+    np.tile: lambda o, out, a, reps: ops.tiled(o.array(a), out.shape),
     np.convolve: partial(_slid, True),
     np.correlate: partial(_slid, False),
     np.nan_to_num: _nan_to_num,

@@ -182,6 +182,18 @@ def concatenated(parts: Sequence[Array], dim: int) -> Array:
     return Array(shape, first.dtype, at)
 
 
+def stacked(parts: Sequence[Array], dim: int) -> Array:
+    """Joined along a new axis."""
+    shape = list(parts[0].shape)
+    shape.insert(dim % (len(shape) + 1), 1)
+    return concatenated([part.reshaped(shape) for part in parts], dim)
+
+
+def tiled(x: Array, shape: Sequence[int]) -> Array:
+    """Repeated whole, until it fills the shape."""
+    return x.moved(shape, lambda i: [at % n for at, n in zip(i[len(i) - x.rank :], x.shape)])
+
+
 def along(x: Array, dim: int, length: int, source: Callable[[Value], Value]) -> Array:
     """With one axis rearranged."""
     dim %= x.rank

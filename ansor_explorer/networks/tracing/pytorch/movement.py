@@ -46,13 +46,12 @@ def _cat(b: Builder, out: Result, parts: Sequence[Array], dim: int = 0) -> Array
 
 @lowers("stack")
 def _stack(b: Builder, out: Result, parts: Sequence[Array], dim: int = 0) -> Array:
-    shape = [1 if at == dim % len(out.shape) else n for at, n in enumerate(out.shape)]
-    return _cat(b, out, [part.reshaped(shape) for part in parts], dim)
+    return ops.stacked([part.to(out.dtype) for part in parts], dim)
 
 
 @lowers("repeat")
 def _repeat(b: Builder, out: Result, x: Array, times: Sequence[int]) -> Array:
-    return x.moved(out.shape, lambda i: [at % n for at, n in zip(i[len(i) - x.rank :], x.shape)])
+    return ops.tiled(x, out.shape)
 
 
 @lowers("roll")
