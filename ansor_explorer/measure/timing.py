@@ -120,7 +120,8 @@ def _time_once(runner: Runner, best_s: float, reference: tuple[Runner, float] | 
         latency_s, slowness = typical(times), typical(calm)
         behind = latency_s / slowness / best_s
         wanted_s = 0 if behind > 1.3 else 0.004 if behind > 1.08 else 0.012 if pacer else 0.03
-        if perf_counter() - start >= wanted_s and (len(turns) > 1 or behind > 1.08):
+        enough = len(turns) > 1 or (behind > 1.08 and latency_s > _WARMED_S)
+        if enough and perf_counter() - start >= wanted_s:
             break
         if latency_s > _LONGEST_PAUSE_S:
             break
