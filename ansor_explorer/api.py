@@ -7,11 +7,12 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .backend.definitions.names import identifier
 from .backend.targets.target import resolve
-from .errors import Error, FileError
+from .errors import DefinitionError, Error, FileError
 from .journal.events import SketchesDerived
 from .journal.state import RunState
 from .logs.source import Source
@@ -28,7 +29,7 @@ from .run.start import checked_definitions, search_started, start, task_defined
 from .search.history import tree_nodes
 from .search.policy import Policy
 from .views.scene import Scene
-from .workloads.tasks import networks_in
+from .workloads.tasks import Definition, networks_in
 
 if TYPE_CHECKING:
     from .backend.runtime.kernel import Kernel
@@ -53,6 +54,7 @@ def tune(workload: Any, **options: Any) -> Run:
         policy: "default", "ansor", "random" or an `ax.Policy`.
         constants: {name: array} of inputs that are fixed now, such as weights.
         inputs: {name: array} of real data to measure with.
+        sizes: {name: typical values} of each `te.var` in the shapes. The kernel takes any size.
         path: the run file. If it exists, the search goes on from it.
         measure: an `ax.Measure`, with time limits and the state of the cache.
         baseline: a library call to race, which takes the inputs as NumPy arrays.
@@ -112,7 +114,7 @@ def load(
     `workload` and `constants` supply what the file lacks: a log's definition, weights' values.
     """
     options = Options.checked({"constants": constants})
-    given = [] if workload is None else checked_definitions(workload, options)
+    given = [] if workload is None else _definitions_for(as_path(path), workload, options)
     source = Source(as_path(path), {definition.name: definition.graph for definition in given})
     by_graph = {definition.graph: definition for definition in given}
     tasks = source.state.tasks
@@ -171,6 +173,7 @@ def sketches(
     policy: Any = "default",
     rules: Sequence[Any] = (),
     constants: Mapping[str, Any] | None = None,
+    sizes: Mapping[str, Sequence[int]] | None = None,
 ) -> Sketches:
     """The leaves of a workload's sketch tree. Nothing is measured, and no device is needed.
 
@@ -179,7 +182,7 @@ def sketches(
     from .search.parts import space_of
 
     options = Options.checked(
-        {"target": target, "policy": policy, "rules": rules, "constants": constants}
+        {"target": target, "policy": policy, "rules": rules, "constants": constants, "sizes": sizes}
     )
     chosen, machine = Policy.named(options.policy), resolve(options.target)
     definitions = checked_definitions(workload, options)
@@ -197,18 +200,28 @@ def sketches(
 
 
 def naive(
-    workload: Any, *, target: Any = "cpu", constants: Mapping[str, Any] | None = None
+    workload: Any, *, target: Any = "cpu", constants: Mapping[str, Any] | None = None, sizes: Mapping[str, Sequence[int]] | None = None
 ) -> Program:
     """A workload's plain loops, to schedule by hand.
 
     >>> ax.naive("matmul:512,512,512").then(ax.steps.Reorder("C", ["k", "j"])).measure()
     """
-    options = Options.checked({"target": target, "constants": constants})
+    options = Options.checked({"target": target, "constants": constants, "sizes": sizes})
     machine, definitions = resolve(options.target), checked_definitions(workload, options)
     if len(definitions) != 1:
         raise Error(f"A program computes one task, and this workload has {len(definitions)}.")
     [definition] = definitions
     return Program(definition.name, Setting({definition.name: definition}, machine=machine))
+
+
+def _definitions_for(path: Path, workload: Any, options: Options) -> list[Definition]:
+    """A definition with open sizes takes their typical values from its run."""
+    try:
+        return checked_definitions(workload, options)
+    except DefinitionError:
+        graphs = (task.graph for task in Source(path).state.tasks.values())
+        sizes = {size.name: size.typical for graph in graphs if graph for size in graph.sizes}
+        return checked_definitions(workload, replace(options, sizes=sizes))
 
 
 def _traced(workload: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

@@ -54,7 +54,7 @@ _NUMBERS = """    on_tensors = {main}
 
 def python_source(graph: Graph, steps: Steps, machine: Machine) -> str:
     hardware, kind = machine.hardware, machine.config["kind"]
-    main, prepare, packed = lower(graph, steps, hardware)
+    main, prepare, packed = lower(graph, steps, hardware, infers_sizes=True)
     scalars = {at: graph[name] for at, name in enumerate(graph.params) if graph[name].scalar}
     device = "cpu" if kind == "llvm" else kind
     text = _HEAD.format(

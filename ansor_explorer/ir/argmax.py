@@ -3,15 +3,19 @@
 Neither depends on the order of its terms, so a tie has the same winner in every schedule.
 """
 
-from .expr import Cast, Const, Expr, Op, Read, Var
-from .graph import Graph, Node, Reducer
+from math import prod
+
+from msgspec.structs import replace
+
+from .expr import Cast, Expr, Op, Read, Var
+from .graph import Axis, Graph, Node, Reducer
 from .indices import INDEX_DTYPES, element, flattened
 
 
 def position(node: Node) -> Expr:
     """How many terms of the node's reduction come before the one at its reduce axes."""
     axes = node.reduce_axes
-    return flattened([Var(axis.name) for axis in axes], [axis.extent for axis in axes])
+    return flattened([Var(axis.name) for axis in axes], [axis.end for axis in axes])
 
 
 def locating(name: str, best: Node, last: bool) -> Node:
@@ -26,9 +30,9 @@ def locating(name: str, best: Node, last: bool) -> Node:
 
     def in_row(row: int) -> Expr:
         here = Cast((position(best),), dtype)
-        return Op("+", (here, Const(row * count, dtype)), dtype) if row else here
+        return Op("+", (here, _rows(best, row, dtype)), dtype) if row else here
 
-    ahead, nowhere = in_row(2 * last), Const(count - 1 if last else 2 * count, dtype)
+    ahead, nowhere = in_row(2 * last), _rows(best, 1 if last else 2, dtype, -last)
     found = Op("select", (Op("==", (key, element(best)), "bool"), in_row(1), nowhere), dtype)
     body = Op("select", (Op("==", (key, key), "bool"), found, ahead), dtype)
     reducer = Reducer.plain("max" if last else "min", dtype)
@@ -37,8 +41,14 @@ def locating(name: str, best: Node, last: bool) -> Node:
 
 def winner(located: Node) -> Expr:
     """Always a valid position. In a row of infinities, which no key equals, it is a tie of all."""
-    count = Const(located.reduce_size, located.dtype)
+    count = _rows(located, 1, located.dtype)
     return Op("%", (element(located), count), located.dtype)
+
+
+def _rows(node: Node, count: int, dtype: str, more: int = 0) -> Expr:
+    """The terms in so many of its reductions."""
+    terms = Axis.derived("", lambda *extents: count * prod(extents) + more, *node.reduce_axes)
+    return replace(terms.end, dtype=dtype)
 
 
 def located_best(node: Node, graph: Graph) -> Node | None:

@@ -9,9 +9,9 @@ from functools import lru_cache
 
 from msgspec.structs import replace
 
-from .expr import Const, Expr, Op, Read, Var, is_float, reads, rewrite, variables, walk
+from .expr import Const, Expr, Op, Read, is_float, reads, rewrite, variables, walk
 from .graph import Node
-from .indices import INDEX_DTYPES, affine, division, index_op, linear
+from .indices import INDEX_DTYPES, affine, division, index_op, linear, number
 from .simplify import Ranges, below
 
 _WIDEST_BORDER = 64
@@ -53,9 +53,9 @@ def with_selects(body: Expr, node: Node, tensors: Mapping[str, Node], lanes: set
 
     def is_safe(part: Expr) -> bool:
         if isinstance(part, Read):
-            ends = (ranges.interval(*affine(index)) for index in part.args)
-            shape = tensors[part.tensor].shape
-            return all(low >= 0 and high < n for (low, high), n in zip(ends, shape))
+            pairs = zip(part.args, tensors[part.tensor].shape)
+            rooms = (room for i, n in pairs for room in (i, index_op("-", number(n - 1), i)))
+            return all(ranges.interval(*affine(room))[0] >= 0 for room in rooms)
         divides = isinstance(part, Op) and part.op in ("/", "%", "//", "floormod")
         return not divides or is_float(part.dtype) or division(part) is not None
 
@@ -93,5 +93,4 @@ def unclamped(found: tuple[Read, ...], node: Node) -> tuple[Read, ...]:
 
 
 def _ranges(node: Node) -> Ranges:
-    axes = node.axes + node.reduce_axes
-    return Ranges({((Var(axis.name), 1),): (0, axis.extent - 1) for axis in axes})
+    return Ranges.of(node.axes + node.reduce_axes)

@@ -33,6 +33,8 @@ class Bounds:
         """
         self.ragged: Any = False
         """Whether some attached stage has no one size: its region changes from tile to tile."""
+        self.needed: dict[str, list[Span]] = {}
+        """Of each attached stage, what one iteration of the loop around it takes."""
         self._starts: dict[Key, Size] = {}
         self._overhangs: dict[Key, list[tuple[str, Size]]] = {}  # by axis: a split part, how far
         check_order(nest)
@@ -143,7 +145,7 @@ class Bounds:
         name, node = stage.name, stage.node
         whole = [Span({}, 0, axis.extent - 1) for axis in node.axes + node.reduce_axes]
         if stage.site:
-            whole[: len(node.axes)] = self._needed(stage, stage.site)
+            whole[: len(node.axes)] = self.needed[name] = self._needed(stage, stage.site)
         elif stage.role == "pack":
             (reader,), padded = self.nest.consumers(name), self.padded_axes(stage)
             for at, axis in enumerate(node.axes):

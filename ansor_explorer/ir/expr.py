@@ -20,6 +20,7 @@ Operator = Literal[
 COMPARISONS = frozenset({"<", "<=", ">", ">=", "==", "!="})
 LOGIC = frozenset({"and", "or", "not"})
 BRANCHES = frozenset({"select", "if_then_else"})
+SIZE_MARK = "$"  # before the name of a variable that is an open size
 
 
 class _Expr(msgspec.Struct, frozen=True, array_like=True, cache_hash=True):
@@ -42,6 +43,12 @@ class Const(_Expr, frozen=True, tag="const"):
     @property
     def number(self) -> int | float:
         return float(self.value) if isinstance(self.value, str) else self.value
+
+
+class Size(Const, frozen=True, tag="size"):
+    """A number that follows the open sizes. Its `value` is the nominal one (see `open_sizes`)."""
+
+    formula: Expr = Const(0)
 
 
 class Read(_Expr, frozen=True, tag="read"):
@@ -73,7 +80,7 @@ class Cast(_Expr, frozen=True, tag="cast"):
     dtype: str
 
 
-Expr = Var | Const | Read | Op | Call | Cast
+Expr = Var | Const | Size | Read | Op | Call | Cast
 
 
 def walk(expr: Expr) -> Iterator[Expr]:
@@ -118,7 +125,9 @@ def show(expr: Expr, nested: bool = False) -> str:
     """The expression as a person would write it: `A[i, k] * B[k, j]`."""
     match expr:
         case Var(name):
-            return name
+            return name.removeprefix(SIZE_MARK)
+        case Size():
+            return show(expr.formula, nested)
         case Const(value):
             return f"{value:g}" if isinstance(value, float) else str(value)
         case Read(tensor, args):

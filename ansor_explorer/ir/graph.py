@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from math import prod
 from typing import Any, cast
@@ -10,7 +11,8 @@ from typing import Any, cast
 import msgspec
 import numpy as np
 
-from .expr import BRANCHES, LOGIC, Const, Expr, Op, Operator, Read, Var, is_float, reads, walk
+from .expr import BRANCHES, LOGIC, Const, Expr, Op, Operator, Read, Size, Var, is_float, reads, walk
+from .formulas import formula_of, opened
 
 ACCUMULATOR, VALUE = "acc", "value"
 """The names of the two variables in a reducer's `combine`."""
@@ -21,6 +23,36 @@ class Axis(msgspec.Struct, frozen=True, array_like=True):
 
     name: str
     extent: int
+    formula: Expr | None = None  # if the extent follows open sizes, and is just its nominal value
+
+    @classmethod
+    def derived(cls, name: str, extent: Callable[..., int], *axes: Axis) -> Axis:
+        """An axis whose extent is a function of those of others."""
+        formula = formula_of(extent(*(axis.length for axis in axes)))
+        return cls(name, extent(*(axis.extent for axis in axes)), formula)
+
+    @property
+    def length(self) -> int:
+        """Its extent at any size."""
+        return opened(self.formula) if self.formula else self.extent
+
+    @property
+    def end(self) -> Expr:
+        """Its extent, to use in an expression."""
+        if formula := formula_of(self.extent):
+            return formula
+        return Size(self.extent, formula=self.formula) if self.formula else Const(self.extent)
+
+    def named(self, name: str) -> Axis:
+        return Axis(name, self.extent, self.formula)
+
+
+class OpenSize(msgspec.Struct, frozen=True, array_like=True):
+    """A size that each call has anew."""
+
+    name: str
+    typical: tuple[int, ...]  # programs are timed at these
+    nominal: int  # and derived for this
 
 
 class Reducer(msgspec.Struct, frozen=True):
@@ -126,6 +158,11 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
     def reads(self) -> tuple[Read, ...]:
         return () if self.body is None else reads(self.body)
 
+    @property
+    def formulas(self) -> tuple[Expr, ...]:
+        """Those of its open extents, and of the sizes in its body."""
+        return _formulas(self)
+
     def walk(self) -> Iterator[Expr]:
         """Every part of its body."""
         return iter(()) if self.body is None else walk(self.body)
@@ -151,6 +188,7 @@ class Graph(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
     params: tuple[str, ...]  # the inputs and outputs, in the order that the function takes them
     constants: tuple[str, ...] = ()  # the inputs whose values are fixed at tuning time
     index_dtype: str = "int32"  # of TVM's loop variables and shapes
+    sizes: tuple[OpenSize, ...] = ()
 
     def __getitem__(self, name: str) -> Node:
         return _by_name(self)[name]
@@ -167,6 +205,17 @@ class Graph(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True):
     @property
     def flops(self) -> int:
         return sum(node.flops for node in self.nodes)
+
+    @property
+    def digest(self) -> str:
+        """It is part of tasks' names, so an axis with no formula counts as it did without any."""
+        return hashlib.sha256(msgspec.json.encode(self).replace(b",null]", b"]")).hexdigest()
+
+
+@lru_cache(maxsize=8192)
+def _formulas(node: Node) -> tuple[Expr, ...]:
+    parts = (*node.axes, *node.reduce_axes, *node.walk())
+    return tuple(x.formula for x in parts if isinstance(x, Axis | Size) and x.formula)
 
 
 @lru_cache(maxsize=64)

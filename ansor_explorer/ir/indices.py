@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from .expr import Cast, Const, Expr, Op, Operator, Read, Var, dtype_bytes, reads, variables
+from .formulas import formula_of
 from .graph import Axis, Node
 
 INDEX_DTYPES = ("int32", "int64")
@@ -94,15 +95,15 @@ def pitch(tensor: Node, read: Read, axis: str) -> int:
     return abs(step) * dtype_bytes(tensor.dtype)
 
 
-def number(value: int) -> Const:
-    return Const(value, INDEX_DTYPES[abs(value) >= 1 << 31])
+def number(value: int) -> Expr:
+    return formula_of(value) or Const(value, INDEX_DTYPES[abs(value) >= 1 << 31])
 
 
 def index_op(op: Operator, left: Expr, right: Expr | int) -> Expr:
     return Op(op, (left, number(right) if isinstance(right, int) else right), "int32")
 
 
-def flattened(digits: Sequence[Expr], extents: Sequence[int]) -> Expr:
+def flattened(digits: Sequence[Expr], extents: Sequence[Expr | int]) -> Expr:
     """The index of which these are the digits, outermost first."""
     index = digits[0] if digits else Const(0)
     for digit, extent in zip(digits[1:], extents[1:]):
@@ -114,8 +115,8 @@ def unfused(index: Expr, axes: Sequence[Axis]) -> dict[str, Expr]:
     """Each axis as a digit of the fused index."""
     digits: dict[str, Expr] = {}
     for axis in reversed(axes[1:]):
-        digits[axis.name] = index_op("floormod", index, axis.extent)
-        index = index_op("//", index, axis.extent)
+        digits[axis.name] = index_op("floormod", index, axis.end)
+        index = index_op("//", index, axis.end)
     return digits | {axis.name: index for axis in axes[:1]}
 
 

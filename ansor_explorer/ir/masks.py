@@ -12,7 +12,8 @@ from math import inf
 
 import numpy as np
 
-from .expr import BRANCHES, Call, Cast, Const, Expr, Op, Read, Var, reads, substitute, variables
+from .expr import BRANCHES, Call, Cast, Const, Expr, Op, Read, Size, Var, reads, substitute
+from .expr import variables, walk
 from .graph import Node
 from .indices import affine, division, index_op, linear
 from .numeric import evaluate, mesh, spread_points
@@ -20,6 +21,8 @@ from .simplify import below
 
 MINUS_INFINITY = -1e9
 """People mask scores with this number or a lower one, and mean minus infinity."""
+
+_OPEN_EXTENT = 1024  # how much of an open axis a mask is tried on
 
 Facts = dict[str, dict[Expr, float]]
 """For each stage, its value where a test of its axes fails. In a reduction, that of its term."""
@@ -80,11 +83,14 @@ def needed(
 
 def _tests(node: Node, axis: str) -> Iterator[Expr]:
     """The comparisons that must all hold for some branch to be taken."""
-    extents = {each.name: each.extent for each in node.axes + node.reduce_axes}
+    axes = node.axes + node.reduce_axes
+    extents = {each.name: _OPEN_EXTENT if each.formula else each.extent for each in axes}
     for part in node.walk():
         if isinstance(part, Op) and part.op in BRANCHES and not reads(part.args[0]):
             names = variables(part.args[0])
-            if len(names) != 2 or axis not in names:
+            if len(names) != 2 or axis not in names or not names <= extents.keys():
+                continue
+            if any(isinstance(each, Size) for each in walk(part.args[0])):
                 continue
             (other,) = names - {axis}
             rows = spread_points(extents[axis], 16)

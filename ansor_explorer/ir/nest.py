@@ -123,9 +123,19 @@ class Stage:
 
 
 @dataclass(frozen=True)
+class Other:
+    """Another program of the same graph, for the calls in which an open extent is short."""
+
+    extent: Expr
+    up_to: int
+    nest: Nest
+
+
+@dataclass(frozen=True)
 class Nest:
     graph: Graph  # the definition, which steps never change
     stages: tuple[Stage, ...]  # producers before their readers; a position is Ansor's stage id
+    others: tuple[Other, ...] = ()  # the first of these that serves a call runs in their place
 
     @classmethod
     def naive(cls, graph: Graph) -> Nest:
@@ -153,7 +163,7 @@ class Nest:
         """The nest in which this stage replaces the one of the same name."""
         at = self.index(stage.name)
         nest, old = (
-            Nest(self.graph, (*self.stages[:at], stage, *self.stages[at + 1 :])),
+            Nest(self.graph, (*self.stages[:at], stage, *self.stages[at + 1 :]), self.others),
             self.stages[at],
         )
         kept = ["_indices"]  # most steps change loops alone, and a graph may have many stages
@@ -228,8 +238,13 @@ class Nest:
             sources = {read.tensor for read in self.reads(stage.name)}
             at_root = stage.has_loops and stage.site is None
             if at_root and sources and sources <= fixed and stage.name not in self.graph.params:
-                fixed.add(stage.name)
+                fixed.update([stage.name] * (not self._is_open(stage.name)))
         return frozenset(fixed - set(self.graph.constants))
+
+    def _is_open(self, name: str) -> bool:
+        node = self[name].node
+        inlined = (read.tensor for read in node.reads if self[read.tensor].inlined)
+        return bool(self.graph.sizes) and (bool(node.formulas) or any(map(self._is_open, inlined)))
 
     @cached_property
     def fixed(self) -> frozenset[str]:

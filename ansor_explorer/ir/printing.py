@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
+from textwrap import indent
 from typing import Literal
 
 from .bounds import Bounds
 from .expr import dtype_bytes, show
 from .nest import Loop, Nest, Site, Stage
+from .open_sizes import symbolic
 from .sizes import Blank, Decisions
 from .steps.finishing import distance
 from .time_loops import passes, time_notes, woven
@@ -30,7 +32,7 @@ def listing(nest: Nest, decisions: Decisions | None = None) -> list[Line]:
 
     As in Ansor, loops of extent 1 are left out.
     """
-    bounds = Bounds(nest, decisions or defaultdict(lambda: 1))
+    bounds = Bounds(symbolic(nest), decisions or defaultdict(lambda: 1))
 
     def lines(stage: Stage, depth: int) -> Iterator[Line]:
         blanks = _blanks(nest, stage)
@@ -59,7 +61,13 @@ def listing(nest: Nest, decisions: Decisions | None = None) -> list[Line]:
 
 
 def text(nest: Nest) -> str:
-    return "\n".join("  " * line.depth + line.text for line in listing(nest))
+    own = "\n".join("  " * line.depth + line.text for line in listing(nest))
+    if not nest.others:
+        return own
+    tests = (f"{show(other.extent)} <= {other.up_to}:" for other in nest.others)
+    heads = [*(f"{'elif' if at else 'if'} {test}" for at, test in enumerate(tests)), "else:"]
+    bodies = [*(text(other.nest) for other in nest.others), own]
+    return "\n".join(f"{head}\n{indent(body, '  ')}" for head, body in zip(heads, bodies))
 
 
 def statement(nest: Nest, stage: Stage) -> str:

@@ -14,7 +14,7 @@ _POINTS = 1 << 18  # for one index; a larger grid keeps the ends of its axes
 
 def check_reads(graph: Graph) -> None:
     """Refuse a read that is out of range where its guards let it happen. Gathers are let pass."""
-    for node in graph.nodes:
+    for node in (node for node in graph.nodes if node.size * node.reduce_size):
         for read, guards in dict.fromkeys(guarded_reads(node.body)):
             for dimension, (index, extent) in enumerate(zip(read.args, graph[read.tensor].shape)):
                 taken = index_values(node, index, guards) if not reads(index) else np.zeros(0)

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from .expr import Expr, Read, Var, rewrite
-from .graph import Axis, Graph, Hints, Node
+from .graph import Graph, Hints, Node
 
 
 def anonymous(graph: Graph) -> Graph:
@@ -25,8 +25,8 @@ def anonymous(graph: Graph) -> Graph:
         return replace(
             node,
             name=tensors[node.name],
-            axes=tuple(Axis(axes[axis.name], axis.extent) for axis in node.axes),
-            reduce_axes=tuple(Axis(axes[axis.name], axis.extent) for axis in node.reduce_axes),
+            axes=tuple(axis.named(axes[axis.name]) for axis in node.axes),
+            reduce_axes=tuple(axis.named(axes[axis.name]) for axis in node.reduce_axes),
             body=node.body and rewrite(node.body, renamed),
             hints=Hints(const_tensor, no_split, always_unroll, hints.stored),
             recurrence=time

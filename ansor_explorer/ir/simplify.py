@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from itertools import accumulate
 from math import gcd, inf
@@ -10,7 +10,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from .expr import BRANCHES, COMPARISONS, Cast, Const, Expr, Op, Read, Var, walk
+from .expr import BRANCHES, COMPARISONS, Cast, Const, Expr, Op, Read, Var, reads, variables, walk
+from .formulas import Open, ends, is_formula, opened
+from .graph import Axis
 from .indices import INDEX_DTYPES, Terms, affine, division, index_op, linear, number, summed
 
 Interval = tuple[Any, Any]
@@ -37,22 +39,47 @@ def open_tests(expr: Expr) -> tuple[Op, ...]:
 class Ranges:
     """What is known at one place of a program: the intervals of some sums of terms."""
 
-    def __init__(self, known: Mapping[Terms, Interval]) -> None:
-        self._known = known
+    def __init__(self, known: Mapping[Terms, Interval], wide: bool = False) -> None:
+        """Indices are `wide` where sizes are open: they have 64 bits, and never overflow."""
+        self._known, self._wide = known, wide
         self._sums = [(t, known[t]) for t in known if len(t) > 1 or known[t][0] == known[t][1]]
 
+    @classmethod
+    def of(cls, axes: Iterable[Axis], wide: bool = False) -> Ranges:
+        axes = list(axes)
+        ranges = cls({((Var(axis.name), 1),): (0, int(axis.extent) - 1) for axis in axes}, wide)
+        for axis in axes:
+            if isinstance(axis.extent, Open):
+                ranges = ranges.counting(axis.name, axis.extent)
+        return ranges
+
     def knowing(self, terms: Terms, low: int, high: int) -> Ranges:
-        return Ranges({**self._known, terms: (low, high)})
+        return Ranges({**self._known, terms: (low, high)}, self._wide)
 
     def counting(self, var: str, extent: int) -> Ranges:
-        return self.knowing(((Var(var), 1),), 0, extent - 1)
+        ranges = self.knowing(((Var(var), 1),), 0, int(extent) - 1)
+        if not isinstance(extent, Open):
+            return ranges
+        ranges._wide, tests = True, [below(Var(var), extent)]
+        if (divided := division(extent.expr)) and divided[0] == "//":  # of tiles: each has a start
+            _, x, n = divided
+            tests.append(below(linear([(Var(var), n)], n - 1), x))
+        for test in tests:
+            ranges = ranges.assuming(ranges.value(test))
+        return ranges
 
     def assuming(self, test: Expr) -> Ranges:
         """These ranges, where a test holds that `value` has left open."""
         match test:
             case Op("<", (index, Const(int(limit)))):
                 terms = affine(index)[0]
-                return self.knowing(terms, self.interval(terms)[0], limit - 1)
+                ranges = self.knowing(terms, self.interval(terms)[0], limit - 1)
+                sizes = tuple(item for item in terms if _is_of_sizes(item[0]))
+                if sizes and (loops := _without(terms, sizes)):
+                    low, high = self.interval(loops)
+                    high = min(high, limit - 1 - self.interval(sizes)[0])
+                    return ranges.knowing(loops, low, high)
+                return ranges
         return self
 
     def interval(self, terms: Terms, constant: int = 0) -> Interval:
@@ -143,6 +170,12 @@ class Ranges:
     def _term(self, term: Expr) -> Expr:
         if isinstance(term, Var):
             return term
+        if isinstance(term, Op) and term.op == "*" and self._wide and not is_formula(term):
+            index, pitch = sorted(term.args, key=_is_of_sizes)
+            if _is_of_sizes(pitch) and not reads(index):  # each loop then has a stride of its own
+                (terms, constant), pitch = self.affine(index), self.index(pitch)
+                strided = [(index_op("*", each, pitch), c) for each, c in terms]
+                return linear([*strided, (pitch, constant)])
         op, x, n = division(term) or ("", term, 0)
         if not (op and self._is_small(x)):
             return self.value(term) if not op else replace(term, args=(self.value(x), number(n)))
@@ -176,7 +209,8 @@ class Ranges:
         """Whether it is a number of loops and constants alone that cannot have overflowed."""
         if expr.dtype not in INDEX_DTYPES:
             return False
-        return all(abs(end) < 1 << 31 for end in self.interval(*affine(expr)))
+        limit = inf if self._wide else 1 << 31
+        return all(abs(end) < limit for end in self.interval(*affine(expr)))
 
     def _interval_of(self, term: Expr) -> Interval:
         if known := self._known.get(((term, 1),)):
@@ -185,7 +219,11 @@ class Ranges:
             op, x, n = divided
             low, high = self.interval(*affine(x))
             return (low // n, high // n) if op == "//" else (0, n - 1)
-        return -inf, inf
+        return ends(opened(term)) if _is_of_sizes(term) else (-inf, inf)
+
+
+def _is_of_sizes(term: Expr) -> bool:
+    return bool(variables(term)) and is_formula(term)
 
 
 def _multiple(terms: Terms, part: Terms) -> int:

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 Size = Any
-"""An int, or an integer array with one entry for each program."""
+"""An int, an `Open` one, or an integer array with one entry for each program."""
 
 Value = int | str | tuple[int, ...]
 """What a decision decided: a number, a named option, or the sizes of a loop's tiles."""
@@ -55,11 +55,11 @@ def ceil_div(a: Size, b: Size) -> Size:
 
 
 def least(a: Size, b: Size) -> Size:
-    return min(a, b) if type(a) is int and type(b) is int else np.minimum(a, b)
+    return min(a, b) if isinstance(a, int) and isinstance(b, int) else np.minimum(a, b)
 
 
 def greatest(a: Size, b: Size) -> Size:
-    return max(a, b) if type(a) is int and type(b) is int else np.maximum(a, b)
+    return max(a, b) if isinstance(a, int) and isinstance(b, int) else np.maximum(a, b)
 
 
 def where(condition: Any, a: Size, b: Size) -> Size:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .expr import Expr, Var, show
+from .expr import Expr, Var, show, variables
+from .formulas import Open, is_formula, opened
 from .indices import affine, division
 from .sizes import Size, greatest, least, where
 
@@ -59,6 +60,8 @@ class Span:
         apart: Any = False
         for key in self.shifts.keys() | other.shifts.keys():
             apart = apart | (self.shifts.get(key, 0) != other.shifts.get(key, 0))
+        if isinstance(self.low - other.low, Open) or isinstance(self.high - other.high, Open):
+            return Span({}, 0, extent - 1, self.ragged | other.ragged | self.moves | other.moves)
         return Span(
             {key: where(apart, 0, coefficient) for key, coefficient in self.shifts.items()},
             where(apart, 0, least(self.low, other.low)),
@@ -85,7 +88,9 @@ def _span(index: Expr, axes: Mapping[str, Span]) -> Span | None:
     terms, constant = affine(index)
     total = Span({}, constant, constant) if constant or not terms else None
     for term, coefficient in terms:
-        span = axes[term.name] if isinstance(term, Var) else _divided(term, axes)
+        span = axes.get(term.name) if isinstance(term, Var) else _divided(term, axes)
+        if span is None and variables(term) and is_formula(term):
+            span = Span({}, opened(term), opened(term))
         if span is None:
             return None
         total = span.times(coefficient) if total is None else total.plus(span.times(coefficient))
@@ -97,6 +102,10 @@ def _divided(term: Expr, axes: Mapping[str, Span]) -> Span | None:
     if not (divided := division(term)) or not (x := _span(divided[1], axes)):
         return None
     op, _, n = divided
+    if isinstance(x.high, Open) and op == "//" and not x.moves:
+        return Span({}, x.low // n, x.high // n, x.ragged)
+    if isinstance(x.low, Open):
+        return None
     grain: Size = n  # every shift is a multiple of this divisor of n
     for coefficient in x.shifts.values():
         grain = np.gcd(grain, coefficient)

@@ -6,17 +6,23 @@ write can be read again.
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
+from itertools import islice
 from math import prod
+from numbers import Integral
+from typing import Any
 
 from ..errors import DefinitionError, FileError, StepError
 from ..ir import recurrence
 from ..ir.bounds import Bounds
 from ..ir.expr import BRANCHES, Call, Const, Expr, Op, Read, Var, dtype_bytes, walk
+from ..ir.formulas import LARGEST, is_formula, sizes_in
 from ..ir.graph import ACCUMULATOR, VALUE, Graph, Node
 from ..ir.hardware import Hardware
 from ..ir.nest import Nest
 from ..ir.numeric import FUNCTIONS
-from ..ir.steps import Split, Steps, replay
+from ..ir.open_sizes import at, described, points
+from ..ir.steps import Dispatch, Split, Steps, replay
 from .events import TreeNode
 
 MAX_WORKLOAD_BYTES = 16 << 30  # all the tensors of one task
@@ -25,6 +31,7 @@ MAX_AXES = 32  # of one stage
 MAX_EXTENT = (1 << 31) - 1
 MAX_EXPRESSION_DEPTH = 150  # also with inlined stages written out
 MAX_EXPRESSION_PARTS = 200_000  # in one program, with inlined stages written out
+MAX_SIZES, MAX_TYPICAL, MAX_FORMULA_PARTS = 6, 12, 100
 MAX_STEPS = 50_000
 MAX_LOOPS = 256  # of one stage
 MAX_UNROLLED = 1 << 20  # copies of one statement, by unrolling and vectorising
@@ -53,12 +60,51 @@ def check_graph(graph: Graph) -> None:
         raise DefinitionError("Only inputs can be constants.")
     if graph.index_dtype not in ("int32", "int64"):
         raise DefinitionError(f"Indices are int32 or int64, not {graph.index_dtype!r}.")
+    if graph.sizes or any(node.formulas for node in graph.nodes):
+        _check_open_sizes(graph)
     needed = sum(node.size * dtype_bytes(node.dtype) for node in graph.nodes)
     if needed > MAX_WORKLOAD_BYTES:
         raise DefinitionError(
             f"The workload's tensors need {needed / 2**30:,.1f} GiB of memory, which is over the "
             f"limit of {MAX_WORKLOAD_BYTES >> 30} GiB."
         )
+
+
+def typical_values(size: object, given: Any) -> tuple[int, ...]:
+    """Those of an open size, as a person gives them: any collection of whole numbers, or one."""
+    values = [*islice(given, 1000)] if isinstance(given, Iterable) else [given]
+    whole = all(isinstance(n, Integral) and not isinstance(n, bool) for n in values)
+    if not (whole and 0 < len({*values}) <= MAX_TYPICAL and 0 < min(values) <= max(values) <= LARGEST):
+        raise DefinitionError(
+            f"The size {size} needs 1 to {MAX_TYPICAL} typical values, each a whole number from 1 "
+            f"to {LARGEST:,}, not {given!r:.80}."
+        )
+    return tuple(sorted({*map(int, values)}))
+
+
+def _check_open_sizes(graph: Graph) -> None:
+    names = [size.name for size in graph.sizes]
+    if not len({*names}) == len(names) <= MAX_SIZES:
+        raise DefinitionError(f"A workload has up to {MAX_SIZES} open sizes, each named once.")
+    for size in graph.sizes:
+        if typical_values(size.name, size.typical) != size.typical:
+            raise DefinitionError(f"The typical values of the size {size.name} are out of order.")
+    for node in graph.nodes:
+        for formula in node.formulas:
+            plain = _extent(formula, {})[1] <= MAX_FORMULA_PARTS and is_formula(formula)
+            if not (plain and sizes_in(formula) <= {*names}):
+                raise DefinitionError(f"Stage {node.name} has an extent that is no formula of sizes.")
+        if node.formulas and node.name in graph.constants:
+            raise DefinitionError(f"{node.name} has an open size, so it cannot be a constant.")
+    try:
+        typical_sizes = points(graph)
+    except ArithmeticError:
+        raise DefinitionError("At its typical sizes, an extent is divided by zero.") from None
+    for sizes in typical_sizes:
+        try:
+            check_graph(at(graph, sizes))
+        except DefinitionError as error:
+            raise DefinitionError(f"With {described(sizes)}: {error}") from None
 
 
 def check_hardware(hardware: Hardware) -> None:
@@ -79,6 +125,8 @@ def checked_nest(graph: Graph, steps: Steps) -> Nest:
     """Replay the steps of a program or a sketch, refusing a nest too large to print or build."""
     splits: Counter[str] = Counter()
     for step in steps:
+        if isinstance(step, Dispatch):
+            checked_nest(graph, step.steps)
         if isinstance(step, Split):
             splits[step.stage] += len(step.lengths)
             if prod(n for n in step.lengths[:MAX_LOOPS] if isinstance(n, int)) > MAX_EXTENT:

@@ -180,6 +180,7 @@ class TrialMeasured(_Event, frozen=True, tag="trial_measured", kw_only=True):
     build_s: float | None = None
     replay_error: str = ""  # why the steps of an imported record cannot be replayed here
     special_difference: str = ""  # where it differs from NumPy on NaN or infinite inputs
+    by_size_s: tuple[float, ...] = ()  # at each typical size; `latency_s` is their geometric mean
 
 
 class TrialsRetimed(_Event, frozen=True, tag="trials_retimed", kw_only=True):
@@ -209,6 +210,7 @@ class BaselineMeasured(_Event, frozen=True, tag="baseline_measured", kw_only=Tru
     error: str = ""
     disturbed: bool = False
     pace: float = 1.0
+    by_size_s: tuple[float, ...] = ()
 
 
 class RooflineMeasured(_Event, frozen=True, tag="roofline_measured", kw_only=True):

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from ..errors import Error, FileError, StepError
 from ..ir.graph import Graph
 from ..ir.nest import Nest
+from ..ir.open_sizes import points
 from ..ir.steps import Steps
 from ..space.cpu.finishing import finished
 from . import events as ev
@@ -281,6 +282,7 @@ class RunState:
         track, pace = self._track(trial.task, trial.target), _check_pace(trial.pace)
         if trial.status == "ok":
             latency = _check_latency(trial.latency_s) / pace
+            self._check_by_size(trial)
             track.paces += [] if trial.disturbed else [pace]
             # Other tools do not time again, so in their logs the fastest record simply leads.
             leads = track.leads
@@ -291,11 +293,18 @@ class RunState:
         track.trials.append(trial)
         self.trials.append(trial)
 
+    def _check_by_size(self, event: ev.TrialMeasured | ev.BaselineMeasured) -> None:
+        if event.by_size_s:
+            graph = self.tasks[event.task].graph
+            if not graph or len([*map(_check_latency, event.by_size_s)]) != len(points(graph)):
+                raise FileError(f"a timing of {event.task!r} is not at its typical sizes")
+
     def _add_baseline(self, event: ev.BaselineMeasured) -> None:
         _check_pace(event.pace)
         if event.latency_s is not None:
             _check_latency(event.latency_s)
         baselines = self._track(event.task, event.target).raw_baselines
+        self._check_by_size(event)
         before = baselines.get(event.kind)
         known_s = before.latency_s if before and before.name == event.name else None
         if known_s and (not event.latency_s or (event.disturbed and event.latency_s > known_s)):

@@ -37,9 +37,15 @@ class Case:
         return max(e.unchecked for e in outputs), max(e.looseness for e in outputs)
 
 
-def make_cases(graph: Graph, given: Mapping[str, np.ndarray], seed: int = 0) -> list[Case]:
+def make_cases(
+    graph: Graph,
+    given: Mapping[str, np.ndarray],
+    seed: int = 0,
+    effort: float = 1,
+    first: bool = False,
+) -> list[Case]:
     """The first case is also the one to time. `given` holds the inputs that the user chose."""
-    maker = _Maker(graph, given, seed)
+    maker = _Maker(graph, given, seed, effort * reference.BUDGET)
     free = any(is_float(graph[name].dtype) for name in graph.inputs if name not in given)
     best, *others = maker.recipes()
     case = maker.case(best)
@@ -47,25 +53,27 @@ def make_cases(graph: Graph, given: Mapping[str, np.ndarray], seed: int = 0) -> 
         if case.flaws <= (0.0, _USELESS):
             break
         case = min(case, maker.case(recipe), key=lambda each: each.flaws)
+    if first:
+        return [case]
     if not case.flaws[0]:
         case = replace(case, special=SpecialCase.of(graph, case.inputs))
 
     # Rounding could hide one term of a sum. With few large terms among small ones it cannot.
     if not (free and case.flaws[1] * maker.longest_sum > 0.1):
         return [case]
-    count = min(_MOST_SPIKY_CASES, int(reference.BUDGET / 8 / reference.cost(graph, maker.grids)))
+    count = min(_MOST_SPIKY_CASES, int(maker.budget / 8 / reference.cost(graph, maker.grids)))
     spiky = [maker.case(partial(maker.spiky, 1 / 32 if n % 2 else 1 / 8)) for n in range(count)]
     return [case, *(each for each in spiky if each.flaws[0] < 1)]
 
 
 class _Maker:
-    def __init__(self, graph: Graph, given: Mapping[str, np.ndarray], seed: int) -> None:
-        self._graph, self._given = graph, given
+    def __init__(self, graph: Graph, given: Mapping[str, np.ndarray], seed: int, budget: float) -> None:
+        self._graph, self._given, self.budget = graph, given, budget
         self._random = np.random.default_rng(abs(seed))
         self._sums = [node for node in graph.nodes if node.reducer and node.reducer.is_sum]
         self._limits = _index_sources(graph)
         self.longest_sum = max((node.reduce_size for node in self._sums), default=1)
-        self.grids = reference.plan(graph)
+        self.grids = reference.plan(graph, budget)
 
     def recipes(self) -> list[Recipe]:
         floating = [node for node in self._sums if is_float(node.dtype)]

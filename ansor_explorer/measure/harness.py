@@ -21,13 +21,29 @@ _ordinary = partial(placed, offset=16, boundary=PAGE)
 
 
 class Harness:
-    def __init__(self, graph: Graph, cases: Sequence[Case], device: Device, cold: bool) -> None:
-        self._graph, self._device, self._cold = graph, device, cold
+    def __init__(
+        self,
+        graph: Graph,
+        cases: Sequence[Case],
+        device: Device,
+        cold: bool,
+        sizes: Sequence[int] = (),
+        beside: "Harness | None" = None,
+        place: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> None:
+        """Where sizes are open, it has one set of them, and shares constants with the others."""
+        self._graph, self._device, self._cold, self._sizes = graph, device, cold, sizes
         self._outputs = {name: _output(graph[name]) for name in graph.outputs}
+        self._outputs = {name: place(y) if place else y for name, y in self._outputs.items()}
+        self._packer: Harness = beside or self
+        shared = {name: beside._inputs[0][name] for name in graph.constants} if beside else {}
         self._expected = [case.expected for case in cases]
         self._blind = any(all(e[n].unchecked == 1 for e in self._expected) for n in self._outputs)
         self._special = cases[0].special
-        self._inputs = [{name: _copy(a) for name, a in case.inputs.items()} for case in cases]
+        self._inputs: list[dict[str, np.ndarray]] = [
+            {n: shared[n] if n in shared else (place or _copy)(a) for n, a in case.inputs.items()}
+            for case in cases
+        ]
         arrays = self._inputs[0] | self._outputs
         self._tensors = {name: device.upload(array) for name, array in arrays.items()}
         self._packed: tuple[Built | None, list[Tensor]] = None, []  # for the latest program
@@ -90,6 +106,9 @@ class Harness:
             self._device.download(tensors[name], output)
         return self._special.difference(self._outputs)
 
+    def library_sampler(self, prepare: Callable[..., Callable[[], object]]) -> Sampler:
+        return self.sampler_of(prepare(self.inputs))
+
     def sampler_of(self, launch: Callable[[], object], more: Sequence[Tensor] = ()) -> Sampler:
         """Times a call on this harness's arrays, with the caches as the user asked."""
         device, touched = self._device, [*self._tensors.values(), *more]
@@ -102,10 +121,10 @@ class Harness:
 
     def sampler(self, built: Built, tensors: dict[str, Tensor] | None = None) -> Sampler:
         tensors = tensors or self._tensors
-        if self._packed[0] is not built or not self._same_constants:
-            self._packed = built, built.pack(self._device, tensors)
-        packed = self._packed[1]
-        arguments = [*(tensors[name] for name in self._graph.params), *packed]
+        if self._packer._packed[0] is not built or not self._same_constants:
+            self._packer._packed = built, built.pack(self._device, tensors)
+        packed = self._packer._packed[1]
+        arguments = [*self._sizes, *(tensors[name] for name in self._graph.params), *packed]
         self._device.enter()
         return self.sampler_of(partial(self._device.load(built.module, MAIN), *arguments), packed)
 

@@ -5,9 +5,11 @@ import signal
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from math import inf
 from pathlib import Path
+from statistics import geometric_mean
 from time import perf_counter
 
 import numpy as np
@@ -16,20 +18,24 @@ from threadpoolctl import threadpool_limits
 from ..backend.lowering import cubins
 from ..backend.lowering.build import MAIN, Built, Lowering, build
 from ..backend.lowering.lower import Lowered, lower
+from ..backend.runtime.device import Device
 from ..backend.runtime.opening import open_device
 from ..backend.targets.processor import usable_cores
 from ..backend.targets.target import Machine
 from ..errors import explain
 from ..ir.graph import Graph
-from ..ir.steps import Steps
+from ..ir.open_sizes import at, flops, points
+from ..ir.steps import Steps, replay
 from ..journal.events import Status
 from ..search.measurer import RIVAL, Outcome
 from ..space.gpu.annotation import untuned_steps
 from ..workloads.libraries import Library
 from .baselines import bandwidth_gbs, extrapolated_untuned_s, is_short, peak_gflops
-from .cases import Case, make_cases
+from .cases import make_cases
+from .edges import edge_sizes
 from .expected import WrongAnswer
 from .harness import Harness
+from .open_harness import OpenHarness, by_size, typical_cases
 from .options import Measure
 from .profile import Samples
 from .sampling import Sampled
@@ -50,9 +56,14 @@ def limited(seconds: float) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def load_cases(cases: Path) -> list[Case]:
+def harness_of(graph: Graph, cases: Path, device: Device, cold: bool) -> Harness | OpenHarness:
     with cases.open("rb") as file:
-        return pickle.load(file)
+        return (OpenHarness if graph.sizes else Harness)(graph, pickle.load(file), device, cold)
+
+
+def _spread(graph: Graph) -> float:
+    """How much longer than the mean its largest typical size may take."""
+    return max(1, *(at(graph, sizes).flops / max(1, flops(graph)) for sizes in points(graph)))
 
 
 class Builder:
@@ -65,7 +76,7 @@ class Builder:
         self, graph: Graph, cases: Path, given: Mapping[str, np.ndarray], seed: int
     ) -> str | None:
         """Returns the system's reason if the file cannot be written."""
-        made = make_cases(graph, given, seed)
+        made = (typical_cases if graph.sizes else make_cases)(graph, given, seed)
         try:
             with cases.open("wb") as file:
                 pickle.dump(made, file, protocol=5)
@@ -96,7 +107,7 @@ class Bench(Builder):
         self._device, self._on_cpu = open_device(machine), machine.hardware.kind == "cpu"
         self._programs: OrderedDict[tuple[Graph, Steps], Built] = OrderedDict()
         self._packers: dict[int, object] = {}
-        self._harnesses: OrderedDict[Path, Harness] = OrderedDict()
+        self._harnesses: OrderedDict[Path, Harness | OpenHarness] = OrderedDict()
         self._runners: OrderedDict[tuple[Path, Steps], Runner] = OrderedDict()
 
     def build(self, graph: Graph, steps: Steps, limit_s: float = inf) -> Outcome:
@@ -136,8 +147,12 @@ class Bench(Builder):
         try:
             with self._device.steadied():
                 pacer = reference and (self._runner(graph, cases, reference[0]), reference[1])
-                first_s, output_error = harness.check(built, partial(self._guarded, limit=limit_s))
-                sample = self._guarded(harness.sampler(built))
+                guard = partial(self._guarded, limit=limit_s * _spread(graph))
+                first_s, output_error = harness.check(built, guard)
+                if isinstance(harness, OpenHarness):
+                    edges = edge_sizes(replay(graph, steps), self._machine.hardware)
+                    harness.check_edges(built, edges, self._guarded)
+                sample = self._guarded(sampler := harness.sampler(built))
                 first_s = first_s if self._on_cpu else sample(1)  # that one loaded the kernels
                 timing = time_candidate(sample, first_s, best_s, pacer)
                 rival = timing.latency_s / timing.pace < RIVAL * (best_s or inf)
@@ -146,7 +161,8 @@ class Bench(Builder):
             return Outcome("wrong_answer", error=str(wrong))
         except Exception as error:
             return Outcome("run_error", error=explain(error))
-        return Outcome("ok", *timing, output_error=output_error, special_difference=special)
+        outcome = Outcome("ok", *timing, output_error=output_error, special_difference=special)
+        return replace(outcome, by_size_s=by_size(sampler, timing.latency_s))
 
     def turn(self, graph: Graph, cases: Path, steps: Steps) -> Turn:
         """One more timing of a program that this worker has built."""
@@ -158,33 +174,37 @@ class Bench(Builder):
         with limited(3 * self._options.build_seconds):
             sampled = Sampled(graph, steps, self._machine)
             plain = build(graph, lower(graph, steps, self._machine.hardware), self._machine)
-        harness = Harness(graph, load_cases(cases), self._device, cold=False)
+        harness = harness_of(graph, cases, self._device, cold=False)
         with self._device.steadied():
             harness.check(sampled.built, self._guarded)
             return sampled.samples(
                 *(self._guarded(harness.sampler(b)) for b in (sampled.built, plain))
             )
 
-    def library(self, graph: Graph, cases: Path, library: Library, seconds: float) -> Turn:
+    def library(self, graph: Graph, cases: Path, library: Library, seconds: float) -> tuple[Turn, tuple[float, ...]]:
+        """Its timing and, where sizes are open, its latency at each."""
         harness, threads = self._harness(graph, cases), self._machine.hardware.cores
         threads = threads if self._on_cpu else usable_cores()
         with threadpool_limits(threads), np.errstate(all="ignore"):
             with limited(self._options.build_seconds + self._options.run_seconds):
-                sample = harness.sampler_of(library.prepare(harness.inputs, threads))
-                sample(1)  # may compile, load a library or open a device
-            sample, crowded = self._guarded(sample), watch_crowding()
+                sampler = harness.library_sampler(lambda inputs: library.prepare(inputs, threads))
+                sampler(1)  # may compile, load a library or open a device
+            sample, crowded = self._guarded(sampler), watch_crowding()
             if (second_s := sample(1)) > max(seconds, 1.0):
-                return Turn(second_s, crowded())
+                return Turn(second_s, crowded()), by_size(sampler, second_s)
             early = repeat(sample, seconds / 2, second_s)  # while its threads find their cores
             crowded = watch_crowding()
             late = repeat(sample, seconds / 2, min(early))
-            return Turn(min(typical(early), typical(late)), crowded())
+            latency_s = min(typical(early), typical(late))
+            return Turn(latency_s, crowded()), by_size(sampler, latency_s)
 
     def untuned(self, graph: Graph, cases: Path, seconds: float) -> tuple[float, bool]:
         """Its latency, and whether that is extrapolated. One run may take `seconds`."""
-        if self._on_cpu and not is_short(graph, seconds):
+        graphs = [at(graph, sizes) for sizes in points(graph)]
+        if self._on_cpu and not all(is_short(each, seconds / len(graphs)) for each in graphs):
             with limited(self._options.run_seconds + seconds):
-                return extrapolated_untuned_s(graph, self._machine, self._device, seconds), True
+                how = self._machine, self._device, seconds / len(graphs)
+                return geometric_mean(extrapolated_untuned_s(each, *how) for each in graphs), True
         hardware, patience = self._machine.hardware, seconds + _FIRST_LAUNCH_S * (not self._on_cpu)
         lowered = lower(graph, () if self._on_cpu else untuned_steps(graph, hardware), hardware)
         sample = self._harness(graph, cases).sampler(build(graph, lowered, self._machine))
@@ -217,12 +237,12 @@ class Bench(Builder):
 
         return guarded
 
-    def _harness(self, graph: Graph, cases: Path) -> Harness:
+    def _harness(self, graph: Graph, cases: Path) -> Harness | OpenHarness:
         if cases not in self._harnesses:
             self._runners.clear()
             while sum(a.nbytes for s in self._harnesses.values() for a in s.inputs) > _KEPT_BYTES:
                 self._harnesses.popitem(last=False)
             cold = self._options.cache == "cold"
-            self._harnesses[cases] = Harness(graph, load_cases(cases), self._device, cold)
+            self._harnesses[cases] = harness_of(graph, cases, self._device, cold)
         self._harnesses.move_to_end(cases)
         return self._harnesses[cases]

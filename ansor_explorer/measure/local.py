@@ -53,6 +53,8 @@ class LocalMeasurer(Workshop):
         self._check_device(machine, options or Measure())
         for definition in definitions:
             _check_library(definition)
+            if definition.graph.sizes and (machine.hardware.kind != "cpu" or (options and options.tracker)):
+                raise Error("Open sizes are tuned on this machine's CPU only. Fix the sizes instead.")
         super().__init__(definitions, machine, options or Measure(), seed, lowering)
         self._compared: set[str] = set()  # the tasks whose untuned program has been timed
         self._references: dict[str, tuple[Steps, float]] = {}  # each with its steady latency
@@ -117,13 +119,14 @@ class LocalMeasurer(Workshop):
         for _ in range(_ATTEMPTS):
             before = self._pace(task, halt)
             try:
-                turn = self._beside(halt, "library", *job, min(seconds / 2, 0.25))
+                turn, by_size_s = self._beside(halt, "library", *job, min(seconds / 2, 0.25))
             except JobFailed as failure:
                 return {"latency_s": None, "error": self._failed(failure, "run").error}
-            timings.append((turn.disturbed, turn.seconds, min(before, self._pace(task, halt))))
+            pace = min(before, self._pace(task, halt))
+            timings.append((turn.disturbed, turn.seconds, pace, by_size_s))
             if not turn.disturbed or turn.seconds > seconds:
                 break
-        return dict(zip(("disturbed", "latency_s", "pace"), min(timings)))
+        return dict(zip(("disturbed", "latency_s", "pace", "by_size_s"), min(timings)))
 
     def _time_untuned(self, task: str, seconds: float, halt: Halt) -> dict[str, Any]:
         job = self._definitions[task].graph, self._cases_of(task, halt), seconds

@@ -26,7 +26,7 @@ from ..ir.steps import Steps
 from ..search.measurer import Outcome
 from .expected import WrongAnswer
 from .harness import Harness
-from .jobs import Builder, limited, load_cases
+from .jobs import Builder, harness_of, limited
 from .options import tracker_address
 from .timing import SAMPLE_S, repeat, time_candidate, typical
 
@@ -106,7 +106,7 @@ class RemoteBench(Builder):
             for built in programs:
                 session.upload(str(built.module))
                 loaded.append(replace(built, module=session.load_module(built.module.name)))
-            return work(Harness(programs[0].graph, load_cases(cases), device, cold), *loaded)
+            return work(harness_of(programs[0].graph, cases, device, cold), *loaded)
 
     def _tracker(self) -> Any:
         try:

@@ -1,9 +1,7 @@
 """From groups of nodes to tasks. Layers that differ only in their weights become the same task."""
 
-import hashlib
 from collections.abc import Sequence
 
-import msgspec
 from msgspec.structs import replace
 
 from ..backend.definitions.names import identifier
@@ -95,5 +93,4 @@ def _task_name(flow: Flow, group: list[Node], graph: Graph) -> str:
         for mark, axes in sizes
         if (extents := [str(axis.extent) for axis in axes if axis.extent > 1])
     ]
-    digest = hashlib.sha256(msgspec.json.encode(graph)).hexdigest()[:6]
-    return "-".join(["_".join(operators[:_NAMED_OPERATORS]), *shapes, digest])
+    return "-".join(["_".join(operators[:_NAMED_OPERATORS]), *shapes, graph.digest[:6]])

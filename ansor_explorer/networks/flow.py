@@ -127,7 +127,7 @@ def with_simple_indices(node: Node) -> Node:
 
 
 def ranges_of(axes: Iterable[Axis]) -> Ranges:
-    return Ranges({((Var(axis.name), 1),): (0, axis.extent - 1) for axis in axes})
+    return Ranges.of(axes)
 
 
 @lru_cache(maxsize=16384)

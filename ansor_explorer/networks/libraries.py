@@ -37,7 +37,7 @@ def load_library(code: bytes, path: Path) -> Kernel | NetworkKernel:
     kernel: Kernel | NetworkKernel
     if graph := label.graph:
         params = tuple(name for name in graph.params if name not in graph.constants)
-        built = Built(replace(graph, params=params, constants=()), module, ())
+        built = Built(replace(graph, params=params, constants=()), module, (), None, False)
         kernel = kernel_of(built, machine, device, {})
     else:
         kernel = NetworkKernel(_outline(label), module, machine)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Error
+from ..journal.checks import typical_values
 from ..measure.options import Measure
 from ..space.rule import Rule
 from .files import as_path
@@ -28,6 +29,7 @@ class Options:
     policy: Any = "default"
     constants: Mapping[str, Any] | None = None
     inputs: Mapping[str, Any] | None = None
+    sizes: Mapping[str, tuple[int, ...]] | None = None
     path: Path | None = None
     measure: Measure = field(default_factory=Measure)
     baseline: Any = None
@@ -72,6 +74,12 @@ def arrays(name: str, value: Any) -> Mapping[str, Any]:
     return dict(value)
 
 
+def _sizes(name: str, value: Any) -> dict[str, tuple[int, ...]]:
+    if not isinstance(value, Mapping):
+        raise Error(f"{name} must be a dict of typical values, such as {{'n': [16, 128, 512]}}.")
+    return {str(getattr(size, "name", size)): typical_values(size, x) for size, x in value.items()}
+
+
 def _rules(name: str, value: Any) -> tuple:
     if not isinstance(value, list | tuple) or not all(isinstance(rule, Rule) for rule in value):
         raise Error(f"{name} must be a list of instances of ax.rules.Rule, not {value!r}.")
@@ -95,6 +103,7 @@ _CHECKS: dict[str, Any] = {
     "seconds": duration,
     "constants": arrays,
     "inputs": arrays,
+    "sizes": _sizes,
     "path": lambda name, value: as_path(value, name),
     "measure": _measure,
     "rules": _rules,

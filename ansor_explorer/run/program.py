@@ -14,6 +14,7 @@ from ..backend.targets.target import Machine
 from ..errors import Error, StepError
 from ..ir import printing
 from ..ir.bounds import Bounds
+from ..ir.formulas import Open
 from ..ir.graph import Graph
 from ..ir.hardware import Hardware
 from ..ir.nest import Nest
@@ -152,7 +153,7 @@ class Program:
         import pandas as pd
 
         rows = [
-            (line.stage, line.loop.name, line.extent, line.loop.annotation, line.depth)
+            (line.stage, line.loop.name, _plain(line.extent), line.loop.annotation, line.depth)
             for line in printing.listing(self._nest)
             if line.loop
         ]
@@ -353,6 +354,10 @@ class Program:
             [outcome] = measurer.measure(self.task, [self.steps], best_s, lambda: False)
         self._checked = outcome.status == "ok"
         return outcome
+
+
+def _plain(extent: int | None) -> int | str | None:
+    return str(extent) if isinstance(extent, Open) else extent
 
 
 def failure(status: str, error: str) -> Error:

@@ -10,6 +10,7 @@ from ..backend.runtime.arrays import named_arrays
 from ..backend.targets.target import Machine, resolve
 from ..errors import Error
 from ..ir.graph import Graph
+from ..ir.open_sizes import at, points
 from ..ir.ranges import check_reads
 from ..journal.events import SearchStarted
 from ..measure.options import Measure
@@ -46,7 +47,8 @@ class Setting:
         if known := self.definitions.get(task):
             weights = known.networks[0]._weights(graph) if known.networks else {}
             return replace(known, constants={**weights, **known.constants})
-        check_reads(graph)
+        for sizes in points(graph):
+            check_reads(at(graph, sizes))
         if missing := [name for name in graph.constants if name not in self.constants]:
             raise Error(
                 f"A run file does not hold the values of constants, and {task} needs "

@@ -16,7 +16,9 @@ from typing import TYPE_CHECKING, Any
 from ..backend.targets.target import Machine, resolve
 from ..errors import Error, FileError
 from ..ir.graph import Graph
+from ..ir.open_sizes import points
 from ..ir.renaming import anonymous
+from ..ir.valid_sizes import check_sizes
 from ..journal import events as ev
 from ..journal.checks import check_graph
 from ..journal.file import HEADER, Writer
@@ -146,7 +148,7 @@ class _Launch:
 
 def _is_plain(workload: Any, options: Options) -> bool:
     """Whether it is an entry of the catalogue, for this CPU, on a new file and with no data."""
-    extras = options.constants, options.inputs, options.baseline, options.warm_start
+    extras = options.constants, options.inputs, options.baseline, options.warm_start, options.sizes
     return (
         isinstance(parse(workload) if isinstance(workload, str) else workload, Entry)
         and options.target in ("cpu", "llvm")
@@ -156,9 +158,11 @@ def _is_plain(workload: Any, options: Options) -> bool:
 
 
 def checked_definitions(workload: Any, options: Options) -> list[Definition]:
-    definitions = define(workload, options.constants, options.inputs, options.baseline)
-    for definition in definitions:
-        check_graph(definition.graph)
+    definitions = define(workload, options.constants, options.inputs, options.baseline, options.sizes)
+    for graph in (definition.graph for definition in definitions):
+        check_graph(graph)
+        for sizes in points(graph) if graph.sizes else ():
+            check_sizes(graph, sizes)
     return definitions
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from ..ir.open_sizes import flops
 from ..journal.state import RunState, Track
 from ..views.networks import network_lines
 from ..views.units import counted, digits, printable, seconds
@@ -38,7 +39,7 @@ def _track_lines(state: RunState, track: Track) -> Iterator[str]:
         trial, graph = state.trials[track.best.trial], state.tasks[track.task].graph
         facts = [seconds(track.best.latency_s)]
         if graph and graph.flops:
-            facts.append(f"{digits(graph.flops / track.best.latency_s / 1e9)} GFLOP/s")
+            facts.append(f"{digits(flops(graph) / track.best.latency_s / 1e9)} GFLOP/s")
         facts.append(f"trial {trial.trial}")
         if len(state.searches) > 1 and trial.origin != "imported":
             facts[-1] += f" in search {state.search_number(trial) + 1} of {len(state.searches)}"

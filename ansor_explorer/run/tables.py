@@ -4,6 +4,7 @@ from math import nan
 
 import pandas as pd
 
+from ..ir.open_sizes import flops as flops_of
 from ..journal.state import RunState, Track
 from .program import Program, Setting
 
@@ -79,4 +80,4 @@ def _task_row(state: RunState, track: Track, setting: Setting) -> list:
 
 def _flops(state: RunState, task: str) -> float:
     graph = state.tasks[task].graph
-    return nan if graph is None else graph.flops
+    return nan if graph is None else flops_of(graph)

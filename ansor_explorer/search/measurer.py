@@ -28,6 +28,7 @@ class Outcome:
     build_s: float | None = None
     error: str = ""
     special_difference: str = ""
+    by_size_s: tuple[float, ...] = ()
 
     @property
     def steady_s(self) -> float | None:

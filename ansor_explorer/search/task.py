@@ -42,6 +42,7 @@ class TaskSearch(Task):
     constructed: dict[tuple[Sketch, int], Candidate | None] = field(
         default_factory=dict
     )  # by variant
+    specialists: list[Candidate] | None = None  # made for single sizes, if those are open
     off: frozenset[str] = frozenset()  # the sketches that the user has switched off
     trial_s: float = 0.0  # what a trial of the last round took
     empty_rounds: int = 0  # the latest rounds in a row that had nothing new to measure

@@ -3,7 +3,9 @@
 from math import prod
 
 from ..ir.bounds import Bounds
+from ..ir.formulas import Open
 from ..ir.hardware import Hardware
+from ..ir.open_sizes import symbolic
 from ..ir.printing import listing
 from .rule import Rule
 from .sketch import Check
@@ -37,9 +39,20 @@ def recomputes_within_reason(bounds: Bounds, hardware: Hardware) -> str | None:
     return None
 
 
+def takes_any_size(bounds: Bounds, hardware: Hardware) -> str | None:
+    """What holds at the nominal sizes need not hold at all others."""
+    if not bounds.nest.graph.sizes:
+        return None
+    bounds = Bounds(symbolic(bounds.nest), bounds.decisions)
+    loops = [(stage.name, loop) for stage in bounds.nest.computed for loop in stage.loops]
+    if any(x[1].annotation == "unroll" and isinstance(bounds.extent(*x), Open) for x in loops):
+        return "a loop with an open extent cannot be unrolled"
+    return has_one_size(bounds, hardware)
+
+
 def of_rule(rule: Rule) -> Check:
     """A user's rule may veto programs."""
     return lambda bounds, hardware: rule.rejects(listing(bounds.nest, bounds.decisions))
 
 
-COMMON = (has_one_size, has_no_nested_parallelism, recomputes_within_reason)
+COMMON = (has_one_size, has_no_nested_parallelism, recomputes_within_reason, takes_any_size)

@@ -16,7 +16,8 @@ _LEVELS = re.compile(r"\.\d+")
 def identity(nest: Nest, hardware: Hardware) -> int:
     """Blind to loops of extent 1, and to an unrolling limit except for what it unrolls."""
     layouts = (stage.laid_out_for for stage in nest.stages)
-    return hash((*_lines(nest, hardware), *layouts))
+    others = ((each.extent, each.up_to, identity(each.nest, hardware)) for each in nest.others)
+    return hash((*_lines(nest, hardware), *layouts, *others))
 
 
 def _lines(nest: Nest, hardware: Hardware) -> Iterator[object]:

@@ -1,7 +1,6 @@
 """Any workload as a list of named tasks."""
 
-import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,7 +10,8 @@ import numpy as np
 from ..backend.definitions.names import identifier
 from ..backend.runtime.arrays import named_arrays
 from ..errors import DefinitionError
-from ..ir.graph import Graph
+from ..ir.graph import Graph, OpenSize
+from ..ir.open_sizes import declared
 from .catalogue import parse
 from .entry import Entry
 from .libraries import Library, user_call
@@ -35,15 +35,22 @@ def define(
     constants: Mapping[str, Any] | None = None,
     inputs: Mapping[str, Any] | None = None,
     baseline: Callable[..., Any] | None = None,
+    sizes: Mapping[str, Sequence[int]] | None = None,
 ) -> list[Definition]:
     """The tasks of a workload. An array goes to every task that has an input of its name."""
     tasks: dict[str, Definition] = {}
-    for task in _tasks(workload):
+    for task in _tasks(workload, declared(sizes or {})):
         if same := tasks.get(task.name):
             networks = same.networks + task.networks
             task = replace(same, weight=same.weight + task.weight, networks=networks)
         tasks[task.name] = task
 
+    opened = {size.name for task in tasks.values() if not task.networks for size in task.graph.sizes}
+    if unknown := [name for name in sizes or () if name not in opened]:
+        raise DefinitionError(
+            f"`sizes` names {unknown[0]}, which is in no shape of the definition. Put "
+            f"te.var({unknown[0]!r}) there. A network takes its lists in from_onnx(shapes=...)."
+        )
     known = dict.fromkeys(name for task in tasks.values() for name in task.graph.inputs)
     for option, arrays in (("constants", constants), ("inputs", inputs)):
         if arrays is not None and not isinstance(arrays, Mapping):
@@ -72,10 +79,10 @@ def task_name(graph: Graph) -> str:
     """The busiest stage's name and a hash, so that two definitions never share their records."""
     busiest = max(graph.nodes, key=lambda node: (not node.is_input, node.size * node.reduce_size))
     plain = msgspec.structs.replace(graph, constants=())
-    return f"{busiest.name}-{hashlib.sha256(msgspec.json.encode(plain)).hexdigest()[:8]}"
+    return f"{busiest.name}-{plain.digest[:8]}"
 
 
-def _tasks(workload: Any) -> list[Definition]:
+def _tasks(workload: Any, sizes: Sequence[OpenSize]) -> list[Definition]:
     if isinstance(workload, str):
         workload = parse(workload)
     if hasattr(workload, "_definitions"):  # a network
@@ -93,8 +100,8 @@ def _tasks(workload: Any) -> list[Definition]:
     if isinstance(workload, list | tuple) and not any(
         isinstance(item, tvm.te.Tensor | tvm.tirx.Var) for item in workload
     ):
-        return [task for item in workload for task in _tasks(item)]
-    graph = to_graph(workload)
+        return [task for item in workload for task in _tasks(item, sizes)]
+    graph = to_graph(workload, sizes)
     return [Definition(task_name(graph), graph)]
 
 

@@ -8,10 +8,13 @@ from msgspec.structs import replace
 from tvm import te, tirx
 
 from ...errors import DefinitionError
-from ...ir.expr import Const, Expr, Op, Var, reads, show
-from ...ir.graph import ACCUMULATOR, VALUE, Axis, Graph, Hints, Node, Reducer
+from ...ir.expr import Const, Expr, Op, Size, Var, reads, rewrite, show
+from ...ir.formulas import Open, is_formula, opened, size_variable, value_of
+from ...ir.graph import ACCUMULATOR, VALUE, Axis, Graph, Hints, Node, OpenSize, Reducer
 from ...ir.indices import element
 from ...ir.numeric import DTYPES
+from ...ir.open_sizes import nominal, symbolic_node, used
+from ...ir.valid_sizes import end_of
 from ...ir.ranges import index_values
 from ...ir.recurrence import recurrences
 from .expressions import dtype_of, from_tvm
@@ -22,16 +25,38 @@ from .te import HINT_ATTRIBUTES
 class GraphBuilder:
     """Collects nodes, and gives each of TVM's tensors or buffers one unique name."""
 
-    def __init__(self, params: Sequence[Any]) -> None:
+    def __init__(self, params: Sequence[Any], sizes: Sequence[OpenSize] = ()) -> None:
+        self._sizes, self._nominal = tuple(sizes), nominal(sizes)
         self._names: dict[Any, str] = {}
         self._taken = {"root"}  # TVM's name for the outermost block
         self.nodes: dict[str, Node] = {}
         self.index_dtype = "int32"
         self.params = tuple(map(self.name, params))
-        self.scalars: dict[Any, Expr] = {}  # what each scalar argument stands for
+        self.scalars: dict[Any, Expr] = {}  # what each scalar argument or size stands for
+        for param in params:
+            self._open(() if is_scalar(param) else param.shape)
         for param in filter(is_scalar, params):
+            if param in self.scalars:
+                raise DefinitionError(
+                    f"{param.name} is an open size, which the arrays' shapes tell. "
+                    "Leave it out of the arguments."
+                )
             self.add(node := self.declare(param))
             self.scalars[param] = element(node)
+
+    def _open(self, shape: Sequence[Any]) -> None:
+        for var in (var for length in shape for var in tirx.analysis.undefined_vars(length)):
+            if n := self._nominal.get(str(var.name)):
+                self.scalars[var] = Size(n, dtype_of(var), size_variable(str(var.name)))
+
+    def axis(self, name: str, extent: Expr) -> Axis | None:
+        """An axis of this length, if that is a number or a formula of the open sizes."""
+        formula = rewrite(extent, lambda part: part.formula if isinstance(part, Size) else part)
+        if not is_formula(formula):
+            return None
+        if not isinstance(length := opened(formula), Open):
+            return Axis(name, length)
+        return Axis(name, max(2, value_of(formula, self._nominal)), length.expr)
 
     def name(self, tensor: Any, alias: str = "") -> str:
         """With an alias, a tensor that has no name yet becomes another word for that node."""
@@ -60,14 +85,15 @@ class GraphBuilder:
             return Node(name, dtype, (), scalar=True)
         axes = []
         for number, length in enumerate(tensor.shape):
-            extent = from_tvm(tvm.sym.Analyzer().simplify(length), f"The shape of {name}", {}, str)
-            if not isinstance(extent, Const) or extent.number <= 0:
+            plain = tvm.sym.Analyzer().simplify(length)
+            extent = from_tvm(plain, f"The shape of {name}", self.scalars, str)
+            if not (axis := self.axis(f"i{number}", extent)) or axis.extent <= 0:
                 raise DefinitionError(
                     f"Axis {number} of {name} has length {show(extent)}: there is nothing to tune."
                 )
             if extent.dtype == "int64":
                 self.index_dtype = "int64"
-            axes.append(Axis(f"i{number}", int(extent.number)))
+            axes.append(axis)
         return Node(name, dtype, tuple(axes))
 
     def graph(self) -> Graph:
@@ -100,7 +126,8 @@ class GraphBuilder:
             raise DefinitionError("The definition computes nothing: list its outputs too.")
         large = any(node.size >= 2**31 for node in ordered.values())
         index_dtype = "int64" if large else self.index_dtype
-        return Graph(tuple(ordered.values()), self.params, index_dtype=index_dtype)
+        sizes = tuple(size for size in self._sizes if size.name in used(ordered.values()))
+        return Graph(tuple(ordered.values()), self.params, index_dtype=index_dtype, sizes=sizes)
 
 
 class NodeBuilder:
@@ -110,7 +137,7 @@ class NodeBuilder:
         self._builder = builder
         self._declared = builder.declare(tensor)
         self.name, self.dtype = self._declared.name, self._declared.dtype
-        self.shape = self._declared.shape
+        self.shape = tuple(axis.length for axis in self._declared.axes)
         self.scope = dict(builder.scalars)
         self.conditions: list[Expr] = []  # where one is false, a reduction skips its term
         self._axes: list[Axis] = []
@@ -120,10 +147,18 @@ class NodeBuilder:
     def convert(self, value: Any) -> Expr:
         return from_tvm(value, self.name, self.scope, self._builder.name)
 
+    def length(self, value: Any) -> int | None:
+        """A loop's start or extent, if it is a number or a formula of the open sizes."""
+        try:
+            axis = self._builder.axis("", self.convert(value))
+        except DefinitionError:
+            return None
+        return axis.length if axis else None
+
     def add_axis(self, var: Any | None) -> None:
         """The next dimension, which `var` runs over; None if it has length 1 and no variable."""
         name = self._fresh(f"i{len(self._axes)}" if var is None else var.name)
-        self._axes.append(Axis(name, self.shape[len(self._axes)]))
+        self._axes.append(self._declared.axes[len(self._axes)].named(name))
         if var is not None:
             self.scope[var] = Var(name, dtype_of(var))
 
@@ -137,17 +172,25 @@ class NodeBuilder:
                 f"({show(extent)}). Only loops of fixed length can be tuned."
             )
         so_far = Node(self.name, self.dtype, tuple(self._axes + self._reduce_axes))
-        longest = int(index_values(so_far, extent).max())
-        if longest <= 0:
+        even = self._builder.axis(axis.name, extent)
+        longest = even or self._longest(axis.name, so_far, extent)
+        if longest.extent <= 0:
             raise DefinitionError(
-                f"The reduction axis {axis.name} of {self.name} has length {longest}: "
+                f"The reduction axis {axis.name} of {self.name} has length {longest.extent}: "
                 "its end must lie after its start."
             )
-        if not isinstance(extent, Const):
+        if not even:
             self.conditions.append(Op("<", (axis, extent), "bool"))
-        self._reduce_axes.append(Axis(axis.name, longest))
+        self._reduce_axes.append(longest)
         at_zero = isinstance(first, Const) and first.number == 0
         self.scope[var] = axis if at_zero else Op("+", (axis, first), axis.dtype)
+
+    @staticmethod
+    def _longest(name: str, so_far: Node, extent: Expr) -> Axis:
+        probe = symbolic_node(replace(so_far, body=extent))
+        if probe.formulas and isinstance(most := end_of(probe, probe.body or extent, 1), Open):
+            return Axis(name, max(2, int(index_values(so_far, extent).max())), most.expr)
+        return Axis(name, int(index_values(so_far, extent).max()))
 
     def outline(self, attrs: Mapping[str, Any]) -> Node:
         """The node with its axes, but no body yet."""

@@ -62,8 +62,8 @@ def from_tvm(
         if value not in scope:
             raise DefinitionError(
                 f"{stage} depends on the symbolic variable {value.name}. "
-                f"Give {value.name} a concrete value: a search times one size at a time. If it is "
-                "no size but a number to compute with, list it among the arguments."
+                f"If it is a size, give typical values: sizes={{{value.name!r}: [16, 128, 512]}}. "
+                "If it is a number to compute with, list it among the arguments."
             )
         return scope[value]
     if kind in _OPERATOR_OF:

@@ -9,7 +9,7 @@ from tvm import te, tirx
 from ...errors import DefinitionError
 from ...ir import recurrence
 from ...ir.expr import Var, reads
-from ...ir.graph import ACCUMULATOR, VALUE, Graph, Reducer
+from ...ir.graph import ACCUMULATOR, VALUE, Graph, OpenSize, Reducer
 from ...ir.ranges import check_reads
 from .builder import GraphBuilder, NodeBuilder, is_scalar, is_true
 from .folds import Fold, Result, so_far
@@ -19,7 +19,7 @@ from .running import add_running, is_running
 from .scans import add_scan
 
 
-def to_graph(workload: Any) -> Graph:
+def to_graph(workload: Any, sizes: Sequence[OpenSize] = ()) -> Graph:
     """The graph of a list of TE tensors, a PrimFunc, or an IRModule that holds one.
 
     Names become identifiers, and a repeated one gets a number: `placeholder`, `placeholder_1`.
@@ -39,10 +39,11 @@ def to_graph(workload: Any) -> Graph:
         )
     try:
         listed = isinstance(workload, Sequence)
-        graph = _read_tensors(list(workload)) if listed else read_prim_func(workload)
+        graph = _read_tensors([*workload], sizes) if listed else read_prim_func(workload, sizes)
         if reason := recurrence.problem(graph):
             raise DefinitionError(reason)
-        check_reads(graph)
+        if not graph.sizes:
+            check_reads(graph)
     except RecursionError:
         raise DefinitionError(
             "The definition nests too deeply. A chain of 600 stages is safe, and an expression may "
@@ -51,14 +52,14 @@ def to_graph(workload: Any) -> Graph:
     return graph
 
 
-def _read_tensors(tensors: list[Any]) -> Graph:
+def _read_tensors(tensors: list[Any], sizes: Sequence[OpenSize]) -> Graph:
     for position, tensor in enumerate(tensors):
         if not (isinstance(tensor, te.Tensor) or is_scalar(tensor)):
             raise DefinitionError(f"Argument {position} is {type(tensor).__name__}, not a tensor.")
         if any(tensor.same_as(other) for other in tensors[:position]):
             raise DefinitionError(f"{tensor.name} is listed twice among the arguments.")
 
-    builder = GraphBuilder(tensors)
+    builder = GraphBuilder(tensors, sizes)
 
     def visit(tensor: te.Tensor) -> None:
         name = builder.name(tensor)

@@ -1,6 +1,6 @@
 """Reading a PrimFunc whose buffers are each filled by one store, reduction or running fold."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
@@ -12,7 +12,7 @@ from tvm import s_tir, tirx
 
 from ...errors import DefinitionError
 from ...ir.expr import Const, Expr, Read, Var, reads, rewrite, substitute, variables
-from ...ir.graph import Graph, Node, Reducer
+from ...ir.graph import Graph, Node, OpenSize, Reducer
 from ...ir.indices import affine
 from .builder import GraphBuilder, NodeBuilder, is_true
 from .expressions import dtype_of
@@ -34,8 +34,8 @@ class _Place:
     init: Any = None
 
 
-def read_prim_func(function: tirx.PrimFunc) -> Graph:
-    builder = GraphBuilder(list(function.params))
+def read_prim_func(function: tirx.PrimFunc, sizes: Sequence[OpenSize]) -> Graph:
+    builder = GraphBuilder(list(function.params), sizes)
     for param in function.params:
         builder.nodes[builder.name(param)] = builder.declare(param)
     for _, found in groupby(_stores(function.body, _Place()), _reduction_of):
@@ -135,7 +135,7 @@ def _stage_of(builder: GraphBuilder, store: Any, place: _Place) -> NodeBuilder:
             index = place.bound[index]
         if isinstance(index, tirx.IntImm) and (index.value, extent) == (0, 1):
             stage.add_axis(None)
-        elif index in others and _numbers(others.pop(index)) == [0, extent]:
+        elif index in others and [*map(stage.length, others.pop(index))] == [0, extent]:
             stage.add_axis(index)
         else:
             raise _opaque(place, f"it does not write each element of {stage.name} once")
@@ -149,7 +149,7 @@ def _stage_of(builder: GraphBuilder, store: Any, place: _Place) -> NodeBuilder:
         _bind(stage, pending)
         if reduces:
             stage.add_reduce_axis(var, first, length)
-        elif _numbers((first, length)) == [0, 1]:
+        elif [*map(stage.length, (first, length))] == [0, 1]:
             stage.scope[var] = Const(0, dtype_of(var))
     _bind(stage, pending)
     return stage
@@ -216,10 +216,6 @@ def _start(builder: GraphBuilder, stage: NodeBuilder, store: Any, place: _Place)
             ):
                 return start
     raise _opaque(place, f"its `init` gives {stage.name} no start")
-
-
-def _numbers(values: tuple[Any, Any]) -> list[int | None]:
-    return [value.value if isinstance(value, tirx.IntImm) else None for value in values]
 
 
 def _bind(stage: NodeBuilder, pending: dict[Any, Any]) -> None:

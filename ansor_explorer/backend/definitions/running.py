@@ -46,10 +46,11 @@ def add_running(builder: GraphBuilder, loop: Any) -> None:
         (Read(node.name, tuple(map(stage.convert, s.indices)), node.dtype), stage.convert(s.value))
         for s in (first, inner.body)
     )
-    ends = [_number(end) for end in (loop.min, loop.extent, inner.extent)]
-    plain = all(each.step is None or _number(each.step) == 1 for each in (loop, inner))
+    ends = [stage.length(end) for end in (loop.min, loop.extent, inner.extent)]
+    plain = all(each.step is None or stage.length(each.step) == 1 for each in (loop, inner))
     for at, time in enumerate(node.axes):
-        if plain and ends == [0, node.size // time.extent, time.extent - 1]:
+        rows = prod(axis.length for axis in node.axes if axis != time)
+        if plain and ends == [0, rows, time.length - 1]:
             line = _Line(builder, node, at)
             first_step, later = line.restated(start, 0), line.restated(update, 1)
             if line.back(start_at, 0) != 0 or first_step is None:
@@ -63,10 +64,6 @@ def add_running(builder: GraphBuilder, loop: Any) -> None:
         f"{node.name} is opaque, and cannot be tuned: its loops are no running fold along one of "
         "its axes. Write it with te.scan."
     )
-
-
-def _number(value: Any) -> int | None:
-    return int(value.value) if isinstance(value, tirx.IntImm) else None
 
 
 class _Line:
@@ -99,7 +96,7 @@ class _Line:
             own, source = list(element(self._node).args), self._nodes[expr.tensor]
             own[self._at] = index_op("-", own[self._at], back) if back else own[self._at]
             if source.shape != self._node.shape:
-                digits = unfused(flattened(own, self._node.shape), source.axes)
+                digits = unfused(flattened(own, [a.end for a in self._node.axes]), source.axes)
                 own = [digits[axis.name] for axis in source.axes]
             return replace(expr, args=tuple(own))
         if not variables(expr) and not reads(expr):

@@ -1,6 +1,7 @@
 """Recurrences as nodes: `te.scan`, and a fold that has to take its terms in order."""
 
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 from msgspec.structs import replace
@@ -29,7 +30,8 @@ def add_in_order(builder: GraphBuilder, fold: Fold) -> None:
     """Each result is the last step of a state, which takes in one term at each step."""
     first = fold.results[0].node
     taken = [axis.name for axis in first.axes + first.reduce_axes]
-    time = Axis(identifier("step", taken), first.reduce_size + 1)
+    time = Axis.derived(identifier("step", taken), lambda *ns: prod(ns) + 1, *first.reduce_axes)
+    end = Axis.derived("", lambda n: n - 1, time).end
     before, own = index_op("-", Var(time.name), 1), element(first).args
     states = {so_far(r.node): builder.fresh(f"{r.node.name}_so_far") for r in fold.results}
 
@@ -47,7 +49,7 @@ def add_in_order(builder: GraphBuilder, fold: Fold) -> None:
             as_state(Node(name, node.dtype, (time, *node.axes), body), first.name, time.name)
         )
     for node in (result.node for result in fold.results):
-        last = Read(states[so_far(node)], (Const(first.reduce_size), *own), node.dtype)
+        last = Read(states[so_far(node)], (end, *own), node.dtype)
         builder.add(Node(node.name, node.dtype, node.axes, last))
 
 
@@ -102,7 +104,7 @@ def _renamed(node: Node, names: list[str]) -> Node:
     for at, axis in enumerate(node.axes + node.reduce_axes):
         shared = at < min(len(node.axes), len(names))
         name = names[at] if shared else identifier(axis.name, [*names, *(a.name for a in axes)])
-        axes.append(Axis(name, axis.extent))
+        axes.append(axis.named(name))
     values = {old.name: Var(new.name) for old, new in zip(node.axes + node.reduce_axes, axes)}
     return replace(
         node,

@@ -21,6 +21,7 @@ from ...ir.expr import (
     substitute,
     variables,
 )
+from ...ir.formulas import LARGEST, Open, is_never_negative, size_variable
 from ...ir.graph import Axis
 from ...ir.hardware import PAGE, UNROLLED_VECTORS, Hardware
 from ...ir.indices import (
@@ -36,6 +37,7 @@ from ...ir.indices import (
 )
 from ...ir.layout import Dimension, layout, stored_shape
 from ...ir.nest import BLOCKS, THREADS, Loop, Nest, Stage
+from ...ir.open_sizes import symbolic
 from ...ir.simplify import TRUE, Ranges, below
 from ...ir.sizes import ceil_div
 from ...ir.time_loops import kept, owner
@@ -48,6 +50,8 @@ class Counter(NamedTuple):
     var: str
     kind: str
     extent: int
+    part: str = ""  # if it counts just this part of a fused loop with open extents
+    digit: Expr | None = None  # its one value, if the counter before it runs through all parts
 
 
 class Placed(NamedTuple):
@@ -68,7 +72,9 @@ class Placed(NamedTuple):
 
 class Addressing:
     def __init__(self, nest: Nest, hardware: Hardware) -> None:
+        nest = symbolic(nest)
         self.nest, self.hardware, self.bounds = nest, hardware, Bounds(nest)
+        self.sizes = [size_variable(size.name).name for size in nest.graph.sizes]
         self.placed: dict[str, Placed] = {}
         for stage in reversed(nest.stages):
             if stage.has_loops:
@@ -107,9 +113,9 @@ class Addressing:
         counters = {loop: self._counters(stage, loop) for loop in stage.loops}
         around = [c for s, x in self.nest.loops_around(name) for c in self.placed[s].counters[x]]
         every = chain(around, *counters.values())
-        ranges = Ranges({((Var(var), 1),): (0, extent - 1) for var, _, extent in every})
+        ranges = Ranges.of((Axis(each.var, each.extent) for each in every), bool(self.sizes))
         together = (*THREADS, "vthread") if stage.scope == "shared" else ()
-        fixed = {counter.var for counter in around if counter.kind not in together}
+        fixed = {counter.var for counter in around if counter.kind not in together} | {*self.sizes}
         held = stored_shape(bounds, stage)
         origin: dict[str, Expr] = dict.fromkeys(held, number(0))
         if stage.site:
@@ -120,9 +126,13 @@ class Addressing:
         parts: dict[str, Expr] = {}
         wanted = []
         for loop, own in counters.items():
-            index = flattened([Var(c.var) for c in own], [c.extent for c in own])
-            parts |= unfused(index, [Axis(part, bounds.extents[name, part]) for part in loop.parts])
-            wanted.append(below(index, bounds.extent(name, loop)))
+            apart = any(counter.part for counter in own)
+            for names in [(part,) for part in loop.parts] if apart else [loop.parts]:
+                digits = [c for c in own if c.part in names or not apart]
+                index = flattened([Var(c.var) for c in digits], [c.extent for c in digits])
+                fused = [Axis(part, bounds.extents[name, part]) for part in names]
+                parts |= unfused(index, fused)
+                wanted.append(below(index, prod(axis.extent for axis in fused)))
         for tiling in reversed(stage.tilings):
             extents = [bounds.extents[name, piece] for piece in tiling.pieces]
             index = flattened([parts[piece] for piece in tiling.pieces], extents)
@@ -158,24 +168,44 @@ class Addressing:
         if len(real) < 2 or real[-1].extent < 4 * lanes:
             return dimensions
         pitch = ceil_div(real[-1].extent, lanes) * lanes
-        if pitch * dtype_bytes(dtype) % (PAGE // 2) == 0:
-            pitch += self.hardware.cache_line_bytes // dtype_bytes(dtype)
+        line = self.hardware.cache_line_bytes // dtype_bytes(dtype)
+        if isinstance(pitch, Open):  # an odd number of lines
+            pitch = (real[-1].extent + line - 1) // (2 * line) * 2 * line + line
+        elif pitch * dtype_bytes(dtype) % (PAGE // 2) == 0:
+            pitch += line
         return [each._replace(extent=pitch) if each == real[-1] else each for each in dimensions]
 
     def _counters(self, stage: Stage, loop: Loop) -> tuple[Counter, ...]:
-        """LLVM handles an overlong vector badly, so a long vector loop becomes a row of them."""
         kind, extent = loop.annotation, self.bounds.extent(stage.name, loop)
         var = kind if kind in (*BLOCKS, *THREADS) else f"{owner(stage, loop)} {loop.name}"
-        lanes = self.hardware.lanes(stage.node.dtype) * stage.interleaved
         inner = stage.loops[stage.loops.index(loop) :]
         holds = any(self.nest.attached_at(stage.name, each) for each in inner)
         if kind == "vectorize" and extent > 1 and holds:
             raise StepError(f"no stage can sit inside {loop.name}, a vector loop of {stage.name}.")
-        if kind != "vectorize" or extent <= lanes or self.hardware.kind == "gpu":
-            return (Counter(var, kind, extent),)
-        vectors = ceil_div(extent, lanes)
-        row = Counter(var, "unroll" if vectors <= UNROLLED_VECTORS else "", vectors)
-        return row, Counter(f"{var}.lane", kind, lanes)
+        parts = [Axis(part, self.bounds.extents[stage.name, part]) for part in loop.parts]
+        *outer, last = [part for part in parts if part.extent > 1] or parts
+        if not (outer and isinstance(extent, Open)):
+            return self._in_vectors(stage, Counter(var, kind, extent))
+        # Dividing by an open extent is slow, and hides which tiles are whole.
+        own = [Counter(f"{var}/{part.name}", "", part.extent, part.name) for part in (*outer, last)]
+        if kind != "parallel":
+            return (*own[:-1], *self._in_vectors(stage, own[-1]._replace(kind=kind)))
+        rest: Expr = Var(var)
+        for at in reversed(range(len(own))):
+            own[at] = own[at]._replace(digit=index_op("%", rest, own[at].extent) if at else rest)
+            rest = index_op("/", rest, own[at].extent)
+        return (Counter(var, kind, extent), *own)
+
+    def _in_vectors(self, stage: Stage, whole: Counter) -> tuple[Counter, ...]:
+        """LLVM handles an overlong vector badly, so a long vector loop becomes a row of them."""
+        lanes = self.hardware.lanes(stage.node.dtype) * stage.interleaved
+        if whole.kind == "unroll" and isinstance(whole.extent, Open):
+            raise StepError(f"a loop of {stage.name} has an open extent, and cannot be unrolled.")
+        if whole.kind != "vectorize" or whole.extent <= lanes or self.hardware.kind == "gpu":
+            return (whole,)
+        vectors = ceil_div(whole.extent, lanes)
+        row = whole._replace(kind="unroll" if vectors <= UNROLLED_VECTORS else "", extent=vectors)
+        return row, whole._replace(var=f"{whole.var}.lane", extent=lanes)
 
     def _origin(self, stage: Stage, dimension: int, fixed: Container[str]) -> Expr:
         """The first index that the consumers read in one iteration of the loops around a stage."""
@@ -188,6 +218,8 @@ class Addressing:
                 if followed
                 else Const(0)
             )
+        if isinstance(width, Open) and not (span := self.bounds.needed[stage.name][dimension]).moves:
+            return number(span.low)
         spans = [
             _span(
                 self._in_loops(consumer, read.args[dimension]), self.placed[consumer].ranges, fixed
@@ -199,9 +231,10 @@ class Addressing:
         (terms, *_), low, high = spans[0], min(s[1] for s in spans), max(s[2] for s in spans)
         if not terms:
             low, high = max(low, 0), high if axis.name in padded else min(high, axis.extent - 1)
-        if high - low < width and all(dict(span[0]) == dict(terms) for span in spans):
+        alike = all(dict(span[0]) == dict(terms) for span in spans)
+        if high - low < width and alike and not (self.sizes and abs(low) > LARGEST // 64):
             return linear(terms, low)
-        if width >= axis.extent and axis.name not in padded:
+        if is_never_negative(width - axis.extent) and axis.name not in padded:
             return Const(0)
         raise StepError(f"{stage.name} would change its size from one tile to the next.")
 

@@ -31,6 +31,7 @@ class Built:
     module: Any
     packed: tuple[tuple[tuple[int, ...], str], ...]
     packer: Any = None  # the module that holds `prepare`, if that is another
+    takes_sizes: bool = True  # an exported `main` reads its open sizes off its tensors
 
     def pack(self, device: Any, constants: Mapping[str, Any]) -> list[Any]:
         buffers = [device.allocate(*buffer) for buffer in self.packed]

@@ -6,9 +6,10 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from ...ir.expr import dtype_bytes
+from ...ir.expr import Expr, dtype_bytes
+from ...ir.indices import number
 from ...ir.sizes import ceil_div
-from .statements import For, Transposition
+from .statements import For, MaskedCopy, Transposition
 
 _STARTS_A_CORE = 4  # more than one, so that an exported kernel can use a larger machine
 NEAR = 4  # the largest pitch at which it pays to load everything between a vector's lanes
@@ -83,6 +84,38 @@ through:
     return name, text
 
 
+def masked_copy(copy: MaskedCopy) -> tuple[str, str]:
+    """A function of the memory, the buffer and the range of lanes. It moves bits, of any type."""
+    n, bits = copy.lanes, 8 * dtype_bytes(copy.memory.dtype)
+    name = f"ax_{'store' if copy.stores else 'load'}_lanes_{n}x{bits}"
+    vector, places, mask = f"<{n} x i{bits}>", f"<{n} x i32>", f"<{n} x i1>"
+    lanes = ", ".join(f"i32 {lane}" for lane in range(n))
+    tests = "".join(
+        f"""%{end}.one = insertelement {places} poison, i32 %{end}, i32 0
+  %{end}.all = shufflevector {places} %{end}.one, {places} poison, {places} zeroinitializer
+  %{end}.test = icmp {test} {places} <{lanes}>, %{end}.all
+  """
+        for end, test in (("low", "sge"), ("high", "slt"))
+    )
+    moving = f"""%value = call {vector} @llvm.masked.load.v{n}i{bits}.p0(
+    ptr %memory, i32 1, {mask} %mask, {vector} zeroinitializer)
+  store {vector} %value, ptr %held, align 1"""
+    declared = f"{vector} @llvm.masked.load.v{n}i{bits}.p0(ptr, i32, {mask}, {vector})"
+    if copy.stores:
+        moving = f"""%value = load {vector}, ptr %held, align 1
+  call void @llvm.masked.store.v{n}i{bits}.p0({vector} %value, ptr %memory, i32 1, {mask} %mask)"""
+        declared = f"void @llvm.masked.store.v{n}i{bits}.p0({vector}, ptr, i32, {mask})"
+    text = f"""
+declare {declared}
+define linkonce_odr i32 @{name}(ptr %memory, ptr %held, i32 %low, i32 %high) alwaysinline {{
+  {tests}%mask = and {mask} %low.test, %high.test
+  {moving}
+  ret i32 0
+}}
+"""
+    return name, text
+
+
 def imported(code: Any, sources: Iterable[str]) -> Any:
     """The sources go on one line, since TVMScript prints no longer text."""
     line = " ".join(" ".join(sources).split())
@@ -94,7 +127,9 @@ def prefetch(element: Any, ahead: int, written: bool, soon: bool) -> Any:
     return tirx.Evaluate(tirx.call_extern("int32", name, tirx.address_of(element), ahead))
 
 
-def chunked(loop: For, body_at: Callable[[Any], Any], cores: int, dtype: str) -> Any:
+def chunked(
+    loop: For, body_at: Callable[[Any], Any], value: Callable[[Expr], Any], cores: int, dtype: str
+) -> Any:
     """A thread starts at its own part, which may still be in its cache, and takes what is free."""
     count, starts = loop.chunks, _STARTS_A_CORE * cores
     start, lap, chunk, step = (
@@ -103,10 +138,11 @@ def chunked(loop: For, body_at: Callable[[Any], Any], cores: int, dtype: str) ->
     if (length := ceil_div(loop.extent, count)) == 1 and count == loop.extent:
         body = body_at(chunk.astype(dtype))
     else:
-        index = chunk.astype(dtype) * length + step
+        steps, end = value(number(length)).astype("int32"), value(number(loop.extent))
+        index = chunk.astype(dtype) * steps + step
         body = body_at(index)
-        body = tirx.IfThenElse(index < loop.extent, body, None) if loop.extent % count else body
-        body = tirx.For(step, 0, length, tirx.ForKind.SERIAL, body)
+        body = tirx.IfThenElse(index < end, body, None) if loop.extent % count else body
+        body = tirx.For(step, 0, steps, tirx.ForKind.SERIAL, body)
     memory = tirx.tvm_stack_alloca("shape", count)
     flags = tirx.Var("taken", memory.ty)
     first = (1 - lap) * (start * count // starts)

@@ -10,6 +10,7 @@ from math import prod
 from ...errors import StepError
 from ...ir.borders import with_open_borders, with_selects
 from ...ir.expr import Const, Expr, Op, Read, Var, dtype_bytes, substitute, variables
+from ...ir.formulas import Open
 from ...ir.indices import element, flattened, index_op
 from ...ir.nest import BLOCKS, THREADS, Loop, Stage
 from ...ir.simplify import below
@@ -39,7 +40,7 @@ class Loops(Addressing):
         """The code of a stage at the root. On a GPU, that is one kernel."""
         self._indices: dict[str, int] = {}
         for member in self.nest.inside(stage):
-            for var, kind, extent in chain(*self.placed[member.name].counters.values()):
+            for var, kind, extent, *_ in chain(*self.placed[member.name].counters.values()):
                 if kind in _INDICES and self._indices.setdefault(var, extent) != extent:
                     raise StepError(f"the loops that {stage.name} binds to {var} differ in length.")
         self._shared: list[Allocate] = []
@@ -137,8 +138,10 @@ class Loops(Addressing):
             self._shared += [buffer for buffer in buffers if buffer.scope == "shared"]
             computed = [each for producer in producers for each in self._stage(producer, limit)]
             body = (*(buffer for buffer in buffers if buffer.scope != "shared"), *computed, *body)
-            for var, kind, extent in reversed(self.placed[stage.name].counters[loop]):
-                if extent == 1 or kind in _INDICES:
+            for var, kind, extent, _, digit in reversed(self.placed[stage.name].counters[loop]):
+                if digit:
+                    body = (For(var, "", extent, body, digit, index_op("+", digit, 1)),)
+                if extent == 1 or kind in _INDICES or digit:
                     continue
                 if is_straight(body) and kind in ("", "parallel"):
                     fetches = () if bare else tuple(self._fetches(stage, body))
@@ -180,7 +183,7 @@ class Loops(Addressing):
         loops = rereading(self.bounds, stage, tensor)
         counters = [c for owner, loop in loops for c in self.placed[owner].counters[loop]]
         real = [counter for counter in counters if counter.var not in straight]
-        if not real:
+        if not real or any(isinstance(counter.extent, Open) for counter in counters):
             return
         block = prod(counter.extent for counter in counters if counter.var in variables(read))
         share, width = ceil_div(block, prod(c.extent for c in real)), dtype_bytes(read.dtype)

@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import replace
 from itertools import chain
 from math import prod
 from typing import Any, NamedTuple
 
+from ...errors import StepError
+from ...ir.formulas import is_never_negative, ends, opened
 from ...ir.graph import Graph
 from ...ir.hardware import Hardware
-from ...ir.nest import Stage
+from ...ir.indices import affine
+from ...ir.nest import Nest, Stage
 from ...ir.simplify import Ranges
 from ...ir.steps import Steps, replay
 from ...ir.time_loops import passes
 from .loops import Loops
+from .partial_vectors import masked
 from .recurrences import joined
 from .shuffles import transposed
-from .statements import Allocate, For, Origin, Statement, within
+from .signature import Shapes, inference
+from .statements import Allocate, Body, Cases, For, Origin, Statement, within
 from .tails import peeled, simplified
-from .tir import Signature, prim_func
+from .tir import prim_func
 
 
 class Lowered(NamedTuple):
-    """`main` takes the graph's parameters and then the packed buffers.
+    """`main` takes the graph's open sizes, its parameters and then the packed buffers.
 
     If there are any of those, `prepare` takes the graph's constants and fills them.
     """
@@ -38,52 +44,100 @@ def lower(
     hardware: Hardware,
     results_last: bool = False,
     origins: list[Origin] | None = None,
+    infers_sizes: bool = False,
 ) -> Lowered:
     """With `results_last`, as in a network: the inputs that are read, packed buffers, outputs.
 
-    With `origins`, the statements are numbered for `tracing`.
+    With `origins`, the statements are numbered for `tracing`. With `infers_sizes`, as in an export,
+    `main` reads its open sizes off its tensors.
     """
-    nest = replay(graph, steps)
-    loops = Loops(nest, hardware)
-    roots = [stage for stage in nest.stages if stage.has_loops and not stage.site]
-    once = [stage for stage in roots if stage.name in nest.precomputed]
-    always = [stage for stage in roots if stage.name not in nest.precomputed]
-    needed = frozenset().union(*(nest.touched(stage) for stage in always))
-    packed = {
-        s.name: ((loops.placed[s.name].size,), s.node.dtype) for s in once if s.name in needed
-    }
-    shapes = {name: (graph[name].shape, graph[name].dtype) for name in graph.params} | packed
+    nest, packs = replay(graph, steps), dict[Hashable, Allocate]()
+    if graph.sizes and hardware.kind != "cpu":
+        raise StepError("only a program for a CPU can have open sizes.")
+    nests = [nest, *(other.nest for other in nest.others)]
+    own, *others = (_Program(each, hardware, packs, alone=not nest.others) for each in nests)
+    packed = {pack.buffer: ((pack.size,), pack.dtype) for pack in packs.values()}
+    tensors = own.loops.nest.graph
+    shapes = {name: (tensors[name].shape, graph[name].dtype) for name in graph.params} | packed
     order = [*graph.params, *packed]
     if results_last:
+        needed = own.needed.union(*(each.needed for each in others))
         order = [*(name for name in graph.inputs if name in needed), *packed, *graph.outputs]
-    main = _function(loops, {name: shapes[name] for name in order}, always, origins)
+
+    body, sizes = _dispatched(nest, [each.main() for each in (*others, own)]), own.loops.sizes
+    inferred = inference(graph) if infers_sizes and sizes else None
+    main = _function({n: shapes[n] for n in order}, body, hardware, origins, sizes, inferred)
     if not packed:
         return Lowered(main)
     signature = {name: shapes[name] for name in (*graph.constants, *packed)}
-    return Lowered(main, _function(loops, signature, once, origins), tuple(packed.values()))
+    packing = tuple(chain(*(each.prepare() for each in (own, *others) if each.adds_packs)))
+    return Lowered(main, _function(signature, packing, hardware, origins), tuple(packed.values()))
+
+
+class _Program:
+    """One of the programs in a kernel. `packs` are those of all, which share what they can."""
+
+    def __init__(self, nest: Nest, hardware: Hardware, packs: dict[Hashable, Allocate], alone: bool) -> None:
+        self.loops = loops = Loops(nest, hardware)
+        roots = [stage for stage in loops.nest.computed if not stage.site]
+        self._once = [stage for stage in roots if stage.name in nest.precomputed]
+        self._always = [stage for stage in roots if stage.name not in nest.precomputed]
+        self.needed = frozenset().union(*map(nest.touched, self._always))
+        self._given, self._views, known = {*nest.graph.params}, list[Statement](), len(packs)
+        for stage in (stage for stage in self._once if stage.name in self.needed):
+            wanted = loops.allocation(stage)
+            name = stage.name if alone else f"{stage.name} {len(packs)}"
+            contents = _contents(nest, stage.name), *loops.placed[stage.name].dimensions
+            pack = packs.setdefault((stage.name, contents), replace(wanted, buffer=name))
+            self._views += [replace(wanted, reuses=pack.buffer)] * (not alone)
+            self._given.add(stage.name)
+        self.adds_packs = len(packs) > known
+
+    def main(self) -> Body:
+        return self._body(self._always)
+
+    def prepare(self) -> Body:
+        return self._body(self._once)
+
+    def _body(self, stages: list[Stage]) -> Body:
+        loops, body, owners = self.loops, [*self._views], dict[str, Allocate]()
+        groups, ranges = passes(loops.nest, stages), Ranges({}, wide=bool(loops.sizes))
+        for at, group in enumerate(groups):
+            for stage in (stage for stage in group if stage.name not in self._given):
+                live = frozenset().union(*map(loops.nest.touched, chain(*groups[at:])))
+                on_cpu, wanted = loops.hardware.kind == "cpu", loops.allocation(stage)
+                body.append(_reusing(wanted, owners, live) if on_cpu else wanted)
+            code = simplified(joined([*map(loops.root, group)]), ranges)
+            code = transposed(peeled(code, ranges))
+            body += masked(code, ranges) if loops.sizes else code
+        return tuple(body)
+
+
+def _contents(nest: Nest, name: str) -> Hashable:
+    node = nest[name].node
+    return node, *(_contents(nest, read.tensor) for read in node.reads if read.tensor != name)
+
+
+def _dispatched(nest: Nest, bodies: list[Body]) -> Body:
+    if not nest.others:
+        return bodies[0]
+    (terms, offset), (low, high) = affine(extent := nest.others[0].extent), ends(opened(extent))
+    edges = [low - 1, *(other.up_to for other in nest.others), high]
+    cases = ((a + 1 - offset, b - offset, body) for a, b, body in zip(edges, edges[1:], bodies))
+    return (Cases(terms, tuple(cases)),)
 
 
 def _function(
-    loops: Loops, signature: Signature, stages: list[Stage], origins: list[Origin] | None
+    shapes: Shapes, body: Body, hardware: Hardware, origins: list[Origin] | None, *sizes: Any
 ) -> Any:
-    body: list[Statement] = []
-    owners: dict[str, Allocate] = {}
-    groups = passes(loops.nest, stages)
-    for at, group in enumerate(groups):
-        for stage in (stage for stage in group if stage.name not in signature):
-            live = frozenset().union(*map(loops.nest.touched, chain(*groups[at:])))
-            on_cpu, wanted = loops.hardware.kind == "cpu", loops.allocation(stage)
-            body.append(_reusing(wanted, owners, live) if on_cpu else wanted)
-        code = simplified(joined([*map(loops.root, group)]), Ranges({}))
-        body += transposed(peeled(code, Ranges({})))
-    sizes = [prod(shape) for shape, _ in signature.values()]
-    sizes += [
+    lengths = [prod(shape) for shape, _ in shapes.values()]
+    lengths += [
         s.size if isinstance(s, Allocate) else s.extent
-        for s in within(tuple(body))
+        for s in within(body)
         if isinstance(s, Allocate | For)
     ]
-    index_dtype = "int64" if max(sizes) >= 1 << 30 else "int32"
-    return prim_func(signature, tuple(body), loops.hardware, index_dtype, origins)
+    index_dtype = "int64" if max(lengths) >= 1 << 30 or any(sizes) else "int32"
+    return prim_func(shapes, body, hardware, index_dtype, origins, *sizes)
 
 
 def _reusing(wanted: Allocate, owners: dict[str, Allocate], live: frozenset[str]) -> Allocate:
@@ -91,7 +145,8 @@ def _reusing(wanted: Allocate, owners: dict[str, Allocate], live: frozenset[str]
     dead = (
         name
         for name, memory in owners.items()
-        if name not in live and memory.dtype == wanted.dtype and memory.size >= wanted.size
+        if name not in live and memory.dtype == wanted.dtype
+        if is_never_negative(memory.size - wanted.size)
     )
     name = next(dead, "")
     owners[wanted.buffer] = owners.pop(name, wanted)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ...ir.expr import Const, Expr, Read
 from ...ir.graph import Reducer
-from ...ir.indices import Terms
+from ...ir.indices import Terms, number
 
 STRAIGHT = ("unroll", "vectorize")
 """The kinds of loop that leave straight code. Any other is a real loop."""
@@ -34,7 +34,7 @@ class For:
     @property
     def span(self) -> tuple[int, int] | None:
         """Its first iteration and their number, unless the loops around it decide them."""
-        match self.start, self.stop or Const(self.extent):
+        match self.start, self.stop or number(self.extent):
             case Const(int(start)), Const(int(stop)):
                 return start, stop - start
         return None
@@ -64,6 +64,18 @@ class Transposition:
     source_pitch: int
     rows: int
     columns: int
+
+
+@dataclass(frozen=True)
+class MaskedCopy:
+    """Lanes `low` to `high` - 1 of a vector, between memory and a buffer that holds it whole."""
+
+    memory: Read
+    held: Read
+    lanes: int
+    low: Expr
+    high: Expr
+    stores: bool  # or it loads, and the other lanes become 0
 
 
 @dataclass(frozen=True)
@@ -110,7 +122,7 @@ class AllReduce:
     threads: tuple[Expr, ...]
 
 
-Statement = For | Store | Cases | Allocate | Fetch | Fence | AllReduce | Transposition
+Statement = For | Store | Cases | Allocate | Fetch | Fence | AllReduce | Transposition | MaskedCopy
 Body = tuple[Statement, ...]
 
 

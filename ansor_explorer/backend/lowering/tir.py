@@ -12,7 +12,8 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from ...ir.expr import Const, Expr, Read, Var, dtype_bytes, substitute
+from ...ir.expr import SIZE_MARK, Const, Expr, Read, Var, dtype_bytes, substitute, walk
+from ...ir.formulas import Open
 from ...ir.graph import ACCUMULATOR, VALUE, Reducer
 from ...ir.hardware import Hardware
 from ...ir.indices import affine, index_op, linear, number
@@ -22,6 +23,7 @@ from ..definitions.expressions import cast, to_tvm
 from ..definitions.te import to_reducer
 from . import intrinsics
 from .sharing import shared
+from .signature import Inference, Shapes, dimension
 from .special_values import keeping_nan, with_exact_ties
 from .statements import (
     Allocate,
@@ -31,6 +33,7 @@ from .statements import (
     Fence,
     Fetch,
     For,
+    MaskedCopy,
     Origin,
     Statement,
     Store,
@@ -42,25 +45,37 @@ _KINDS = {"": 0, "parallel": 1, "vectorize": 2, "unroll": 3}  # as TVM numbers t
 _STACK_BUFFER, _STACK_TOTAL, _REGISTERS = 32 << 10, 256 << 10, 2 << 10
 """TVM would take any buffer of a KiB from its allocator, even a tile that belongs in registers."""
 
-Signature = Mapping[str, tuple[tuple[int, ...], str]]
-"""Each parameter's shape and dtype, by name."""
 
 
 def prim_func(
-    params: Signature,
+    params: Shapes,
     body: Body,
     hardware: Hardware,
     index_dtype: str,
     origins: list[Origin] | None = None,
+    sizes: Sequence[str] = (),
+    inference: Inference | None = None,
 ) -> Any:
-    """With `origins`, each store is added there, and has its place from 1 as its span's line."""
-    emitter, buffers, views = _Emitter(hardware, index_dtype, origins), [], []
+    """With `origins`, each store is added there, and has its place from 1 as its span's line.
+
+    The open `sizes` are the first parameters, unless they are inferred from the tensors.
+    """
+    emitter, views = _Emitter(hardware, index_dtype, origins), []
+    numbers = [emitter.variable(name) for name in sizes]
+    buffers = [] if inference else numbers
     for name, (shape, dtype) in params.items():
         # On a CPU, TVM would assume an alignment of 64 bytes, and crash on the 16 that NumPy gives.
         aligned = dtype_bytes(dtype) if hardware.kind == "cpu" else hardware.vector_bytes
-        buffers.append(emitter.buffer(name, shape, dtype, data_alignment=aligned))
+        given = [
+            dimension(name, at) if inference and isinstance(n, Open) else n
+            for at, n in enumerate(shape)
+        ]
+        for free in (each for each in given if isinstance(each, Var)):
+            emitter.variable(free.name)
+        buffers.append(emitter.buffer(name, given, dtype, data_alignment=aligned))
         flat = emitter.buffer(name, (prod(shape),), dtype, data_alignment=aligned)
         views.append(tirx.DeclBuffer(flat, data=buffers[-1].data))
+    views[:0] = emitter.inferring(inference) if inference else []
     code = intrinsics.imported(emitter.body(body), emitter.llvm)
     return tirx.PrimFunc(buffers, _sequence([*views, code])).with_attr("tirx.noalias", True)
 
@@ -80,8 +95,24 @@ class _Emitter:
     def __post_init__(self) -> None:
         self._formulas = cache(lambda widths: formulas(self.hardware, widths, self.llvm))
 
-    def buffer(self, name: str, shape: Sequence[int], dtype: str, **options: Any) -> Any:
-        extents = [tirx.const(extent, self.index_dtype) for extent in shape]
+    def variable(self, name: str) -> Any:
+        self.variables[name] = tirx.Var(identifier(name.removeprefix(SIZE_MARK)), self.index_dtype)
+        return self.variables[name]
+
+    def index(self, index: Expr | int) -> Any:
+        return cast(self.expr(number(index) if isinstance(index, int) else index), self.index_dtype)
+
+    def inferring(self, inference: Inference) -> list[Any]:
+        bound = [tirx.Bind(self.variables[n], self.index(x)) for n, x in inference.sizes.items()]
+        text = tvm.ir.StringImm
+        checks = (
+            tirx.AssertStmt(text("ValueError"), self.expr(test), [text(problem)])
+            for test, problem in inference.checks
+        )
+        return [*bound, *checks]
+
+    def buffer(self, name: str, shape: Sequence[Expr | int], dtype: str, **options: Any) -> Any:
+        extents = [*map(self.index, shape)]
         buffer = self.buffers[name] = tirx.decl_buffer(extents, dtype, identifier(name), **options)
         self.loads[name] = lambda index: tirx.BufferLoad(buffer, [index])
         return buffer
@@ -102,6 +133,9 @@ class _Emitter:
                 return self._loop(statement)
             case Transposition(target, _, source):
                 return self._moved(intrinsics.transposition(statement), target, source)
+            case MaskedCopy(memory, held, _, low, high):
+                ends = (cast(self.expr(end), "int32") for end in (low, high))
+                return self._moved(intrinsics.masked_copy(statement), memory, held, *ends)
             case Store(target, value, reducer, guards):
                 value = with_exact_ties(value) if on_cpu else value
                 value = keeping_nan(value, on_cpu)
@@ -158,11 +192,11 @@ class _Emitter:
                     call,
                 )
 
-    def _moved(self, function: tuple[str, str], target: Read, source: Read) -> Any:
+    def _moved(self, function: tuple[str, str], target: Read, source: Read, *more: Any) -> Any:
         name, self.llvm[function[1]] = function[0], None
         places = (tirx.address_of(self.expr(element)) for element in (target, source))
         span = self._span(Origin(target.tensor, False))
-        return tirx.Evaluate(tirx.call_extern("int32", name, *places), span)
+        return tirx.Evaluate(tirx.call_extern("int32", name, *places, *more), span)
 
     def _span(self, origin: Origin) -> Any:
         if self.origins is None:
@@ -192,8 +226,11 @@ class _Emitter:
         stop = loop.stop or number(loop.extent)
         count = linear(*affine(index_op("-", stop, loop.start)))
         if count == Const(1) and loop.kind not in BINDINGS:
-            self.variables[loop.var] = cast(self.expr(loop.start), self.index_dtype)
-            return self.body(loop.body)
+            self.variables[loop.var] = start = self.index(loop.start)
+            if all(getattr(part, "op", "") not in ("/", "%") for part in walk(loop.start)):
+                return self.body(loop.body)
+            bound = tirx.Bind(self.variable(loop.var), start)
+            return _sequence([bound, self.body(loop.body)])
         if loop.kind in BINDINGS:
             tag = loop.kind.replace("vthread", "vthread.x")
             var, extent = tirx.Var(identifier(tag), "int32"), tirx.const(loop.extent)
@@ -208,9 +245,9 @@ class _Emitter:
 
         if loop.chunks:
             self.llvm[intrinsics.CHUNKS] = None
-            return intrinsics.chunked(loop, body_at, self.hardware.cores, self.index_dtype)
-        start, extent = (cast(self.expr(end), self.index_dtype) for end in (loop.start, count))
-        var = tirx.Var(identifier(loop.var.rpartition(" ")[2]), self.index_dtype)
+            return intrinsics.chunked(loop, body_at, self.index, self.hardware.cores, self.index_dtype)
+        start, extent = self.index(loop.start), self.index(count)
+        var = tirx.Var(identifier(re.split("[ /]", loop.var)[-1]), self.index_dtype)
         outside = self.widths
         if loop.kind == "vectorize" and isinstance(count, Const):
             self.widths += (int(count.number),)

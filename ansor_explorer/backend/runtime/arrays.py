@@ -7,10 +7,11 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from ...errors import Error
 from ...ir.expr import Cast, Read, is_float
-from ...ir.graph import Graph, Node
+from ...ir.graph import Axis, Graph, Node
 from ...ir.ranges import guarded_reads
 from ..definitions.names import identifier
 
@@ -48,8 +49,9 @@ def _number(value: Any, node: Node, role: str) -> np.ndarray:
 def named_arrays(graph: Graph, given: Mapping[str, Any], option: str) -> dict[str, np.ndarray]:
     """Copies of those arrays that name inputs of this graph, which later edits cannot reach."""
     values = {identifier(str(name)): value for name, value in given.items()}
+    role = f"In `{option}`,"
     arrays = {
-        name: checked_array(values[name], graph[name], f"In `{option}`,").copy()
+        name: checked_array(values[name], _like(values[name], graph[name]), role).copy()
         for name in graph.inputs
         if name in values
     }
@@ -57,6 +59,13 @@ def named_arrays(graph: Graph, given: Mapping[str, Any], option: str) -> dict[st
         if name in arrays:
             check_indices(name, arrays[name], limit)
     return arrays
+
+
+def _like(value: Any, node: Node) -> Node:
+    """The node with the value's extents where its own are open."""
+    shape = [*getattr(value, "shape", ()), *node.shape]
+    axes = (Axis(a.name, max(1, n)) if a.formula else a for a, n in zip(node.axes, shape))
+    return replace(node, axes=tuple(axes))
 
 
 def index_limits(graph: Graph) -> dict[str, int]:
@@ -72,6 +81,8 @@ def index_limits(graph: Graph) -> dict[str, int]:
 
 
 def check_indices(name: str, array: np.ndarray, limit: int, start: int = 0) -> None:
+    if not array.size:
+        return
     low, high = array.min(), array.max()
     if not start <= low <= high < limit:
         valid = f"{start} to {limit - 1}"

@@ -1,11 +1,13 @@
 """A C header for an exported kernel: plain pointers in, with TVM's calling convention hidden."""
 
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from string import Template
 
 import numpy as np
 
+from ...ir.expr import Const, Expr, Op, Var, show
 from ...ir.graph import Graph
 from ..definitions.names import identifier
 
@@ -91,6 +93,16 @@ def c_type(dtype: str) -> str:
     return _C_TYPES.get(dtype, f"{dtype}_t")
 
 
+def _in_c(formula: Expr, names: Mapping[str, str], nested: bool = False) -> str:
+    """What a formula divides is never negative, so C's division will do."""
+    if not isinstance(formula, Op):
+        return names[formula.name[1:]] if isinstance(formula, Var) else show(formula)
+    a, b = (_in_c(arg, names, True) for arg in formula.args)
+    if formula.op in ("min", "max"):
+        return f"({a} {'<' if formula.op == 'min' else '>'} {b} ? {a} : {b})"
+    return f"({a} {formula.op[0]} {b})" if nested else f"{a} {formula.op[0]} {b}"
+
+
 def write_header(graph: Graph, library: Path) -> None:
     """Beside the library, under its name. A header that somebody else wrote is left alone."""
     path = library.with_suffix(".h")
@@ -98,17 +110,19 @@ def write_header(graph: Graph, library: Path) -> None:
         return warnings.warn(
             f"{path} exists and is not ours, so no header was written.", stacklevel=3
         )
-    parameters, shapes, tensors = [], [], []
+    names = {size.name: f"size_{identifier(size.name)}" for size in graph.sizes}
+    parameters, shapes, tensors = [f"    int64_t {name}" for name in names.values()], [], []
     for at, node in enumerate(graph[name] for name in graph.params if name not in graph.constants):
         dtype = np.dtype(node.dtype)
         name = f"{'in' if node.is_input else 'out'}_{node.name}"  # so that it is no keyword
+        lengths = [_in_c(axis.formula or Const(axis.extent), names) for axis in node.axes]
         if node.scalar:
             parameters.append(f"    {c_type(node.dtype)} {name} /* {node.dtype} */")
             name = f"&{name}"
         else:
             pointer = "const " * node.is_input + c_type(node.dtype)
-            parameters.append(f"    {pointer}* {name} /* {node.dtype}{list(node.shape)} */")
-        shapes.append(f"  int64_t shape{at}[] = {{{', '.join(map(str, node.shape or (1,)))}}};")
+            parameters.append(f"    {pointer}* {name} /* {node.dtype}[{', '.join(lengths)}] */")
+        shapes.append(f"  int64_t shape{at}[] = {{{', '.join(lengths) or 1}}};")
         element = f"{{{TYPE_CODES[dtype.kind]}, {8 * dtype.itemsize}, 1}}"
         fields = f"(void*){name}, {{kDLCPU, 0}}, {len(node.shape)}, {element}, shape{at}, NULL, 0"
         tensors.append(f"    {{{fields}}},")

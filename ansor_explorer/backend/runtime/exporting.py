@@ -53,7 +53,7 @@ def export_library(
     values = constant_values(graph, constants)
     if graph.constants and machine.hardware.kind != "cpu":
         raise Error("Only a CPU library can hold constants. Tune without `constants` to export.")
-    lowered = lower(graph, steps, machine.hardware)
+    lowered = lower(graph, steps, machine.hardware, infers_sizes=True)
     # A GPU reads a scalar from its own memory, and C has no float16: those stay tensors.
     numbers = {
         at: node.dtype

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from ...errors import Error
+from ...ir.open_sizes import Sizes, at, node_at
+from ...ir.valid_sizes import extents
 from ..lowering.build import MAIN, Built
 from .arrays import check_indices, checked_array, index_limits, readable
 from .device import Device
@@ -27,10 +29,18 @@ class Kernel:
         self._graph, self._device, self._module = graph, device, built.module
         self._function = device.load(built.module, MAIN)
         self._template: list[Any] = [*map(fixed.get, graph.params), *built.pack(device, fixed)]
+        self._limits = index_limits(graph)
+        self._arrange()
+
+    def _arrange(self, sizes: Sizes | None = None) -> None:
+        """Get ready for arrays of the graph's shapes, with these values for its open sizes."""
+        graph, fixed = self._graph, self._graph.constants
+        limits = index_limits(at(graph, sizes)) if sizes and self._limits else self._limits
         slots = [
-            (position, graph[name].shape, np.dtype(graph[name].dtype), graph[name])
+            (position, node.shape, np.dtype(node.dtype), node)
             for position, name in enumerate(graph.params)
             if name not in fixed
+            for node in [node_at(graph[name], sizes) if sizes else graph[name]]
         ]
         self._inputs = [slot for slot in slots if slot[-1].is_input]
         self._outputs = [slot for slot in slots if not slot[-1].is_input]
@@ -38,7 +48,7 @@ class Kernel:
         self._allocators = [allocator(shape, dtype) for _, shape, dtype, _ in self._outputs]
         self._indices = [
             (graph.params.index(name), name, limit)
-            for name, limit in index_limits(graph).items()
+            for name, limit in limits.items()
             if name in graph.params and name not in fixed
         ]
         simple = len(self._outputs) == 1 and not self._indices
@@ -131,8 +141,8 @@ class Kernel:
     def __repr__(self) -> str:
         inputs, outputs = (
             ", ".join(
-                f"{node.name}: {dtype}{'' if node.scalar else list(shape)}"
-                for _, shape, dtype, node in slots
+                f"{node.name}: {dtype}{'' if node.scalar else f'[{extents(node)}]'}"
+                for _, _, dtype, node in slots
             )
             for slots in (self._inputs, self._outputs)
         )

@@ -17,6 +17,7 @@ from .cuda import Cuda
 from .cuda_kernel import CudaKernel
 from .device import Device
 from .kernel import Kernel
+from .open_kernel import OpenKernel
 from .opencl import OpenCl
 
 
@@ -46,7 +47,8 @@ def compile_kernel(
 
 
 def kernel_of(built: Built, machine: Machine, device: Device, values: Mapping[str, Any]) -> Kernel:
-    return (CudaKernel if machine.config["kind"] == "cuda" else Kernel)(built, device, values)
+    on_arrays = OpenKernel if built.graph.sizes else Kernel
+    return (CudaKernel if machine.config["kind"] == "cuda" else on_arrays)(built, device, values)
 
 
 def constant_values(graph: Graph, constants: Mapping[str, Any] | None) -> dict[str, np.ndarray]:

@@ -19,6 +19,8 @@ class LooseBounds(Bounds):
 
 def obstacles(bounds: Bounds) -> Iterator[str]:
     nest, bounds = bounds.nest, LooseBounds(bounds.nest)
+    if nest.graph.sizes:
+        yield "its sizes are open"
     for stage in nest.computed:
         for read in nest.reads(stage.name):
             if nest[read.tensor].site and read not in nest.regions_read(stage.name):

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from ...errors import StepError
 from ..graph import Graph
 from ..nest import Nest
+from .dispatch import Dispatch
 from .finishing import Chunk, Interleave, Peel, Prefetch, Stream, Transpose, VectorMath
 from .fusion import ComputeBeside, Expand, SkipMasked
 from .loops import Annotate, ComputeAt, ComputeRoot, Fuse, Inline, Reorder, Split, UnrollLimit
@@ -17,9 +18,9 @@ from .winograd import Winograd
 
 __all__ = [  # what `ax.steps` offers
     "Annotate", "CacheRead", "CacheWrite", "Chunk", "ComputeAt", "ComputeBeside", "ComputeRoot",
-    "Expand", "Fuse", "Inline", "Interleave", "Pack", "Pad", "Peel", "Prefetch", "Relayout",
-    "Reorder", "Rfactor", "SkipMasked", "Split", "Step", "Stream", "Transpose", "UnrollLimit",
-    "VectorMath", "Winograd",
+    "Dispatch", "Expand", "Fuse", "Inline", "Interleave", "Pack", "Pad", "Peel", "Prefetch",
+    "Relayout", "Reorder", "Rfactor", "SkipMasked", "Split", "Step", "Stream", "Transpose",
+    "UnrollLimit", "VectorMath", "Winograd",
 ]  # fmt: skip
 
 Rewriting = Expand | Winograd
@@ -52,5 +53,6 @@ class _Replayed(Step, frozen=True):
 
 def portable(graph: Graph, steps: Steps) -> Steps:
     """The same program for another process, which does not have the classes of a user's steps."""
-    ours = all(type(step).__module__.startswith(__name__) for step in steps)
+    every = (inner for step in steps for inner in (step, *getattr(step, "steps", ())))
+    ours = all(type(step).__module__.startswith(__name__) for step in every)
     return steps if ours else (_Replayed("", replay(graph, steps)),)

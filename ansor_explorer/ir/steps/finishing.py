@@ -40,6 +40,7 @@ class Peel(Step, frozen=True, tag="peel"):
         """Only the axes that have a tail, or a border."""
         stage = bounds.nest[self.stage]
         tested = bounds.overhanging(stage)
+        tested |= {a.name for a in stage.node.axes + stage.node.reduce_axes if a.formula}
         for part in walk(with_open_borders(bounds.nest.body(stage.name), stage.node)):
             if isinstance(part, Op) and part.op in BRANCHES:
                 orders = (p for p in walk(part.args[0]) if getattr(p, "op", " ")[0] in "<>")

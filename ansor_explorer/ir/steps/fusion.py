@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import reduce
 from itertools import product
+from math import prod
 
 from msgspec.structs import replace as changed
 
@@ -28,7 +29,8 @@ class Expand(Step, frozen=True, tag="expand"):
     def apply(self, nest: Nest) -> Nest:
         stage = self.untouched(nest)
         node, reducer, dtype = stage.node, stage.node.reducer, nest.graph.index_dtype
-        if reducer is None or node.body is None or node.reduce_size > MOST_TERMS:
+        terms_are_few = prod(axis.length for axis in node.reduce_axes) <= MOST_TERMS
+        if reducer is None or node.body is None or not terms_are_few:
             raise self.refusal(f"it is no reduction of up to {MOST_TERMS} terms")
         if stage.blank_axes or stage.overhangs or node.is_recurrent:
             raise self.refusal("it is a part of a reduction or of a recurrence")
@@ -69,8 +71,8 @@ class ComputeBeside(Step, frozen=True, tag="compute_beside"):
             raise self.refusal("it is no output, so ComputeAt can place it")
         if host.name not in nest.graph.outputs or nest.index(host.name) <= nest.index(stage.name):
             raise self.refusal(f"{host.name} is not a later output")
-        extents = {axis.name: axis.extent for axis in host.node.axes}
-        pairs = [(extents.get(name), n) for name, n in zip(self.axes, stage.node.shape) if name]
+        extents = {axis.name: axis.length for axis in host.node.axes}
+        pairs = [(extents.get(name), a.length) for name, a in zip(self.axes, stage.node.axes) if name]
         alike = len(self.axes) == len(stage.node.axes) and all(a == b for a, b in pairs)
         if not alike or len(pairs) != len({*self.axes} - {""}):
             raise self.refusal(f"each axis follows its own of {host.name}, of its length, or none")

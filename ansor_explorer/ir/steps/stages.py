@@ -70,7 +70,7 @@ class Pack(Step, frozen=True, tag="pack"):
     @staticmethod
     def axes(node: Node, read: Read) -> tuple[Axis, ...]:
         """The copy's axes: those longer than 1 that the read goes by, in the tensor's order."""
-        real = {axis.name: axis for axis in node.axes + node.reduce_axes if axis.extent > 1}
+        real = {axis.name: axis for axis in node.axes + node.reduce_axes if axis.length > 1}
         names = (part.name for part in walk(read) if isinstance(part, Var))
         return tuple(dict.fromkeys(real[name] for name in names if name in real))
 
@@ -95,7 +95,7 @@ class Pack(Step, frozen=True, tag="pack"):
         if reason := self.obstacle(node, self.tensor):
             raise self.refusal(reason)
         read = next(read for read in node.reads if read.tensor == self.tensor)
-        units = {a.name: Const(0) for a in node.axes + node.reduce_axes if a.extent == 1}
+        units = {a.name: Const(0) for a in node.axes + node.reduce_axes if a.length == 1}
         name = nest.unused_name(self.name or f"{self.tensor}.pack")
         pack = Node(name, read.dtype, self.axes(node, read), substitute(read, units))
         nest = _redirect(nest, node.name, {read: element(pack)})
@@ -107,7 +107,8 @@ class Rfactor(Step, frozen=True, tag="rfactor"):
 
     The reduction `axes` are fused and split by `factor`. The piece to `keep` becomes the last
     space axis of a new stage `C.rf`, and `C` reduces what that leaves. To keep the inner piece of
-    the last reduction axis, `factor` need not divide it; `C.rf` is then done row by row.
+    the last reduction axis, `factor` need not divide it; `C.rf` is then done row by row. Nor
+    need it divide a single axis whose extent is open.
     """
 
     axes: tuple[str, ...]
@@ -132,21 +133,25 @@ class Rfactor(Step, frozen=True, tag="rfactor"):
         fused = node.reduce_axes[first:end]
         total = prod(axis.extent for axis in fused)
         factor = self.factor if isinstance(self.factor, int) else 1
-        may_overhang = self.keep == "inner" and self.axes == (names[-1],) and 0 < factor < total
+        is_open = any(axis.formula for axis in fused)
+        uneven = is_open or bool(factor and total % factor)
+        last = self.keep == "inner" and self.axes == (names[-1],)
+        may_overhang = len(fused) == 1 if is_open else last and 0 < factor < total
         if stage.overhangs:
             raise self.refusal("it is an uneven part of a reduction already")
-        if factor < 1 or (total % factor and not may_overhang):
-            raise self.refusal(f"{total} is not a multiple of {factor}")
+        if factor < 1 or (uneven and not may_overhang):
+            raise self.refusal(f"{prod(a.length for a in fused)} is not a multiple of {factor}")
 
         stem = "_".join(self.axes)
         while any(axis.name in (f"{stem}_o", f"{stem}_i") for axis in node.axes + node.reduce_axes):
             stem += "_"
-        outer, inner = Axis(f"{stem}_o", ceil_div(total, factor)), Axis(f"{stem}_i", factor)
+        outer = Axis.derived(f"{stem}_o", lambda *extents: ceil_div(prod(extents), factor), *fused)
+        inner = Axis(f"{stem}_i", factor)
         kept, reduced = (outer, inner) if self.keep == "outer" else (inner, outer)
         index = index_op("+", index_op("*", Var(outer.name), factor), Var(inner.name))
         body = substitute(node.body, unfused(index, fused))
-        if total % factor:
-            inside = Op("<", (index, Const(total)), "bool")
+        if uneven:
+            inside = Op("<", (index, fused[0].end), "bool")
             body = Op("if_then_else", (inside, body, node.reducer.start), node.dtype)
         partial = changed(
             node,
@@ -158,7 +163,7 @@ class Rfactor(Step, frozen=True, tag="rfactor"):
         )
         final = changed(node, body=element(partial), reduce_axes=(kept,), hints=Hints())
         undecided = () if isinstance(self.factor, int) else (outer.name, inner.name)
-        blank, overhangs = stage.blank_axes + undecided, total % factor > 0
+        blank, overhangs = stage.blank_axes + undecided, uneven and last
         nest = nest.with_stage(replace(Stage.naive(final, stage.role), blank_axes=blank))
         added = replace(Stage.naive(partial, "rfactor"), blank_axes=blank, overhangs=overhangs)
         added = replace(added, skips=stage.skips)

@@ -102,6 +102,8 @@ _fields = cache(msgspec.structs.fields)
 
 
 def _described(kind: Any) -> str:
+    if kind == tuple[Any, ...]:
+        return "a list of steps"
     if get_origin(kind) is tuple:
         return f"a list, each {_described(get_args(kind)[0])}"
     if get_origin(kind) is Literal:

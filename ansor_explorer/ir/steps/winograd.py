@@ -38,8 +38,14 @@ class Convolution:
     filter: Axis
 
     @property
+    def grid(self) -> tuple[Axis, ...]:
+        """The axes along which its tiles lie."""
+        halves = (Axis.derived(a.name, lambda n: ceil_div(n, 2), a) for a in self.plane)
+        return (*self.batch, *halves)
+
+    @property
     def tiles(self) -> int:
-        return prod(a.extent for a in self.batch) * prod(ceil_div(a.extent, 2) for a in self.plane)
+        return prod(axis.extent for axis in self.grid)
 
     @staticmethod
     def of(node: Node) -> Convolution | None:
@@ -93,7 +99,7 @@ def _matched(node: Node, image: Read, weight: Read) -> Convolution | None:
         if not all(isinstance(term, Var) and factor == 1 for term, factor in terms):
             return None
         match sorted(variables(index), key=summed.__contains__):
-            case [y, r] if y in space and r in summed and summed[r].extent == 3:
+            case [y, r] if y in space and r in summed and summed[r].length == 3:
                 slides.append((space[y], summed[r]))
             case [_, _, *_]:
                 return None
@@ -116,21 +122,25 @@ class _Rewriter:
 
     def __init__(self, node: Node, convolution: Convolution, nest: Nest) -> None:
         self.node, self.conv, self.nest = node, convolution, nest
-        self.rows, self.columns = (ceil_div(axis.extent, 2) for axis in convolution.plane)
+        self.tiles = convolution.grid
+        if not any(axis.formula for axis in self.tiles):  # one long axis fills a microkernel better
+            self.tiles = (Axis("t", convolution.tiles),)
+        else:
+            self.tiles = tuple(axis.named(f"t{n}") for n, axis in enumerate(self.tiles))
         self.added: list[Node] = []
 
     def nodes(self) -> list[Node]:
         """In the order of the stages. The last takes the convolution's name."""
         conv, node = self.conv, self.node
-        a, b, t = Axis("a", 4), Axis("b", 4), Axis("t", conv.tiles)
-        c, f = Axis("c", conv.channel.extent), Axis("f", conv.filter.extent)
+        a, b, t = Axis("a", 4), Axis("b", 4), self.tiles
+        c, f = conv.channel.named("c"), conv.filter.named("f")
         (r, s), names = conv.window, {conv.channel.name: Var("c"), conv.filter.name: Var("f")}
         given = substitute(conv.weight, {**names, r.name: Var("r"), s.name: Var("s")})
         rows = self._add("rows", (a, Axis("s", 3), c, f), self._spread(given, "r", Var("a")))
         weights = self._add("weights", (a, b, c, f), self._spread(rows, "s", Var("b")))
-        inputs = self._add("inputs", (a, b, t, c), self._inputs(self._whole_tiles()))
+        inputs = self._add("inputs", (a, b, *t, c), self._inputs(self._whole_tiles()))
         term = self._op("*", inputs, weights)
-        products = self._add("products", (a, b, t, f), term, (c,))
+        products = self._add("products", (a, b, *t, f), term, (c,))
         result = self._results(products)
         if [axis for axis in node.axes if axis.extent > 1][-1] != conv.filter:
             result = self._add("results", (*conv.batch, *conv.plane, conv.filter), result)
@@ -154,20 +164,20 @@ class _Rewriter:
         conv = self.conv
         corner = substitute(conv.image, {axis.name: Const(0) for axis in conv.window})
         pixel = rewrite(corner, _without_zero)
-        odd = [axis for axis in conv.plane if axis.extent % 2]
+        odd = [axis for axis in conv.plane if axis.formula or axis.extent % 2]
         if not odd and conv.channel.name in variables(conv.image.args[-1]):
             return pixel
         for axis in odd:
-            inside = Op("<", (Var(axis.name), Const(axis.extent + 2)), "bool")
+            inside = Op("<", (Var(axis.name), Axis.derived("", lambda n: n + 2, axis).end), "bool")
             pixel = self._op("if_then_else", inside, pixel, Const(0.0, self.node.dtype))
-        plane = (Axis(axis.name, axis.extent + axis.extent % 2 + 2) for axis in conv.plane)
+        plane = (Axis.derived(a.name, lambda n: ceil_div(n, 2) * 2 + 2, a) for a in conv.plane)
         return self._add("image", (*conv.batch, *plane, conv.channel), pixel)
 
     def _inputs(self, image: Expr) -> Expr:
         conv = self.conv
-        y, x = (axis.name for axis in conv.plane)
-        tiles = (*conv.batch, Axis(y, self.rows), Axis(x, self.columns))
-        digits = unfused(Var("t"), tiles) | {conv.channel.name: Var("c")}
+        digits = unfused(Var("t"), conv.grid) | {conv.channel.name: Var("c")}
+        if len(self.tiles) > 1:
+            digits |= {axis.name: Var(own.name) for axis, own in zip(conv.grid, self.tiles)}
 
         def pixel(*offsets: Expr) -> Expr:
             corner = (index_op("*", digits[axis.name], 2) for axis in conv.plane)
@@ -185,7 +195,7 @@ class _Rewriter:
         conv = self.conv
         y, x = (Var(axis.name) for axis in conv.plane)
         digits = [*(Var(axis.name) for axis in conv.batch), *(index_op("//", v, 2) for v in (y, x))]
-        tile = flattened(digits, [*(axis.extent for axis in conv.batch), self.rows, self.columns])
+        tile = digits if self.tiles[1:] else [flattened(digits, [a.extent for a in conv.grid])]
 
         def combined(position: Var, term: Callable[[Expr], Expr]) -> Expr:
             odd = index_op("floormod", position, 2)
@@ -194,7 +204,7 @@ class _Rewriter:
             return self._op("+", term(odd), self._op("*", sign, rest))
 
         def product(a: Expr, b: Expr) -> Expr:
-            return changed(products, args=(a, b, tile, Var(conv.filter.name)))
+            return changed(products, args=(a, b, *tile, Var(conv.filter.name)))
 
         return combined(y, lambda a: combined(x, lambda b: product(a, b)))
 

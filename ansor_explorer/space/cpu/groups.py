@@ -151,7 +151,7 @@ def _matched(own: tuple[Axis, ...], cut: tuple[Axis, ...]) -> tuple[str, ...]:
     """For each axis of an output, the cut axis of its length that it follows, in their order."""
     left, names = list(cut), []
     for axis in own:
-        same = [each for each in left[:1] if each.extent == axis.extent]
+        same = [each for each in left[:1] if each.length == axis.length]
         names.append(left.pop(0).name if same else "")
     return tuple(names)
 

@@ -58,7 +58,7 @@ def _dissolving(nest: Nest, hardware: Hardware) -> Steps:
         contracts = len(analysis.reused_inputs(stage)) > 1
         short = node.reduce_size <= (FEW if contracts else MOST_TERMS) and node.size > MOST_TERMS
         linear = node.reducer and node.reducer.operator  # it names its accumulator once
-        short = short and all(a.extent < 2 * hardware.lanes(node.dtype) for a in node.reduce_axes)
+        short = short and all(a.length < 2 * hardware.lanes(node.dtype) for a in node.reduce_axes)
         if linear and short and not (node.hints.const_tensor or node.is_recurrent):
             steps += (Expand(stage.name),)
             nest = steps[-1].apply(nest)

@@ -24,7 +24,7 @@ def packing(macro: Macrokernel, operand: Operand, draft: Draft) -> Choice:
 
     def options(decided: dict[str, Any]) -> list[str]:
         tiles = decided[macro.decision(f"{kernel.vector.name}.tiles")]
-        tail = kernel.vector.extent % (tiles * decided[macro.decision("registers")][-1])
+        tail = kernel.vector.length % (tiles * decided[macro.decision("registers")][-1])
         must = not operand.direct or (kernel.padded and operand.vector and tail)
         copies = [WHOLE] if operand.constant else []
         if not operand.constant and (must or (operand.reused and kernel.free)):

@@ -52,7 +52,7 @@ def lanes_obstacle(draft: Draft, stage: Stage, rows: bool) -> Skip | None:
             is_contiguous(tensor, read, axis.name) or _interleaves(draft, read, axis)
         ):
             return Skip(f"{axis.name} does not run along the memory of {read.tensor}.")
-    if not _widths(axis.extent, lanes, not rows):
+    if not (axis.formula or _widths(axis.extent, lanes, not rows)):
         return Skip(f"the {axis.extent} steps of {axis.name} make no whole vectors.")
     return None
 
@@ -93,6 +93,8 @@ def in_lanes(draft: Draft, stage: Stage, length: str | None, tiles_rows: bool = 
     rows = [axis for axis in node.axes if axis.extent > 1 and shares][-2:]
 
     def widths(decided: dict[str, Any]) -> list[int]:
+        if axis.formula:
+            return [lanes, 2 * lanes, 4 * lanes]
         return _widths(decided[length] if length else axis.extent, lanes, not rows)
 
     def good(decided: dict[str, Any], variant: int) -> int:

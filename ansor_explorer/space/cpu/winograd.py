@@ -35,7 +35,8 @@ class FewerProducts(Rule):
     def apply(self, draft: Draft, stage: Stage) -> list[Draft]:
         before, draft = draft.nest, draft.then(Winograd(stage.name))
         added = {s.name.rpartition("_")[2]: s for s in draft.nest.stages if s.name not in before}
-        draft = draft.then(Reorder(added["inputs"].name, ("t", "a", "b")))  # read each pixel once
+        a, b, *tiles, _ = (axis.name for axis in added["inputs"].node.axes)
+        draft = draft.then(Reorder(added["inputs"].name, (*tiles, a, b)))  # read each pixel once
         if "image" in added:  # it copies anyway, so it can also do the padding
             source = draft.nest[added["image"].node.reads[0].tensor]
             alone = len(before.readers(source.name)) == 1 and not analysis.is_output(before, source)
