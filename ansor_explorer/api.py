@@ -200,7 +200,11 @@ def sketches(
 
 
 def naive(
-    workload: Any, *, target: Any = "cpu", constants: Mapping[str, Any] | None = None, sizes: Mapping[str, Sequence[int]] | None = None
+    workload: Any,
+    *,
+    target: Any = "cpu",
+    constants: Mapping[str, Any] | None = None,
+    sizes: Mapping[str, Sequence[int]] | None = None,
 ) -> Program:
     """A workload's plain loops, to schedule by hand.
 

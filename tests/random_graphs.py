@@ -20,6 +20,7 @@ from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.ir import printing
 from ansor_explorer.ir.bounds import Bounds
 from ansor_explorer.ir.nest import BLOCKS, THREADS
+from ansor_explorer.ir.open_sizes import declared
 from ansor_explorer.ir.steps import replay
 from ansor_explorer.ir.time_loops import passes
 
@@ -102,7 +103,7 @@ class _Builder:
 
     def stencil(self, x):
         shape, d = _shape(x), self.rng.randrange(len(x.shape))
-        if shape[d] < 3:
+        if _about(shape[d]) < 3:
             return self.padding(x)
         return self.compute(
             _put(shape, d, shape[d] - 2),
@@ -113,7 +114,7 @@ class _Builder:
         x = self.padding(x) if self.rng.random() < 0.5 else x
         shape, rng = _shape(x), self.rng
         d, *others = rng.sample(range(len(shape)), min(2, len(shape)))
-        size, stride = min(shape[d], rng.randint(1, 3)), rng.choice((1, 1, 2))
+        size, stride = min(_about(shape[d]), rng.randint(1, 3)), rng.choice((1, 1, 2))
         out = _put(shape, d, (shape[d] - size) // stride + 1)
         r = te.reduce_axis((0, size), "r")
         if not others:
@@ -215,7 +216,7 @@ class _Builder:
     def scan(self, x):
         """One state or two, which may read their neighbours, older steps, or all of the last."""
         shape, rng = _shape(x), self.rng
-        if shape[0] < 3:
+        if _about(shape[0]) < 3:
             return self.running(x)
         given, kind = rng.choice((1, 2)), rng.randrange(4) if len(shape) > 1 else 0
         s, other = (te.placeholder(shape, name=f"state{self.count}_{n}") for n in range(2))
@@ -265,19 +266,25 @@ ORDERED_KINDS = {
 """For seeds from 8000 on."""
 
 
-def random_graph(seed):
+def random_graph(seed, open_sizes=False):
+    """With `open_sizes`, one or two dimensions of its first input are open."""
     rng = Random(seed)
     builder = _Builder(rng)
     shape = [*(rng.choice(EXTENTS) for _ in range(rng.randint(0, 2))), rng.choice(LONG_EXTENTS)]
+    typical = {}
+    for name in "nm"[: rng.randint(1, 2)] if open_sizes else ():
+        shape[rng.randrange(len(shape))] = te.var(name)
+        typical[name] = rng.sample(range(7, 40), 2)
     made = [builder.input(shape)]
     kinds = KINDS | MORE_KINDS if seed >= 3000 else KINDS
     kinds = kinds | ORDERED_KINDS if seed >= 8000 else kinds
     for kind in rng.choices(list(kinds), list(kinds.values()), k=rng.randint(1, 4)):
-        if len(made) == 1 or np.prod(_shape(made[-1])) < 20_000:
+        if len(made) == 1 or np.prod([*map(_about, _shape(made[-1]))]) < 20_000:
             made.append((kind if made[-1].shape else _Builder.elementwise)(builder, made[-1]))
     outputs = made[-1:] + [t for t in made[1:-1] if rng.random() < 0.1]
     constants = [t.name for t in builder.inputs[1:] if rng.random() < 0.3]
-    graph = to_graph([*builder.inputs, *outputs])
+    graph = to_graph([*builder.inputs, *outputs], declared(typical))
+    constants = [name for name in constants if not graph[name].formulas]
     return msgspec.structs.replace(graph, constants=tuple(constants))
 
 
@@ -337,7 +344,11 @@ def assert_shows_what_is_built(graph, steps, hardware):
 
 
 def _shape(tensor):
-    return [int(extent) for extent in tensor.shape]
+    return [int(n) if isinstance(n, tvm.tirx.IntImm) else n for n in tensor.shape]
+
+
+def _about(extent):
+    return extent if isinstance(extent, int) else 30
 
 
 def _put(items, at, value):

@@ -41,7 +41,9 @@ def layout(bounds: Bounds, stage: Stage, held: dict[str, int]) -> list[Dimension
         ]
         digits.sort(key=lambda digit: digit[1].stride)
         ends = [1, *(dimension.stride * dimension.extent for _, dimension in digits)]
-        if isinstance(extent, Open) and isinstance(ends[-1], Open):  # its last tile has room to spare
+        if isinstance(extent, Open) and isinstance(
+            ends[-1], Open
+        ):  # its last tile has room to spare
             ends[-1] = extent
         if ends == [*(dimension.stride for _, dimension in digits), extent]:
             placed += digits

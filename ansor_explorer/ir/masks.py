@@ -12,8 +12,21 @@ from math import inf
 
 import numpy as np
 
-from .expr import BRANCHES, Call, Cast, Const, Expr, Op, Read, Size, Var, reads, substitute
-from .expr import variables, walk
+from .expr import (
+    BRANCHES,
+    Call,
+    Cast,
+    Const,
+    Expr,
+    Op,
+    Read,
+    Size,
+    Var,
+    reads,
+    substitute,
+    variables,
+    walk,
+)
 from .graph import Node
 from .indices import affine, division, index_op, linear
 from .numeric import evaluate, mesh, spread_points

@@ -14,7 +14,7 @@ from statistics import geometric_mean
 
 from msgspec.structs import replace as changed
 
-from .expr import Cast, Const, Expr, Size, rewrite
+from .expr import Cast, Const, Expr, Size, dtype_bytes, rewrite
 from .formulas import opened, sizes_in, value_of
 from .graph import Axis, Graph, Node, OpenSize
 from .nest import Nest
@@ -71,6 +71,11 @@ def typical_mean(graph: Graph, measure: Callable[[Graph], float]) -> float:
 
 def flops(graph: Graph) -> int:
     return round(typical_mean(graph, lambda fixed: fixed.flops))
+
+
+def moved_bytes(graph: Graph) -> float:
+    """Those of its inputs and outputs."""
+    return typical_mean(graph, lambda g: sum(g[n].size * dtype_bytes(g[n].dtype) for n in g.params))
 
 
 def at(graph: Graph, sizes: Sizes) -> Graph:

@@ -131,7 +131,8 @@ def _limit(alternatives: Iterable[int], problem: str) -> list[Limit]:
 
 def _rooms(node: Node, index: Expr, extent: int, guards: Sequence[Expr]) -> list[list[int] | None]:
     """Below the index and above it, formulas of which one must not be negative; None if unsure."""
-    tests = [t for guard in guards if not reads(guard) for t in _at_least_zero(guard)]
+    guards = [guard for guard in guards if not reads(guard)]
+    tests = [test for guard in guards for test in _at_least_zero(guard)]
     own = {name for name in variables(index) if not is_size(name)}
     sides: list[list[int] | None] = []
     for room in index, index_op("-", number(extent - 1), index):

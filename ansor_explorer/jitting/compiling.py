@@ -18,6 +18,7 @@ from ..measure.sources import recorded_machine
 from ..networks.checking import output_error
 from ..networks.direct import Direct
 from ..networks.model import Network
+from ..networks.open_direct import direct
 from ..networks.tracing.recording import Recording
 from ..run.fitting import checked_programs
 from ..run.options import Options
@@ -162,9 +163,9 @@ class Compilation:
             return kept_library(cache, *programs[name]) or loaded
 
         tasks |= side_by_side(built, programs.keys() - tasks.keys(), self._options.progress)
-        direct = Direct(parts, machine, tasks)
-        output_error(direct.on_arrays, parts)
-        return direct
+        kernel = direct(parts, machine, tasks)
+        output_error(kernel.on_arrays, parts)
+        return kernel
 
     def _on_a_device(self, machine: Machine) -> Kernel:
         from ..networks.assembly import assemble

@@ -27,7 +27,8 @@ def backend(
     fixed = [
         at for at, (x, node) in enumerate(zip(example_inputs, places)) if _is_weight(torch, x, node)
     ]
-    varying = [at for at in range(len(places)) if at not in fixed]
+    told, also = _open_sizes(torch, places, fixed)
+    varying = [at for at in range(len(places)) if at not in (*fixed, *told)]
     numbers = [
         at
         for at in varying
@@ -45,9 +46,11 @@ def backend(
 
         def compiled(*inputs: Any) -> Any:
             given = weights | dict(zip(varying, inputs))
+            given |= {at: given[tensor].shape[axis] for at, (tensor, axis) in told.items()}
             return graph.forward(*(given[at] for at in range(len(given))))
 
-        return Jitted(compiled, chosen)
+        shapes = tuple(also[at] for at in varying if at in also and at not in numbers)
+        return Jitted(compiled, chosen, shapes if told else None)
 
     def call(*args: Any) -> Any:
         key = tuple([id(args[at]) for at in fixed])
@@ -64,6 +67,35 @@ def backend(
             return variants[key](*inputs)
 
     return call
+
+
+def _open_sizes(
+    torch: Any, places: Sequence[Any], fixed: Sequence[int]
+) -> tuple[dict[int, tuple[int, int]], dict[int, tuple[int, ...]]]:
+    """The inputs that are just the length of an axis, and other shapes that the graph takes.
+
+    In those, each of PyTorch's symbols has grown by an amount of its own.
+    """
+    values = {at: node.meta.get("example_value") for at, node in enumerate(places)}
+    tensors = {at: x for at, x in values.items() if torch.is_tensor(x) and at not in fixed}
+    axes, grown = dict[Any, tuple[int, int]](), dict[Any, int]()
+
+    def other(n: Any) -> int:
+        if isinstance(n, int):
+            return n
+        for symbol in n.node.expr.free_symbols:
+            grown.setdefault(
+                symbol, int(n.node.shape_env.backed_var_to_val[symbol]) + len(grown) + 1
+            )
+        return int(n.node.expr.subs(grown))
+
+    for at, x in tensors.items():
+        axes |= {
+            n.node.expr: (at, axis) for axis, n in enumerate(x.shape) if not isinstance(n, int)
+        }
+    symbols = {at: x.node.expr for at, x in values.items() if isinstance(x, torch.SymInt)}
+    told = {at: axes[symbol] for at, symbol in symbols.items() if symbol in axes}
+    return told, {at: tuple(map(other, x.shape)) for at, x in tensors.items()}
 
 
 def _is_weight(torch: Any, example: Any, node: Any) -> bool:

@@ -6,7 +6,10 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial, update_wrapper
+from itertools import chain
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -21,10 +24,13 @@ from .guards import Guards
 
 if TYPE_CHECKING:
     from ..jupyter.widget import Explorer
+    from ..networks.tracing.recording import Recording
     from ..run.run import Run
+    from .growing import Shapes
 
 DEFAULT_SECONDS = 10.0
-_MOST_VARIANTS = 64
+_MOST_VARIANTS, _MOST_KEYS = 64, 4096
+_MOST_ATTEMPTS = 4  # to open one kind of call, as more of its dimensions are seen to change
 _tensor_types: set[type] = {np.ndarray}  # and PyTorch's, once one has come
 _GRADIENTS = (
     "{} runs in PyTorch, because gradients are wanted and its kernel gives none. "
@@ -41,7 +47,8 @@ def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
 
     The first call searches, for 10 seconds unless the options say otherwise; they are those of
     `ax.tune`. Later calls and later processes take the result from the kernel cache, and refit it
-    to other sizes. `.run` is the latest `Run`, and `.explore(*args)` shows the search live.
+    to other sizes. A dimension that changes is opened, and no later size needs a build.
+    `.run` is the latest `Run`, and `.explore(*args)` shows the search live.
     """
     options = checked_options(options)
     return partial(jit, **options) if function is None else Jitted(function, options)
@@ -56,7 +63,10 @@ def checked_options(options: dict[str, Any]) -> dict[str, Any]:
 
 
 class Jitted:
-    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], options: dict[str, Any], also: Shapes | None = None
+    ) -> None:
+        """PyTorch's compiler knows the open dimensions: it gives shapes that it `also` takes."""
         if not callable(function):
             raise Error(f"ax.jit takes a function or a module, not {type(function).__name__}.")
         update_wrapper(self, function, updated=())
@@ -65,6 +75,8 @@ class Jitted:
         constants = self._options.pop("constants", None)
         self._function = partial(function, **constants) if constants else function
         self._variants: dict[Any, _Variant] = {}
+        self._families: dict[Any, _Family] = {}
+        self._also = also
         self._latest: Any = None
         self._lock = threading.RLock()
 
@@ -97,12 +109,8 @@ class Jitted:
         if not (variant and variant.guards.hold()):
             if not inputs and _is_nested(args, kwargs):
                 return self._function(*args, **kwargs)
-            variant = self._traced(key, args, kwargs, instead_of=variant)
-        if (
-            wanted
-            and variant.guards.weights
-            and any(x.requires_grad for x in variant.guards.weights)
-        ):
+            variant = self._opened(key, args, kwargs) or self._traced(key, args, kwargs, variant)
+        if wanted and variant.wants_gradients():
             return self._with_gradients(args, kwargs)
         if not variant.kernel:
             with self._lock:
@@ -125,31 +133,97 @@ class Jitted:
         with self._lock:
             if (known := self._variants.get(key)) and known is not instead_of:
                 return known  # another thread has just made it
-            variant = _Variant(self._function, args, kwargs, self._title, self._options)
-            self._variants[key], self._latest = variant, variant.compilation
-            while len(self._variants) > 1 and self._holds_too_much():
-                del self._variants[next(iter(self._variants))]
-            return variant
+            from ..networks.tracing.recording import record
+
+            progress = self._options.get("progress", True)
+            made = record(self._function, args, kwargs, with_effects=True, progress=progress)
+            return self._kept(
+                key, _Variant(self._function, args, kwargs, made, self._title, self._options)
+            )
+
+    def _opened(self, key: Any, args: Any, kwargs: Any) -> _Variant | None:
+        """The variant with open sizes that serves this call, if there is one or can be."""
+        from .growing import open_recording
+
+        inputs: list[Any] = []
+        kind = flatten((args, kwargs), inputs), *((x.ndim, x.dtype, type(x)) for x in inputs)
+        shapes = tuple(tuple(x.shape) for x in inputs)
+        if self._options.get("path") or self._options.get("target") not in (None, "cpu", "llvm"):
+            return None
+        with self._lock:
+            if len(self._families) > _MOST_VARIANTS:
+                self._families.clear()
+            family = self._families.setdefault(kind, _Family([self._also] * bool(self._also)))
+            if family.variant and not family.variant.guards.hold():
+                family.variant, family.checked = None, []
+            if not (family.variant and family.variant.takes(shapes)):
+                family.seen += [shapes] * (shapes not in family.seen)
+                if len(family.seen) < 2 or family.attempts >= _MOST_ATTEMPTS:
+                    return None
+                family.attempts += 1
+                used = len(family.seen) - bool(self._also)
+                try:
+                    made = open_recording(self._function, args, kwargs, family.seen, used)
+                    variant = _Variant(
+                        self._function, args, kwargs, made, self._title, self._options
+                    )
+                    if variant.wants_gradients():
+                        return None
+                    self._latest = variant.compilation
+                    variant.kernel = variant.compilation.kernel()
+                except Error:
+                    family.attempts = _MOST_ATTEMPTS
+                    return None
+                family.variant, family.checked = variant, [shapes]
+            if not family.is_checked(shapes, trusting=bool(self._also)):
+                if not family.variant.passes(inputs):
+                    return None
+                family.checked.append(shapes)
+            return self._kept(key, family.variant)
+
+    def _kept(self, key: Any, variant: _Variant) -> _Variant:
+        is_new = variant not in self._variants.values()
+        self._variants[key], self._latest = variant, variant.compilation
+        while len(self._variants) > _MOST_KEYS or (is_new and self._holds_too_much()):
+            del self._variants[next(iter(self._variants))]
+        return variant
 
     def _holds_too_much(self) -> bool:
-        held = sum(variant.bytes for variant in self._variants.values())
-        return len(self._variants) > _MOST_VARIANTS or held > usable_bytes()
+        held = [variant.bytes for variant in {*self._variants.values()}]
+        return len(held) > 1 and (len(held) > _MOST_VARIANTS or sum(held) > usable_bytes())
 
     def _with_gradients(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         warnings.warn(_GRADIENTS.format(self._title), stacklevel=3)
         return self._function(*args, **kwargs)
 
 
+@dataclass
+class _Family:
+    """Calls that differ only in their tensors' shapes."""
+
+    seen: list[Any]
+    variant: _Variant | None = None
+    checked: list[Shapes] = field(default_factory=list)  # where it gave the function's results
+    attempts: int = 0
+
+    def is_checked(self, shapes: Shapes, trusting: bool) -> bool:
+        """Python code may branch on any size. PyTorch's compiler has guards against that, so its
+        graphs are only checked again at half or twice the sizes."""
+        if not trusting:
+            return shapes in self.checked
+        known = (zip(chain(*each), chain(*shapes)) for each in self.checked)
+        return any(all(old <= 2 * new <= 4 * old for old, new in pairs) for pairs in known)
+
+
 class _Variant:
     """The function for arguments of one structure, with tensors of certain shapes and dtypes."""
 
-    def __init__(self, function: Any, args: Any, kwargs: Any, title: str, options: Any) -> None:
-        from ..networks.tracing.recording import record
+    def __init__(
+        self, function: Any, args: Any, kwargs: Any, made: Recording, title: str, options: Any
+    ) -> None:
         from .compiling import Compilation
 
-        self._recording = made = record(
-            function, args, kwargs, with_effects=True, progress=options.get("progress", True)
-        )
+        self._recording = made
         self.compilation = Compilation(made, title, options)
         self.guards = Guards(
             [function, *filter(callable, [*args, *kwargs.values()])], made.captured
@@ -159,6 +233,23 @@ class _Variant:
         self.is_plain = made.results == TENSOR and not (
             made.scalars or made.views or made.overwritten or made.replaced
         )
+
+    def wants_gradients(self) -> bool:
+        weights = self.guards.weights
+        return any(x.requires_grad for x in weights) and sys.modules["torch"].is_grad_enabled()
+
+    def takes(self, shapes: Shapes) -> bool:
+        with suppress(Error):
+            return bool(self.kernel.sizes_of(*shapes))
+        return False
+
+    def passes(self, inputs: Sequence[Any]) -> bool:
+        from .growing import check_at
+
+        with suppress(Exception):  # the function's own error shows when it is traced
+            check_at(self.kernel, self._recording, inputs)
+            return True
+        return False
 
     def returned(self, outputs: list[Any], inputs: Sequence[Any], arguments: Any) -> Any:
         made = self._recording

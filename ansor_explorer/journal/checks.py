@@ -74,7 +74,9 @@ def typical_values(size: object, given: Any) -> tuple[int, ...]:
     """Those of an open size, as a person gives them: any collection of whole numbers, or one."""
     values = [*islice(given, 1000)] if isinstance(given, Iterable) else [given]
     whole = all(isinstance(n, Integral) and not isinstance(n, bool) for n in values)
-    if not (whole and 0 < len({*values}) <= MAX_TYPICAL and 0 < min(values) <= max(values) <= LARGEST):
+    if not (
+        whole and 0 < len({*values}) <= MAX_TYPICAL and 0 < min(values) <= max(values) <= LARGEST
+    ):
         raise DefinitionError(
             f"The size {size} needs 1 to {MAX_TYPICAL} typical values, each a whole number from 1 "
             f"to {LARGEST:,}, not {given!r:.80}."
@@ -93,7 +95,9 @@ def _check_open_sizes(graph: Graph) -> None:
         for formula in node.formulas:
             plain = _extent(formula, {})[1] <= MAX_FORMULA_PARTS and is_formula(formula)
             if not (plain and sizes_in(formula) <= {*names}):
-                raise DefinitionError(f"Stage {node.name} has an extent that is no formula of sizes.")
+                raise DefinitionError(
+                    f"Stage {node.name} has an extent that is no formula of sizes."
+                )
         if node.formulas and node.name in graph.constants:
             raise DefinitionError(f"{node.name} has an open size, so it cannot be a constant.")
     try:

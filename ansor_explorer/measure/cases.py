@@ -67,7 +67,9 @@ def make_cases(
 
 
 class _Maker:
-    def __init__(self, graph: Graph, given: Mapping[str, np.ndarray], seed: int, budget: float) -> None:
+    def __init__(
+        self, graph: Graph, given: Mapping[str, np.ndarray], seed: int, budget: float
+    ) -> None:
         self._graph, self._given, self.budget = graph, given, budget
         self._random = np.random.default_rng(abs(seed))
         self._sums = [node for node in graph.nodes if node.reducer and node.reducer.is_sum]

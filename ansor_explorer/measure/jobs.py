@@ -181,7 +181,9 @@ class Bench(Builder):
                 *(self._guarded(harness.sampler(b)) for b in (sampled.built, plain))
             )
 
-    def library(self, graph: Graph, cases: Path, library: Library, seconds: float) -> tuple[Turn, tuple[float, ...]]:
+    def library(
+        self, graph: Graph, cases: Path, library: Library, seconds: float
+    ) -> tuple[Turn, tuple[float, ...]]:
         """Its timing and, where sizes are open, its latency at each."""
         harness, threads = self._harness(graph, cases), self._machine.hardware.cores
         threads = threads if self._on_cpu else usable_cores()

@@ -53,8 +53,12 @@ class LocalMeasurer(Workshop):
         self._check_device(machine, options or Measure())
         for definition in definitions:
             _check_library(definition)
-            if definition.graph.sizes and (machine.hardware.kind != "cpu" or (options and options.tracker)):
-                raise Error("Open sizes are tuned on this machine's CPU only. Fix the sizes instead.")
+            if definition.graph.sizes and (
+                machine.hardware.kind != "cpu" or (options and options.tracker)
+            ):
+                raise Error(
+                    "Open sizes are tuned on this machine's CPU only. Fix the sizes instead."
+                )
         super().__init__(definitions, machine, options or Measure(), seed, lowering)
         self._compared: set[str] = set()  # the tasks whose untuned program has been timed
         self._references: dict[str, tuple[Steps, float]] = {}  # each with its steady latency

@@ -103,7 +103,9 @@ class OpenHarness:
             except DefinitionError:  # the indices in its data need a longer tensor
                 return []
             self._edges[key] = [
-                self._harness(sizes, cases, False, self._typical[0], partial(fenced, at_its_end=end))
+                self._harness(
+                    sizes, cases, False, self._typical[0], partial(fenced, at_its_end=end)
+                )
                 for end in (True, False)
             ]
         self._edges.move_to_end(key)

@@ -87,10 +87,21 @@ def _task_name(flow: Flow, group: list[Node], graph: Graph) -> str:
     shown = group[group.index(busiest) :] if is_contraction(busiest) else group
     operators = list(dict.fromkeys(op for node in shown for op in flow.operators[node.name]))
     operators = [op for op in operators if op != "copy"] or ["copy"]
-    sizes = [("", group[-1].axes), ("k", busiest.reduce_axes)]
+    return _named("_".join(operators[:_NAMED_OPERATORS]), group[-1], busiest, graph)
+
+
+def task_name(probed: str, graph: Graph) -> str:
+    """That of a task with open sizes, from its name at one size. An open extent shows as `n`."""
+    busiest = max(
+        graph.nodes, key=lambda node: (is_contraction(node), node.size * node.reduce_size)
+    )
+    return _named(probed.partition("-")[0], graph[graph.outputs[0]], busiest, graph)
+
+
+def _named(operators: str, result: Node, busiest: Node, graph: Graph) -> str:
     shapes = [
         mark + "x".join(extents)
-        for mark, axes in sizes
-        if (extents := [str(axis.extent) for axis in axes if axis.extent > 1])
+        for mark, axes in [("", result.axes), ("k", busiest.reduce_axes)]
+        if (extents := ["n" if a.formula else str(a.extent) for a in axes if a.extent > 1])
     ]
-    return "-".join(["_".join(operators[:_NAMED_OPERATORS]), *shapes, graph.digest[:6]])
+    return "-".join([operators, *shapes, graph.digest[:6]])

@@ -43,9 +43,10 @@ class Direct:
         self._module: Any = __import__(self._script.module)
         load_runtime()
         self.device, self.tasks = Cpu(machine.hardware.cores), tasks
+        self.threads = machine.hardware.cores
         self._lock, names = threading.Lock(), list(parts.example.inputs)
         self._ranges = [(at, names[at], valid) for at, valid in parts.index_ranges.items()]
-        self._places = {slot.name: at for at, slot in enumerate(self._script.inputs)}
+        self._places: dict[Any, int] = {s.name: at for at, s in enumerate(self._script.inputs)}
         self._makers: list[Callable[[], Any]] = []
         self._steps: list[_Step] = []
         self._plan()
@@ -123,7 +124,7 @@ class Direct:
             if slot := slots.get(call.result):
                 self._place(call.result, self._maker(slot))
             else:
-                held[call.result] = _taken(free, graph[graph.outputs[0]])
+                held[call.result] = self._memory(free, graph[graph.outputs[0]])
             self._add_task(call, self.tasks[call.task or ""], held)
             free += [held.pop(name) for name in {*call.arguments} & {*held} if last[name] == at]
         for foreign in waiting:
@@ -142,7 +143,7 @@ class Direct:
                 name = f"{number}"
             self._outputs.append(self._places[name])
 
-    def _place(self, name: str, maker: Callable[[], Any] = NoneType) -> int:
+    def _place(self, name: Any, maker: Callable[[], Any] = NoneType) -> int:
         self._places[name] = len(self._script.inputs) + len(self._makers)
         self._makers.append(maker)
         return self._places[name]
@@ -151,10 +152,17 @@ class Direct:
         graph, weights = self._parts.tasks[call.task or ""], self._parts.weights
         names = dict(zip(graph.params, (*call.arguments, call.result)))
         memory = {own: weights.get(name, held.get(name)) for own, name in names.items()}
-        fixed = {own: self.device.upload(x) for own, x in memory.items() if x is not None}
+        fixed = {
+            own: self.device.upload(x) for own, x in memory.items() if isinstance(x, np.ndarray)
+        }
         packed = task.pack(self.device, [fixed[own] for own in graph.constants])
-        holes = [(at, self._places[names[own]]) for at, own in enumerate(names) if own not in fixed]
-        self._steps.append(_Step("", task.main, [*map(fixed.get, names), *packed], holes))
+        given = [
+            *graph.sizes,
+            *(None if own in fixed else memory[own] or names[own] for own in names),
+        ]
+        holes = [(at, self._places[each]) for at, each in enumerate(given) if each]
+        arguments = [*graph.sizes, *map(fixed.get, names), *packed]
+        self._steps.append(_Step("", task.main, arguments, holes))
 
     def _add_foreign(self, foreign: Foreign, same: Mapping[str, str]) -> None:
         def function(*operands: Any) -> Sequence[Any]:
@@ -168,6 +176,12 @@ class Direct:
         results = [self._place(slot.name) for slot in foreign.results]
         self._steps.append(_Step(foreign.name, function, [None] * len(holes), holes, results))
 
+    def _memory(self, free: list[Any], node: Node) -> Any:
+        """That which was last in use, and so may be in the cache, if it is large enough."""
+        size = node.size * dtype_bytes(node.dtype)
+        fitting = [at for at, memory in enumerate(free) if memory.size >= size]
+        return free.pop(fitting[-1]) if fitting else placed((size,), np.uint8)
+
     def _maker(self, slot: Slot) -> Callable[[], Any]:
         if self._module is np:
             return allocator(slot.shape, np.dtype(slot.dtype))
@@ -177,13 +191,6 @@ class Direct:
             return partial(torch.empty_like, like)
         allocate = allocator(slot.shape, np.dtype(slot.dtype))
         return lambda: torch.from_numpy(allocate())
-
-
-def _taken(free: list[np.ndarray], node: Node) -> np.ndarray:
-    """The memory that was last in use, and so may be in the cache, if it is large enough."""
-    size = node.size * dtype_bytes(node.dtype)
-    fitting = [at for at, memory in enumerate(free) if memory.size >= size]
-    return free.pop(fitting[-1]) if fitting else placed((size,), np.uint8)
 
 
 def _copied(make: Callable[[], Any], tensor: Any) -> list[Any]:

@@ -25,6 +25,7 @@ class Flow:
     kept: set[str] = field(default_factory=set)  # needed outside, just as they are
     operators: dict[str, tuple[str, ...]] = field(default_factory=dict)  # merged into each node
     filters: dict[str, str] = field(default_factory=dict)  # each convolution's axis of them
+    opens: bool = False  # it is a probe, so a weight must not be cut down to the part that is read
     _numbers: count = field(default_factory=count)
 
     def name(self, label: str) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from ..backend.runtime.arrays import check_indices, checked_array, readable
+from ..backend.runtime.arrays import check_indices, checked_array, readable, shaped_like
 from ..backend.runtime.opening import open_device
 from ..backend.runtime.tasks import Loaded, compiled_task, side_by_side
 from ..backend.targets.target import Machine, packing_machine
@@ -21,6 +21,7 @@ from .assembly import assemble, flattened
 from .checking import output_error
 from .direct import Direct
 from .hosted import Hosted
+from .open_direct import direct, open_node
 from .parts import Parts, input_node
 from .shares import untuned_shares
 from .structure import flatten, is_torch
@@ -42,6 +43,8 @@ class NetworkKernel:
         self._lock = threading.Lock()  # the virtual machine makes one call at a time
         self._index_ranges = parts.index_ranges
         self._inputs = [input_node(n, a.dtype, a.shape) for n, a in parts.example.inputs.items()]
+        if parts.sizes and parts.script:
+            self._inputs = [*map(open_node, parts.example.inputs, parts.script.inputs)]
         if not isinstance(executable, Direct):
             self._main = relax.VirtualMachine(executable, self._place)["main"]
             # TVM's own operators assume its alignment, so the inputs are copied. New memory for
@@ -60,7 +63,8 @@ class NetworkKernel:
             takes = f"{len(self._inputs)} inputs ({', '.join(self._example.inputs)})"
             raise Error(f"The network takes {takes}, not {len(inputs)}.")
         plain = [x.detach() if is_torch(x) else x for x in inputs]
-        outputs = self._run([checked_array(x, n, "The input") for x, n in zip(plain, self._inputs)])
+        nodes = map(shaped_like, plain, self._inputs)
+        outputs = self._run([checked_array(x, node, "The input") for x, node in zip(plain, nodes)])
         if out is not None:
             outputs = _copied(outputs, tuple(out) if isinstance(out, tuple | list) else (out,))
         elif self._parts.script and any(map(is_torch, inputs)):
@@ -71,8 +75,9 @@ class NetworkKernel:
         return self._recipe
 
     def __repr__(self) -> str:
-        outputs = (f"{array.dtype}{list(array.shape)}" for array in self._example.outputs)
-        return f"<network ({self._example.signature}) -> {', '.join(outputs)}>"
+        given = self._parts.script.outputs if self._parts.sizes and self._parts.script else ()
+        outputs = (f"{y.dtype}{list(y.shape)}" for y in given or self._example.outputs)
+        return f"<network ({self._parts.signature}) -> {', '.join(outputs)}>"
 
     def _flat(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         """A traced function's tensors may come nested, and by keyword, as it takes them."""
@@ -103,7 +108,8 @@ class NetworkKernel:
         return untuned_shares(machine, run, self._device.synchronize)
 
     def _check(self) -> float:
-        return output_error(self._run, self._parts)
+        examples = self._example, *self._parts.more_examples
+        return max(output_error(self._run, replace(self._parts, example=x)) for x in examples)
 
 
 def executable_of(
@@ -116,7 +122,7 @@ def executable_of(
     def built(name: str) -> Loaded:
         return compiled_task(parts.tasks[name], programs[name], machine)
 
-    return Direct(parts, machine, side_by_side(built, parts.tasks, progress))
+    return direct(parts, machine, side_by_side(built, parts.tasks, progress))
 
 
 def network_kernel(

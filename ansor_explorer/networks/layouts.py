@@ -94,7 +94,7 @@ def order_weights(flow: Flow) -> None:
             for term, coefficient in terms:
                 moves[term.name] += coefficient * step * array.itemsize  # type: ignore[union-attr]
         shape, strides = tuple(axis.extent for axis in used), tuple(moves.values())
-        if np.prod(shape) > array.size:
+        if np.prod(shape) > array.size or (flow.opens and np.prod(shape) < array.size):
             return read
         if (key := (read.tensor, str(corner), shape, strides)) not in made:
             view = np.lib.stride_tricks.as_strided(array[tuple(corner) or ...], shape, strides)

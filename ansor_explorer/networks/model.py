@@ -36,9 +36,12 @@ class Network:
 
     @classmethod
     def from_onnx(
-        cls, path_or_proto: Any, shapes: Mapping[str, Sequence[int] | int] | None = None
+        cls, path_or_proto: Any, shapes: Mapping[str, Sequence[Any] | int] | None = None
     ) -> Network:
-        """`shapes` fixes open dimensions: `{"ids": (1, 128)}`, or by name, `{"batch": 1}`."""
+        """`shapes` fixes open dimensions: `{"ids": (1, 128)}`, or by name, `{"batch": 1}`.
+
+        A list of typical values in the place of a length, `{"batch": [1, 8]}`, leaves it open.
+        """
         _require("onnx")
         shapes = _checked_shapes({} if shapes is None else shapes)
         if hasattr(path_or_proto, "SerializeToString"):
@@ -94,7 +97,7 @@ class Network:
     def __repr__(self) -> str:
         left = f", untuned: {', '.join(self.untuned)}" if self.untuned else ""
         counts = f"{len(self.tasks)} tasks in {sum(self.tasks.values())} calls"
-        return f"<Network ({self._parts.example.signature}), {counts}{left}>"
+        return f"<Network ({self._parts.signature}), {counts}{left}>"
 
     @property
     def _title(self) -> str:
@@ -131,7 +134,8 @@ def _checked_shapes(shapes: Any) -> dict[str, Any]:
         example = {"x": (1, 3, 224, 224)}
         raise DefinitionError(f"`shapes` is a dict, such as {example}, not {shapes!r}.")
     for name, shape in shapes.items():
-        lengths = shape if isinstance(shape, list | tuple) else [shape]
+        given = shape if isinstance(shape, list | tuple | range) else [shape]
+        lengths = [n for x in given for n in (x if isinstance(x, list | tuple | range) else [x])]
         if not all(isinstance(n, Integral) and int(n) > 0 for n in lengths):
             raise DefinitionError(
                 f"In `shapes`, {name} needs whole numbers above 0, not {shape!r}."

@@ -16,7 +16,7 @@ from .cutting import tasks_of
 from .fusion import inline_views
 from .layouts import find_filters
 from .norms import expand_norms
-from .parts import Example, Parts
+from .parts import Example, Parts, Script, Slot
 from .reading import Reader, is_fixed_tensor
 
 
@@ -32,21 +32,31 @@ def _untuned_call(code: str, inputs: Sequence[np.ndarray], threads: int) -> Call
     return partial(machine["main"], *map(tvm.runtime.tensor, inputs))
 
 
-def cut(module: Any, example: Example) -> Parts:
-    """The parts of a legalised module."""
-    flow = (reader := Reader(module)).flow
+def cut(module: Any, example: Example, opens: bool = False) -> Parts:
+    """The parts of a legalised module. A probe for open sizes gets a script, if it is all tasks."""
+    flow, script = (reader := Reader(module, opens)).flow, None
+    if opens and all(isinstance(name, str) for name in reader.outputs):
+        inputs, outputs = (
+            tuple(
+                Slot(n.name, n.shape, n.dtype) for n in map(flow.nodes.__getitem__, map(str, names))
+            )
+            for names in (reader.inputs, reader.outputs)
+        )
+        script = Script("numpy", inputs, (), outputs, False, tuple(example.inputs))
     inline_views(flow)
     find_filters(flow)
     tasks, calls, ranges = tasks_of(flow, reader.inputs)
-    return Parts(tasks, calls, flow.weights, reader.remainder, example, ranges)
+    return Parts(tasks, calls, flow.weights, reader.remainder, example, ranges, script=script)
 
 
-def legalised(module: Any) -> Any:
+def legalised(module: Any, folds: bool = True) -> Any:
     """With constants folded, and a function of loops for each operator that has one."""
     passes = relax.transform
     if not module["main"].is_pure:
         raise DefinitionError("Its function has side effects, so it cannot be cut into tasks.")
-    folding = tvm.transform.Sequential([passes.CanonicalizeBindings(), passes.FoldConstant()])
+    folding = tvm.transform.Sequential(
+        [passes.CanonicalizeBindings(), *[passes.FoldConstant()] * folds]
+    )
     module = folding(passes.ConvertToDataflow()(passes.InlinePrivateFunctions()(module)))
     module = folding(passes.DecomposeOpsForInference()(expand_norms(module)))
     last = [passes.LegalizeOps(), passes.DeadCodeElimination(["main"]), passes.ToNonDataflow()]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ir.graph import Axis, Graph, Node
+from ..ir.graph import Axis, Graph, Node, OpenSize
 from ..workloads.libraries import Library
 
 
@@ -87,3 +87,12 @@ class Parts:
     index_ranges: dict[int, range]  # for each input that holds indices, the valid ones
     framework: Library | None = None  # the model where it came from, to race
     script: Script | None = None
+    sizes: tuple[OpenSize, ...] = ()  # the shapes in the script are then formulas of these
+    more_examples: tuple[Example, ...] = ()  # at other sizes
+
+    @property
+    def signature(self) -> str:
+        if not (self.sizes and self.script):
+            return self.example.signature
+        slots = zip(self.example.inputs, self.script.inputs)
+        return ", ".join(f"{name}: {slot.dtype}{list(slot.shape)}" for name, slot in slots)

@@ -15,14 +15,15 @@ from ..ir import expr as ex
 from ..ir.argmax import located_best
 from ..ir.expr import Call, Cast, Const, Expr, Op, Read, Var
 from ..ir.graph import Graph, Node
+from ..ir.numeric import evaluate
 from ..journal.checks import check_graph
 from .flow import Flow, own_indices, with_reads, with_simple_indices
 from .parts import Remainder
 
 
 class Reader:
-    def __init__(self, module: Any) -> None:
-        self.flow, self._module = Flow(), module
+    def __init__(self, module: Any, opens: bool = False) -> None:
+        self.flow, self._module = Flow(opens=opens), module
         self._graphs: dict[Any, Graph | None] = {}  # by function; None if it was refused
         self._ours: dict[Any, str | tuple[str, ...]] = {}  # the variables that the flow computes
         self._taken: dict[Any, str] = {}
@@ -32,6 +33,8 @@ class Reader:
         bindings = [binding for block in main.body.blocks for binding in block.bindings]
         left = [binding for binding in bindings if not self._read(binding)]
 
+        result = next((b.value for b in left if b.var.same_as(main.body.body)), main.body.body)
+        self.outputs = [self._ours.get(each) for each in getattr(result, "fields", [result])]
         values = [*(binding.value for binding in left), main.body.body]
         used = (var for value in values for var in relax.analysis.free_vars(value))
         given = {var: self._ours[var] for var in used if var in self._ours}
@@ -97,6 +100,12 @@ class Reader:
             scalar = flow.weights.get(names[read.tensor]) if not read.args else None
             if scalar is not None and np.isfinite(scalar):
                 return Const(scalar.item(), read.dtype)
+            source = flow.nodes[names[read.tensor]]
+            known = source.body and not (source.reads or source.reduce_axes or ex.variables(read))
+            if flow.opens and source.body and known and not ex.reads(read)[1:]:  # such as a length
+                place = {axis.name: evaluate(i, {}) for axis, i in zip(source.axes, read.args)}
+                if np.isfinite(value := evaluate(source.body, place)):
+                    return Const(value.item(), read.dtype)
             return replace(read, tensor=names[read.tensor])
 
         for node in graph.nodes:

@@ -26,6 +26,11 @@ def weave(
     """`emit(builder, call, values)` makes a call, and `read(builder, value, shape, dtype)` makes a
     tensor of its result for the remaining code.
     """
+    if parts.sizes:
+        raise Error(
+            "A network with open sizes runs only on this machine's processor, from Python. For a "
+            "GPU or a library, give each size a single value."
+        )
     if parts.script:
         parts = replace(parts, remainder=_as_relax(parts.script))
     module, bindings, taken, given = tvm.ir.load_json(parts.remainder.code)

@@ -140,7 +140,10 @@ class WholeNetwork:
     ) -> None:
         rivals = [Rival(name=n, latency_s=turn.seconds) for n, turn in timed.items() if n != _OURS]
         estimate_s = None
-        if len(self._timed) == len(tasks := self._definitions) > 0:
+        if (
+            len(self._timed) == len(tasks := self._definitions) > 0
+            and not self._network._parts.sizes
+        ):
             calls = [(each.graph, each.weight, self._timed[each.name][1]) for each in tasks]
             estimate_s = sum(count * seconds for _, count, seconds in calls)
             estimate_s += reloading_s(self._state, self._target, calls) + untuned_s

@@ -158,7 +158,9 @@ def _is_plain(workload: Any, options: Options) -> bool:
 
 
 def checked_definitions(workload: Any, options: Options) -> list[Definition]:
-    definitions = define(workload, options.constants, options.inputs, options.baseline, options.sizes)
+    definitions = define(
+        workload, options.constants, options.inputs, options.baseline, options.sizes
+    )
     for graph in (definition.graph for definition in definitions):
         check_graph(graph)
         for sizes in points(graph) if graph.sizes else ():

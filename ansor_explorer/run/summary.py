@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ..ir.open_sizes import flops
+from ..ir.open_sizes import described, flops, points
 from ..journal.state import RunState, Track
 from ..views.networks import network_lines
+from ..views.questions.sizes import by_size
 from ..views.units import counted, digits, printable, seconds
-from ..views.verdict import busy, is_tie
+from ..views.verdict import busy, is_tie, typical_sizes
 
 
 def summary(state: RunState) -> str:
@@ -17,7 +18,7 @@ def summary(state: RunState) -> str:
         lines.append(state.message)
     if state.first_trials and state.first_trials[-1]:
         lines.append(f"{counted(state.first_trials[-1], 'trial')} came from earlier searches.")
-    lines += [*state.notes, *state.remarks, *busy(state)]
+    lines += [*state.notes, *state.remarks, *typical_sizes(state), *busy(state)]
     for track in list(state.tracks.values()):
         lines += _track_lines(state, track)
     for network in list(state.networks.values()):
@@ -52,6 +53,9 @@ def _track_lines(state: RunState, track: Track) -> Iterator[str]:
                 facts.append(search.hardware.name)
             facts.append(f"{search.cache} cache")
         yield f"  best: {', '.join(facts)}"
+        if graph and (latencies := by_size(state, trial)):
+            each = (f"{seconds(s)} with {described(at)}" for at, s in zip(points(graph), latencies))
+            yield f"  by size: {'; '.join(each)}"
         if state.is_checked(trial) is False:
             yield "  Its output was not checked: the definition has no finite value on the inputs."
         if trial.special_difference:

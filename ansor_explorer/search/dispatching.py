@@ -4,9 +4,8 @@ As in DietCode, every program takes any size, and is timed at all the typical on
 average may still be far from the best for a single row.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import chain, combinations, pairwise, zip_longest
 from math import isqrt
 from typing import NamedTuple
@@ -18,7 +17,11 @@ from ..ir.formulas import value_of
 from ..ir.graph import Axis, Graph
 from ..ir.open_sizes import centred_on, points
 from ..ir.steps import Dispatch, Steps
+from ..journal.state import Track
 from ..space.sketch import Candidate
+from ..space.space import Space
+from .construction import Construction
+from .guided import GuidedRanker
 from .history import fixed
 from .plan import Plan, Proposer
 from .task import TaskSearch
@@ -27,14 +30,12 @@ MOST_PROGRAMS = 3
 GAIN = 0.03
 """What each further program in a kernel, or a new dispatch, must take off the mean latency."""
 SPECIALISTS = 6  # for each size, in all
+_PATIENCE_S = 0.4
 SPECIALIST, DISPATCH = "sized", "dispatch"  # in the place of a sketch's name
 
 
-@dataclass(frozen=True)
 class Specialists(Proposer):
-    """For the smallest and the largest typical size, what a search of just that would begin with."""
-
-    guesses: Callable[[Graph, int], list[Steps]]
+    """For the smallest and the largest typical size, what a search of that alone begins with."""
 
     def propose(self, plan: Plan) -> list[Candidate]:
         task, every = plan.task, points(plan.task.graph)
@@ -42,7 +43,7 @@ class Specialists(Proposer):
             return []
         if task.specialists is None:
             ends = (centred_on(task.graph, sizes) for sizes in (every[0], every[-1]))
-            lists = [self.guesses(graph, SPECIALISTS) for graph in ends]
+            lists = [_constructed(graph, plan) for graph in ends]
             in_turn = filter(None, chain(*zip_longest(*lists)))
             task.specialists = [c for steps in in_turn for c in _fixed(task, SPECIALIST, steps)]
         return task.specialists
@@ -100,6 +101,15 @@ def _splits(graph: Graph, logs: np.ndarray) -> Iterator[_Split]:
                 cost = sum(each.min() for each in totals) / len(extents) + GAIN * count
                 if len({*rows}) == len(rows):
                     yield _Split(cost, limits, rows, stage, axis)
+
+
+def _constructed(graph: Graph, plan: Plan) -> list[Steps]:
+    space = Space(graph, plan.task.space.hardware, plan.task.space.recipe)
+    task = TaskSearch("", graph, 1, space, Track("", ""), plan.rng)
+    own = Plan(task, SPECIALISTS, GuidedRanker(space.hardware, 0), plan.halt, clock=plan.clock)
+    own.patience_s = max(plan.patience_s, _PATIENCE_S)
+    own.pick(own.ask(Construction(repairs=False)), SPECIALISTS)
+    return [candidate.steps for candidate in own.picked.values()]
 
 
 def _fixed(task: TaskSearch, name: str, steps: Steps) -> list[Candidate]:

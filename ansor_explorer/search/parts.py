@@ -7,12 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
-from random import Random
 
 from ..ir.graph import Graph
 from ..ir.hardware import Hardware
-from ..ir.steps import Steps
-from ..journal.state import Track
 from ..model import fused_tiles, microkernels
 from ..space.ansor import annotation, gpu_annotation, gpu_checks, gpu_rules, mutation, rules
 from ..space.ansor.mutation import Mutation
@@ -40,12 +37,12 @@ from .dispatching import Dispatching, Specialists
 from .evolution import Evolution
 from .extensions import UserMutation, UserProposer
 from .guided import GuidedRanker
-from .plan import Plan, Proposer
+from .plan import Proposer
 from .policy import Policy
 from .ranking import WARM_UP, Ranker
 from .sampling import Sampling
 from .scheduler import RoundRobin, Scheduler
-from .task import Task, TaskSearch
+from .task import Task
 from .transfer import Borrowing, WarmStart
 
 USER_MUTATION_WEIGHT = 0.25
@@ -96,7 +93,7 @@ def parts_of(policy: Policy, hardware: Hardware, budget: Budget | None = None) -
         openers=[
             WarmStart(),
             Dispatching(),
-            *[Specialists(partial(_constructed, hardware, recipe))] * policy.constructed,
+            *[Specialists()] * policy.constructed,
             *[Borrowing()] * policy.borrowing,
             *[Construction(repairs=policy.guided_start and policy.descent)] * policy.constructed,
         ],
@@ -117,13 +114,6 @@ def parts_of(policy: Policy, hardware: Hardware, budget: Budget | None = None) -
         stops_early=policy.stop_early and budget is not None and budget.trials is None,
         remark=remark,
     )
-
-
-def _constructed(hardware: Hardware, recipe: Recipe, graph: Graph, count: int) -> list[Steps]:
-    task = TaskSearch("", graph, 1, Space(graph, hardware, recipe), Track("", ""), Random(0))
-    plan = Plan(task, count, GuidedRanker(hardware, 0))
-    plan.pick(plan.ask(Construction(repairs=False)), count)
-    return [candidate.steps for candidate in plan.picked.values()]
 
 
 def _papers_round(budget: Budget | None) -> int:

@@ -1,8 +1,8 @@
 """When more trials of a task can gain nothing. Not in the paper."""
 
-from ..ir.expr import dtype_bytes
 from ..ir.graph import Graph
 from ..ir.hardware import Hardware
+from ..ir.open_sizes import flops, moved_bytes
 from ..journal.events import RooflineMeasured
 from ..journal.state import LEAST_NOISE
 from .task import TaskSearch
@@ -35,8 +35,8 @@ def _limits(graph: Graph, peaks: RooflineMeasured, hardware: Hardware) -> dict[s
     """The seconds that the definition's arithmetic takes at least, and its data from memory."""
     limits = {}
     if all(graph[name].dtype == "float32" for name in graph.params):
-        limits["peak arithmetic"] = graph.flops / peaks.peak_gflops / 1e9
-    moved = sum(graph[name].size * dtype_bytes(graph[name].dtype) for name in graph.params)
+        limits["peak arithmetic"] = flops(graph) / peaks.peak_gflops / 1e9
+    moved = moved_bytes(graph)
     if moved > hardware.l3_bytes:
         limits["memory bandwidth"] = moved / peaks.bandwidth_gbs / 1e9
     return limits

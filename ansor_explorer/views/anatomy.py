@@ -7,6 +7,7 @@ from ..ir.bounds import Bounds
 from ..ir.expr import Call, dtype_bytes
 from ..ir.hardware import Hardware
 from ..ir.nest import BLOCKS, THREADS, Loop, Nest, Stage
+from ..ir.open_sizes import described, nominal
 from ..model.cpu_costs import traffic
 from ..model.table import tabulate
 from .units import counted, digits, size
@@ -56,6 +57,9 @@ def recomputations(nest: Nest) -> dict[str, float]:
 
 def facts(nest: Nest, hardware: Hardware) -> Iterator[Fact]:
     bounds, stage = Bounds(nest), heaviest(nest)
+    if sizes := nest.graph.sizes:
+        help = "The kernel takes any size. Bytes, counts and the Tiles tab are those at these"
+        yield "shown with", described(nominal(sizes)), help
     yield from (_on_gpu if hardware.kind == "gpu" else _on_cpu)(bounds, stage, hardware)
     yield from _reuse(bounds, stage)
     yield from _storage(bounds, stage)

@@ -6,6 +6,7 @@ from html import escape
 
 from ..ir.hardware import Hardware
 from ..ir.nest import Nest
+from ..ir.open_sizes import flops
 from ..journal.events import RooflineMeasured, TrialMeasured
 from ..journal.state import RunState
 from ..measure.profile import Profile
@@ -80,7 +81,7 @@ def explanation(
 
 def speed(nest: Nest, latency_s: float, peaks: RooflineMeasured | None) -> str:
     """Its time, and how near that is to the roofline."""
-    said, gflops = f"It takes {seconds(latency_s)}", nest.graph.flops / latency_s / 1e9
+    said, gflops = f"It takes {seconds(latency_s)}", flops(nest.graph) / latency_s / 1e9
     if gflops:
         said += f": {digits(gflops)} GFLOP/s"
     if gflops and peaks and min(peaks.peak_gflops, peaks.bandwidth_gbs) > 0:

@@ -105,6 +105,8 @@ def _questions(scene: Scene) -> Iterator[tuple[str, dict[str, Any]]]:
     for rank, trial in enumerate(_inspected(scene, bests)):
         for name in "program", "steps", "tiles", "why", "lineage":
             yield name, {"trial": trial}
+        if scene.trial(trial).by_size_s:
+            yield "sizes", {"trial": trial}
         for name in TABS:
             yield "table", {"trial": trial, "name": name}
         kinds = [each["kind"] for each in sources(scene, scene.trial(trial))]

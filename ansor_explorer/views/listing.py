@@ -6,8 +6,10 @@ from typing import Any
 from ..backend.lowering.statements import Origin
 from ..ir import printing
 from ..ir.bounds import Bounds
+from ..ir.expr import show
 from ..ir.hardware import Hardware
 from ..ir.nest import Nest
+from ..ir.open_sizes import symbolic
 
 Json = dict[str, Any]
 
@@ -22,14 +24,19 @@ def lines(nest: Nest, hardware: Hardware | None = None, sketch: Nest | None = No
     blanks = printing.listing(sketch) if sketch else listed
     chosen = {(x.stage, part): x.decisions for x in blanks if x.loop for part in x.loop.parts}
     bounds = Bounds(nest) if hardware else None
-    drawn: list[Json] = []
+    drawn: list[Json] = [
+        {"depth": 0, "kind": "pragma", "keyword": "", "text": "", "note": note}
+        for other in nest.others
+        for note in [f"up to {show(other.extent)} = {other.up_to}, another program runs: see Sizes"]
+    ]
+    regions = Bounds(symbolic(nest)) if hardware and nest.graph.sizes else bounds
     begun = set()
     for line in listed:
         stage = nest[line.stage]
         if line.stage not in begun and (stage.site or stage.scope != "global"):
             scope, text = "buffer" if stage.scope == "global" else stage.scope, stage.name
-            if bounds:
-                tile = (bounds.extents[stage.name, axis.name] for axis in stage.node.axes)
+            if regions:
+                tile = (regions.extents[stage.name, axis.name] for axis in stage.node.axes)
                 text += f"[{', '.join(map(str, tile))}]"
             drawn.append({"depth": line.depth, "kind": "buffer", "keyword": scope, "text": text})
             begun.add(line.stage)

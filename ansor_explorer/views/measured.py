@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 
-from ..ir.expr import dtype_bytes
 from ..ir.hardware import Hardware
 from ..ir.nest import Nest
+from ..ir.open_sizes import flops as typical_flops
+from ..ir.open_sizes import moved_bytes
 from ..ir.steps import Annotate, Steps
 from ..measure.profile import Profile, Samples
 from .limits import MEANINGS, repetitions, shares
@@ -40,8 +41,9 @@ def measured(nest: Nest, hardware: Hardware, profile: Profile) -> Json:
 def _limit(nest: Nest, hardware: Hardware, profile: Profile, samples: Samples | None) -> str:
     """A roof that it is near, or idle threads. Far from those, only the model can tell why."""
     graph, peaks, roofs, reached = nest.graph, profile.peaks, {}, []
-    moved = sum(graph[name].size * dtype_bytes(graph[name].dtype) for name in graph.params)
-    flops = min(graph.flops, sum(stage.node.flops for stage in nest.stages))  # Winograd's are fewer
+    moved = moved_bytes(graph)
+    done = sum(stage.node.flops for stage in nest.stages) / max(1, graph.flops)
+    flops = typical_flops(graph) * min(1, done)  # Winograd's are fewer
     if peaks and flops and not nest.needed:  # what a mask skips is not done
         roofs["arithmetic"] = flops / profile.latency_s / 1e9 / peaks.peak_gflops
         reached.append(f"{roofs['arithmetic']:.0%} of the peak arithmetic")

@@ -49,3 +49,11 @@ def verdict(state: RunState, trial: TrialMeasured, other: TrialMeasured) -> str:
     if together:
         return f"{against(ours, theirs, name, noise)} side by side"
     return against(ours, theirs, name, noise, "about ")
+
+
+def typical_sizes(state: RunState) -> list[str]:
+    """What a latency means where sizes are open."""
+    graphs = (task.graph for task in list(state.tasks.values()) if task.graph)
+    sizes = dict.fromkeys(size for graph in graphs for size in graph.sizes)
+    lists = (f"{size.name} = {', '.join(map(str, size.typical))}" for size in sizes)
+    return [f"Times are geometric means over the typical sizes: {'; '.join(lists)}."] * bool(sizes)

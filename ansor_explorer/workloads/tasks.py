@@ -45,7 +45,9 @@ def define(
             task = replace(same, weight=same.weight + task.weight, networks=networks)
         tasks[task.name] = task
 
-    opened = {size.name for task in tasks.values() if not task.networks for size in task.graph.sizes}
+    opened = {
+        size.name for task in tasks.values() if not task.networks for size in task.graph.sizes
+    }
     if unknown := [name for name in sizes or () if name not in opened]:
         raise DefinitionError(
             f"`sizes` names {unknown[0]}, which is in no shape of the definition. Put "

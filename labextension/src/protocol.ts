@@ -51,6 +51,8 @@ export interface Task {
   target: string;
   device: string;
   flops: number | null;
+  /** The names of its open sizes. */
+  sizes: string[];
   weight: number;
   peaks: { at: number; peak: number; bandwidth: number }[];
   /** Every timing of them, in order. One that failed has no seconds. */
@@ -332,6 +334,14 @@ export interface Decisions {
   rows: number[][];
 }
 
+export interface Sizes {
+  label: string;
+  points: { name: string; at: number; flops: number }[];
+  /** The trial itself, the programs that it dispatches to, and the library. */
+  curves: { name: string; trial: number | null; seconds: number[] }[];
+  ranges: { trial: number; upTo: number | null }[];
+}
+
 export interface Roofline {
   peak: number;
   bandwidth: number;
@@ -398,6 +408,7 @@ export interface Views {
   edit: [{ trial: number; changes: Changes }, Edit];
   rounds: [{ task: number }, Round[]];
   decisions: [{ task: number; sketch: number }, Decisions];
+  sizes: [{ trial: number }, Sizes];
   roofline: [{ task: number }, Roofline];
   failures: [{ task: number }, Failure[]];
   schedule: [Nothing, Schedule];

@@ -47,13 +47,14 @@ def reachable_programs(graph, hardware, policy, rng):
     return list({c.key: c for c in valid}.values())
 
 
-def check_graph(seed):
-    graph, rng, hardware = random_graph(seed), Random(seed), MACHINES[seed % 3]
+def check_graph(seed, open_sizes=False):
+    graph, rng, hardware = random_graph(seed, open_sizes), Random(seed), MACHINES[seed % 3]
     count = 0
     for policy in ("ansor", "default"):
         for program in reachable_programs(graph, hardware, policy, rng):
             try:
-                assert_shows_what_is_built(graph, program.steps, hardware)
+                if not open_sizes:  # their fused loops are lowered part by part
+                    assert_shows_what_is_built(graph, program.steps, hardware)
                 assert_computes_its_definition(graph, program.steps, hardware)
             except Exception as error:
                 error.add_note(f"seed {seed}, {policy}: {program.decisions}\n{program}")
@@ -65,6 +66,18 @@ def check_graph(seed):
 @pytest.mark.parametrize("seed", [*range(12), *range(3000, 3008), *range(8000, 8008), *MET_FAULTS])
 def test_programs_of_a_random_graph_are_right_and_shown_as_built(seed):
     assert check_graph(seed) >= 2
+
+
+@pytest.mark.parametrize("seed", [*range(4), *range(3000, 3003), *range(8000, 8003)])
+def test_programs_with_open_sizes_are_right_around_their_tiles_and_between_fences(seed):
+    assert check_graph(seed, open_sizes=True) >= 2
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(3600)
+def test_a_thousand_programs_with_open_sizes_are_right():
+    seeds = *range(4, 100), *range(3003, 3050), *range(8003, 8060)
+    assert sum(check_graph(seed, open_sizes=True) for seed in seeds) >= 1000
 
 
 @pytest.mark.slow

@@ -14,9 +14,9 @@ from ...ir.graph import ACCUMULATOR, VALUE, Axis, Graph, Hints, Node, OpenSize, 
 from ...ir.indices import element
 from ...ir.numeric import DTYPES
 from ...ir.open_sizes import nominal, symbolic_node, used
-from ...ir.valid_sizes import end_of
 from ...ir.ranges import index_values
 from ...ir.recurrence import recurrences
+from ...ir.valid_sizes import end_of
 from .expressions import dtype_of, from_tvm
 from .names import identifier
 from .te import HINT_ATTRIBUTES

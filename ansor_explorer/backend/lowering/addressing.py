@@ -218,7 +218,10 @@ class Addressing:
                 if followed
                 else Const(0)
             )
-        if isinstance(width, Open) and not (span := self.bounds.needed[stage.name][dimension]).moves:
+        if (
+            isinstance(width, Open)
+            and not (span := self.bounds.needed[stage.name][dimension]).moves
+        ):
             return number(span.low)
         spans = [
             _span(

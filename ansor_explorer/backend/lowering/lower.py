@@ -9,7 +9,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from ...errors import StepError
-from ...ir.formulas import is_never_negative, ends, opened
+from ...ir.formulas import ends, is_never_negative, opened
 from ...ir.graph import Graph
 from ...ir.hardware import Hardware
 from ...ir.indices import affine
@@ -77,7 +77,9 @@ def lower(
 class _Program:
     """One of the programs in a kernel. `packs` are those of all, which share what they can."""
 
-    def __init__(self, nest: Nest, hardware: Hardware, packs: dict[Hashable, Allocate], alone: bool) -> None:
+    def __init__(
+        self, nest: Nest, hardware: Hardware, packs: dict[Hashable, Allocate], alone: bool
+    ) -> None:
         self.loops = loops = Loops(nest, hardware)
         roots = [stage for stage in loops.nest.computed if not stage.site]
         self._once = [stage for stage in roots if stage.name in nest.precomputed]

@@ -51,7 +51,9 @@ def masked(body: Body, ranges: Ranges, own: Mapping[str, int] = {}) -> Body:
 
 
 def _is_partial(store: Store, lane: str) -> bool:
-    branches = (p.args[0] for p in walk(store.value) if getattr(p, "op", "") == "if_then_else")
+    branches = (
+        p.args[0] for p in walk(store.value) if isinstance(p, Op) and p.op == "if_then_else"
+    )
     return any(lane in variables(test) for test in (*store.guards, *branches))
 
 
@@ -73,7 +75,9 @@ class _Vector:
         tests = self.guards = tuple(filter(self._varies, store.guards))
         value, after = self._value(store.value, tests), list[Statement]()
         if tests and self._has_room(target) and (not reducer or reducer.is_splittable):
-            value = Op("select", (_all(tests), value, reducer.start if reducer else target), value.dtype)
+            value = Op(
+                "select", (_all(tests), value, reducer.start if reducer else target), value.dtype
+            )
         elif tests:
             target = self._load(target, tests) if reducer else self._buffer(target)
             after.append(self._copy(store.target, target, tests, stores=True))
@@ -126,9 +130,11 @@ class _Vector:
 
     def _copy(self, memory: Read, held: Read, tests: _Tests, stores: bool) -> MaskedCopy:
         step, rest = self._along(memory.args[0])
-        if step != 1 or memory.dtype == "bool" or reads(rest) and self._varies(rest):
+        if step != 1 or memory.dtype == "bool" or (reads(rest) and self._varies(rest)):
             raise _LaneByLane
-        corner = changed(memory, args=(substitute(memory.args[0], {self.loop.var: Const(self.first)}),))
+        corner = changed(
+            memory, args=(substitute(memory.args[0], {self.loop.var: Const(self.first)}),)
+        )
         low, high = (index_op("-", end, self.first) for end in self._lanes(tests))
         return MaskedCopy(corner, changed(held, args=(Const(0),)), self.width, low, high, stores)
 
@@ -166,7 +172,7 @@ class _Vector:
 
     def _has_room(self, read: Read) -> bool:
         low, high = self.ranges.interval(*affine(read.args[0]))
-        return 0 <= low and high < self.own.get(read.tensor, 0)
+        return low >= 0 and high < self.own.get(read.tensor, 0)
 
     def _varies(self, expr: Expr) -> bool:
         return self.loop.var in variables(expr)

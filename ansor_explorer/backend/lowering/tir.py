@@ -46,7 +46,6 @@ _STACK_BUFFER, _STACK_TOTAL, _REGISTERS = 32 << 10, 256 << 10, 2 << 10
 """TVM would take any buffer of a KiB from its allocator, even a tile that belongs in registers."""
 
 
-
 def prim_func(
     params: Shapes,
     body: Body,
@@ -157,8 +156,8 @@ class _Emitter:
                 return store
             case Cases(terms, cases):
                 chain = self.body(cases[-1][2]) if cases[-1][2] else None
-                for _, high, body in reversed(cases[:-1]):
-                    test = self.expr(below(linear(terms), high + 1))
+                for _, last, body in reversed(cases[:-1]):
+                    test = self.expr(below(linear(terms), last + 1))
                     chain = tirx.IfThenElse(test, self.body(body), chain)
                 return chain or self.body(())
             case Allocate(name, size, dtype, _, reuses) if reuses:
@@ -245,7 +244,9 @@ class _Emitter:
 
         if loop.chunks:
             self.llvm[intrinsics.CHUNKS] = None
-            return intrinsics.chunked(loop, body_at, self.index, self.hardware.cores, self.index_dtype)
+            return intrinsics.chunked(
+                loop, body_at, self.index, self.hardware.cores, self.index_dtype
+            )
         start, extent = self.index(loop.start), self.index(count)
         var = tirx.Var(identifier(re.split("[ /]", loop.var)[-1]), self.index_dtype)
         outside = self.widths

@@ -51,20 +51,24 @@ def named_arrays(graph: Graph, given: Mapping[str, Any], option: str) -> dict[st
     values = {identifier(str(name)): value for name, value in given.items()}
     role = f"In `{option}`,"
     arrays = {
-        name: checked_array(values[name], _like(values[name], graph[name]), role).copy()
+        name: checked_array(values[name], shaped_like(values[name], graph[name]), role).copy()
         for name in graph.inputs
         if name in values
     }
+    if empty := [name for name, array in arrays.items() if not array.size]:
+        raise Error(f"{role} {empty[0]} has no elements.")
     for name, limit in index_limits(graph).items():
         if name in arrays:
             check_indices(name, arrays[name], limit)
     return arrays
 
 
-def _like(value: Any, node: Node) -> Node:
+def shaped_like(value: Any, node: Node) -> Node:
     """The node with the value's extents where its own are open."""
+    if not node.formulas:
+        return node
     shape = [*getattr(value, "shape", ()), *node.shape]
-    axes = (Axis(a.name, max(1, n)) if a.formula else a for a, n in zip(node.axes, shape))
+    axes = (Axis(a.name, n) if a.formula else a for a, n in zip(node.axes, shape))
     return replace(node, axes=tuple(axes))
 
 

@@ -37,9 +37,13 @@ class Dispatch(Step, frozen=True, tag="dispatch"):
         if self.axis not in axes:
             raise self.refusal(f"its open axes are {', '.join(axes) or 'none'}")
         if any(each.extent != axes[self.axis] or each.up_to >= self.up_to for each in nest.others):
-            raise self.refusal(f"dispatches go by {show(nest.others[0].extent)}, from short to long")
+            raise self.refusal(
+                f"dispatches go by {show(nest.others[0].extent)}, from short to long"
+            )
         if len(nest.others) >= MOST_OTHERS or any(isinstance(s, Dispatch) for s in self.steps):
-            raise self.refusal(f"a kernel holds up to {MOST_OTHERS} others, with no dispatch in them")
+            raise self.refusal(
+                f"a kernel holds up to {MOST_OTHERS} others, with no dispatch in them"
+            )
         if not 0 <= self.up_to < LARGEST:
             raise self.refusal("that is an impossible length")
         for step in self.steps:

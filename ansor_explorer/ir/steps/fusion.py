@@ -72,7 +72,9 @@ class ComputeBeside(Step, frozen=True, tag="compute_beside"):
         if host.name not in nest.graph.outputs or nest.index(host.name) <= nest.index(stage.name):
             raise self.refusal(f"{host.name} is not a later output")
         extents = {axis.name: axis.length for axis in host.node.axes}
-        pairs = [(extents.get(name), a.length) for name, a in zip(self.axes, stage.node.axes) if name]
+        pairs = [
+            (extents.get(name), a.length) for name, a in zip(self.axes, stage.node.axes) if name
+        ]
         alike = len(self.axes) == len(stage.node.axes) and all(a == b for a, b in pairs)
         if not alike or len(pairs) != len({*self.axes} - {""}):
             raise self.refusal(f"each axis follows its own of {host.name}, of its length, or none")

@@ -9,6 +9,7 @@ from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from tvm.relax.frontend.onnx.onnx_frontend import _get_convert_map, onnx_input
 
 from ...errors import DefinitionError, Error
 from . import operators
+from .sized import as_formula
 from .tensors import OPERATORS, NotFixed, Site, Subgraph, Tensor, is_supported
 
 Scope = MutableMapping[str, Tensor | None]
@@ -29,8 +31,8 @@ _CONVERTERS = _get_convert_map()
 
 
 class Converter:
-    def __init__(self, model: Any) -> None:
-        self._model, self.builder = model, relax.BlockBuilder()
+    def __init__(self, model: Any, opens: bool = False) -> None:
+        self._model, self.builder, self._opens = model, relax.BlockBuilder(), opens
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._opsets = _opsets(model)
         self._arguments: Mapping[str, Any] = {}  # the attributes of the function under way
@@ -123,7 +125,9 @@ class Converter:
     def _convert(self, site: Site) -> Sequence[Any]:
         given = [x for x in site.inputs if x is not None]
         if all(x.is_known for x in given) and operators.can_be_folded(site):
-            return self._folded(site)
+            return self._sized(site, self._folded(site))
+        if site.kind in ("Shape", "Size") and given[0].is_static:
+            return self._sized(site, [OPERATORS[site.kind](site, *given)])
         _check_dtypes(given)
         if not self._open:
             for at in operators.SHAPING.get(site.kind, ()):
@@ -163,6 +167,27 @@ class Converter:
         results = iter(site.computed())
         return [Tensor(self, next(results)) if name else None for name in site.outputs]
 
+    def _sized(self, site: Site, results: Sequence[Any]) -> Sequence[Any]:
+        """Known results, which remember how to be computed if they may depend on open sizes."""
+        from_shape = site.kind in ("Shape", "Size")
+        if not (self._opens and (from_shape or any(x and x.unfolded for x in site.inputs))):
+            return results
+        shaping = range(3) if from_shape else operators.SHAPING.get(site.kind, ())
+        data = {at: x for at, x in enumerate(site.inputs) if x and at not in shaping}
+
+        @cache
+        def computed() -> Sequence[Any]:
+            unknown = {at: Tensor(self, self.builder.emit(x.expression)) for at, x in data.items()}
+            inputs = [unknown.get(at, x) for at, x in enumerate(site.inputs)]
+            return self._convert(replace(site, inputs=inputs))
+
+        def unfolded(at: int) -> Any:
+            if results[at].array.size <= 1 or all(x.array.size <= 1 for x in data.values()):
+                return as_formula(self.builder, results[at].array)
+            return computed()[at].expression
+
+        return [x and replace(x, unfolded=partial(unfolded, at)) for at, x in enumerate(results)]
+
     def _call(self, function: Any, site: Site, defaults: Sequence[Any]) -> Sequence[Any]:
         scope: Scope = dict(zip(function.input, site.padded(len(function.input))))
         arguments = {each.name: self._attribute(each, scope) for each in defaults}
@@ -178,7 +203,12 @@ class Converter:
 
     def by_tvm(self, site: Site) -> Sequence[Any]:
         given = [x for x in site.inputs if x is not None]
-        inputs = onnx_input(x and x.expression for x in site.inputs)
+        shaping = operators.SHAPING.get(site.kind, ())
+        plain = (
+            (x and at in shaping and replace(x, unfolded=None)) or x
+            for at, x in enumerate(site.inputs)
+        )
+        inputs = onnx_input(x and x.expression for x in plain)
         custom = {"name": site.kind, "num_outputs": len(site.outputs)}
         convert = _CONVERTERS[site.kind].get_converter(site.opset)
         value = convert(self.builder, inputs, {**site.attributes, "tvm_custom": custom}, [{}, {}])

@@ -1,6 +1,7 @@
 """A model's inputs, from what it declares and what the user gives."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -8,11 +9,44 @@ import numpy as np
 from onnx import helper
 
 from ...errors import DefinitionError
+from ...journal.checks import typical_values
 from ..modules import made_up
 from .tensors import is_supported
 
 
-def made_up_inputs(graph: Any, shapes: Mapping[str, Any]) -> dict[str, np.ndarray]:
+def typical_sizes(graph: Any, shapes: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    """The lists in `shapes` that stand for one length each, under the names of their sizes."""
+    found: dict[str, tuple[int, ...]] = {}
+    _single(
+        graph, shapes, lambda name, values: found.setdefault(name, typical_values(name, values))[0]
+    )
+    return found
+
+
+def _single(
+    graph: Any, shapes: Mapping[str, Any], length: Callable[[str, Any], int]
+) -> dict[str, Any]:
+    """`shapes`, with a length in the place of each list of typical ones."""
+    declared = {each.name: each.type.tensor_type.shape.dim for each in graph.input}
+    symbols = {d.dim_param for dims in declared.values() for d in dims}
+
+    def of_input(name: str, at: int, given: Any) -> int:
+        own = declared[name][at].dim_param if at < len(declared[name]) else ""
+        return int(given) if isinstance(given, Integral) else length(own or f"{name}_{at}", given)
+
+    single = dict(shapes)
+    for name, given in shapes.items():
+        if name in declared and not isinstance(given, Integral):
+            single[name] = [of_input(name, at, each) for at, each in enumerate(given)]
+        elif name in symbols and not isinstance(given, Integral):
+            single[name] = length(name, given)
+    return single
+
+
+def made_up_inputs(
+    graph: Any, shapes: Mapping[str, Any], sizes: Mapping[str, int] = {}
+) -> dict[str, np.ndarray]:
+    shapes = _single(graph, shapes, lambda name, _: sizes[name])
     weights = {each.name for each in graph.initializer}
     types = {each.name: each.type.tensor_type for each in graph.input if each.name not in weights}
     dtypes = {}
@@ -56,14 +90,17 @@ def _shapes(types: Mapping[str, Any], shapes: Mapping[str, Any]) -> dict[str, li
             if clash or len(dims) != len(given):
                 raise DefinitionError(f"The model declares {name} as {dims}, not {list(given)}.")
             lengths |= {d: n for d, n in zip(dims, given) if d in symbols and d != "?"}
+    for symbol in symbols.keys() - lengths.keys():  # as exporters name a mask's: "past + 1"
+        terms = [int(x) if x.isdecimal() else lengths.get(x) for x in re.split(r" *\+ *", symbol)]
+        lengths |= {} if None in terms else {symbol: sum(terms)}  # type: ignore[arg-type,dict-item]
     fixed = {name: [lengths.get(d, d) for d in dims] for name, dims in declared.items()}
     fixed |= {name: given for name, given in shapes.items() if np.ndim(given)}
     for name, dims in fixed.items():
         if unfixed := [f"{at} ({d})" for at, d in enumerate(dims) if isinstance(d, str)]:
             example = tuple(1 if isinstance(d, str) else d for d in dims)
             raise DefinitionError(
-                f"Dimension {' and '.join(unfixed)} of the input {name} is not fixed, and a search "
-                f"times one size. Give it, as in shapes={{{name!r}: {example}}} or, on the command "
-                f"line, --shape {name}={','.join(map(str, example))}."
+                f"Dimension {' and '.join(unfixed)} of the input {name} is not fixed. Give it, as "
+                f"in shapes={{{name!r}: {example}}} or, on the command line, --shape {name}="
+                f"{','.join(map(str, example))}. A list of typical lengths leaves it open."
             )
     return {name: [*map(int, dims)] for name, dims in fixed.items()}

@@ -51,6 +51,7 @@ class Tensor:
     maker: Maker
     value: Any  # an array if it is known now, or else a Relax expression
     sources: frozenset[str] = frozenset()  # the model's inputs that its values depend on
+    unfolded: Callable[[], Any] | None = None  # computes a known value that depends on shapes
 
     @property
     def is_known(self) -> bool:
@@ -69,6 +70,8 @@ class Tensor:
 
     @cached_property
     def expression(self) -> Any:
+        if self.unfolded:
+            return self.unfolded()
         return relax.const(self.value, str(self.dtype)) if self.is_known else self.value
 
     @cached_property
@@ -103,6 +106,8 @@ class Tensor:
 
     def astype(self, dtype: Any) -> Tensor:
         """Between whole numbers it wraps, and to them it is for values that fit."""
+        if self.unfolded:
+            return self.op("Cast", to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
         if self.is_known:
             return Tensor(self.maker, self.value.astype(dtype))
         same = self.dtype == np.dtype(dtype)

@@ -42,7 +42,8 @@ class Builder:
         narrow = values[(*(slice(None if step else 1) for step in values.strides), ...)]
         if (narrow == (first := narrow.flat[0])).all():
             return full(values.shape, first, str(values.dtype))
-        return _band(narrow, values.shape) or self.weight(values.copy())
+        spaced = _spaced(narrow, values.shape) if self.flow.opens else None
+        return spaced or _band(narrow, values.shape) or self.weight(values.copy())
 
     def held(self, array: Array) -> Array:
         """As a node, unless it only moves the elements of one tensor, or reads none."""
@@ -52,7 +53,9 @@ class Builder:
 
     def store(self, array: Array, label: str = "", exact: bool = False) -> Array:
         node = self.node(array.shape, lambda i, _: array.at(i), label, exact=exact)
-        if node.reads and all(read.tensor in self.flow.weights for read in node.reads):
+        sources = [self.flow.weights.get(read.tensor) for read in node.reads]
+        fixed = sources and all(each is not None for each in sources)
+        if fixed and not (self.flow.opens and node.size != max(map(np.size, sources))):  # type: ignore[arg-type]
             return self.weight(_computed(node, self.flow.weights)).reshaped(array.shape)
         if not exact and is_reshape(self.flow, node):
             return array
@@ -149,6 +152,17 @@ def _split(node: Node, axis: Axis, inner: int) -> Node:
     )
     body = substitute(node.body or Const(0), {axis.name: whole})
     return with_simple_indices(replace(node, axes=axes, reduce_axes=steps, body=body))
+
+
+def _spaced(narrow: np.ndarray, shape: Sequence[int]) -> Array | None:
+    """Whole numbers in even steps along one axis, as of an `arange`."""
+    line, dtype = narrow.reshape(-1), str(narrow.dtype)
+    if narrow.size not in narrow.shape or dtype == "bool" or not np.isfinite(line).all():
+        return None
+    first, step, axis = int(line[0]), int(line[1]) - int(line[0]), narrow.shape.index(narrow.size)
+    if not np.array_equal(line, first + step * np.arange(line.size)):
+        return None
+    return Array(tuple(shape), dtype, lambda i: (i[axis].to("int64") * step + first).to(dtype))
 
 
 def _band(narrow: np.ndarray, shape: Sequence[int]) -> Array | None:

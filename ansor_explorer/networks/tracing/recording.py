@@ -40,11 +40,13 @@ def record(
     with_effects: bool = False,
     context: Callable[[], AbstractContextManager[Any]] = nullcontext,
     progress: bool = True,
+    opens: bool = False,
 ) -> Recording:
-    """`context` is entered for each run of the function."""
+    """`context` is entered for each run of the function. With `opens`, it is a probe."""
     given: list[Any] = []
     arguments = flatten((tuple(args), dict(kwargs)), given)
     trace = _tracer(given)
+    trace.builder.flow.opens = opens
     inputs = [trace.input(each) for each in given]
     keywords, names = _names(function, arguments)
     example = dict(zip(names, map(trace.to_numpy, inputs)))

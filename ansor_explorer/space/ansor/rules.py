@@ -120,7 +120,9 @@ class ReductionFactorization(Rule):
         if obstacle := splitting_obstacle(stage):
             return obstacle
         if any(axis.formula for axis in stage.node.reduce_axes):
-            return Skip(f"the reduction of {stage.name} has an open length, which no factor divides.")
+            return Skip(
+                f"the reduction of {stage.name} has an open length, which no factor divides."
+            )
         sizes = reduction_sizes(stage)
         if not analysis.has_more_reduction_parallel(stage, draft.hardware):
             return Skip(f"{sizes}: its space loops can keep {draft.hardware.cores} cores busy.")

@@ -193,8 +193,8 @@ def _pays(nest: Nest, step: ComputeAt, hardware: Hardware, context: Context) -> 
     large = not stage.node.reduce_axes and stage.node.size >= owner.size
     return (
         not (large and any(bounds.extents[stage.name, axis.name] == 1 for axis in last))
-        and not any(check(bounds, hardware) for check in checks.COMMON)
         and count(list(around)) * own <= 1.35 * stage.node.size * stage.node.reduce_size
         and inside >= 8 * hardware.lanes(stage.node.dtype)
         and threads >= min(hardware.cores, count(outer))
+        and not any(check(bounds, hardware) for check in checks.COMMON)
     )

@@ -86,7 +86,11 @@ class RegisterTile(Rule):
         large = node.size == kernel.vector.extent and matrix > cores * draft.hardware.l2_bytes
         counts = [n for n in divisors(axis.extent) if 1 < cores <= n <= axis.extent // 32]
         few = kernel.panels and node.size <= _LONG**2 and node.reduce_size >= node.size * cores
-        if not (counts and ((streamed and large) or few)) or axis.formula or splitting_obstacle(stage):
+        if (
+            not (counts and ((streamed and large) or few))
+            or axis.formula
+            or splitting_obstacle(stage)
+        ):
             return []
         n = min(counts, key=lambda n: ceil_div(n, cores) * (axis.extent // n + _PARTIAL_RESULTS))
         at = draft.nest.index(stage.name)

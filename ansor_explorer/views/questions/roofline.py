@@ -1,8 +1,8 @@
 """How fast could it be? The machine's two ceilings, and the workload's arithmetic intensity."""
 
 from ...errors import Error
-from ...ir.expr import dtype_bytes
 from ...ir.graph import Graph
+from ...ir.open_sizes import flops, moved_bytes
 from . import Json, Scene, view
 
 
@@ -27,4 +27,4 @@ def roofline(scene: Scene, task: int) -> Json:
 
 def intensity(graph: Graph) -> float:
     """Operations for each byte, if every input and output is moved once."""
-    return graph.flops / sum(graph[n].size * dtype_bytes(graph[n].dtype) for n in graph.params)
+    return flops(graph) / moved_bytes(graph)

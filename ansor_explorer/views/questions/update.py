@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from ...ir.open_sizes import flops
 from ...journal.events import BaselineMeasured, NetworkMeasured, RooflineMeasured
 from ...journal.state import LEAST_NOISE, Track
 from ..networks import check_of, with_share
 from ..scene import colour
 from ..units import counted, titled
-from ..verdict import SIDE_BY_SIDE_NOISE, busy, is_tie
+from ..verdict import SIDE_BY_SIDE_NOISE, busy, is_tie, typical_sizes
 from . import Json, Scene, view
 
 
@@ -106,6 +107,7 @@ def _notes(scene: Scene) -> Iterator[str]:
     if state.steering:
         yield state.steering
     yield from state.remarks
+    yield from typical_sizes(state)
     yield from busy(state)
     if len(state.searches) > 1 and state.searches[-1].policy and state.first_trials[-1]:
         yield f"This search goes on from {counted(state.first_trials[-1], 'earlier trial')}."
@@ -125,7 +127,8 @@ def _task(scene: Scene, track: Track, trials: int) -> Json:
         "name": track.task,
         "target": track.target,
         "device": " · ".join(filter(None, device)),
-        "flops": scene.remember(("flops", track), lambda: defined.graph and defined.graph.flops),
+        "flops": scene.remember(("flops", track), lambda: defined.graph and flops(defined.graph)),
+        "sizes": [size.name for size in defined.graph.sizes] if defined.graph else [],
         "weight": defined.weight,
         "pace": pace,
         "peaks": [

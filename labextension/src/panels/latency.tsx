@@ -9,6 +9,7 @@ import { Legend, Level, type Plot, padded, type Range } from '../ui/chart';
 import { Button, IconButton, Panel, useTabs } from '../ui/panel';
 import { Scatter } from '../ui/scatter';
 import { RooflineView } from './roofline';
+import { SizesView } from './sizes';
 
 const STRIP = 18;
 const FAR_ABOVE = 3;
@@ -20,6 +21,7 @@ export function LatencyPanel() {
   const store = useStore();
   const { tabs, View } = useTabs({
     History: HistoryView,
+    Sizes: !!store.task.value?.sizes.length && SizesView,
     Roofline: RooflineView,
     Compare: store.can('compare') && CompareView,
   });

@@ -135,3 +135,10 @@ def batch_norm(site: Site, x: Tensor, scale: Tensor, bias: Tensor, *running: Ten
         for old, new in zip(running, (mean, variance))
     )
     return [plain * scale.along(1, x.ndim) + bias.along(1, x.ndim), *updated]
+
+
+@operator("Softmax")
+def softmax(site: Site, x: Tensor) -> Results:
+    """Before opset 13 it flattens its input to a matrix, which a last axis has no need of."""
+    last = site.opset < 13 and site.get("axis", 1) % x.ndim == x.ndim - 1
+    return x.op("Softmax", axis=-1) if last else None

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,7 @@ class _Storage:
     from_weights: bool = False
     is_captured: bool = False  # it was there before the function ran
     is_copied: bool = False  # a view of it under another dtype is a copy here
+    whole: Any = None  # the tensor that it was captured as
     opaque: Slot | None = None  # a tensor of a dtype that only PyTorch has
 
 
@@ -139,8 +141,12 @@ class TorchTrace(Trace):
         is_random = torch.Tag.nondeterministic_seeded in tags and draws(operator, args, options)
         if _SHAPED_LIKE.fullmatch(name):
             return self._folded(operator, args, options, [])
-        if not (is_random or any(each.value or each.opaque for each in storages)):
-            return self._folded(operator, args, options, storages)
+        varies = any(each.value or each.opaque for each in storages)
+        if not (is_random or varies or any(map(self._is_part_of_weight, tensors))):
+            result = self._folded(operator, args, options, storages)
+            if name == "arange" and self.builder.flow.opens and result.numel():
+                self._storage(result).value = self._array(result)  # what it picks is no weight
+            return result
         self.is_random |= is_random
         return self._traced(operator, args, options, written, is_random)
 
@@ -278,12 +284,20 @@ class TorchTrace(Trace):
             raise self.refusal(_NOT_DENSE)
         if (key := tensor.untyped_storage()) not in self._storages:
             there = tensor.numel() > 0
-            self._storages[key] = _Storage(from_weights=there, is_captured=there)
+            self._storages[key] = _Storage(from_weights=there, is_captured=there, whole=tensor)
             self.captured += [tensor] * there
         return self._storages[key]
 
     def _is_traced(self, tensor: Any) -> bool:
         return bool(self._storage(tensor).value or self._storage(tensor).opaque)
+
+    def _is_part_of_weight(self, tensor: Any) -> bool:
+        """In a probe, as of a table of positions. Which part may depend on the sizes."""
+        storage, view = self._storage(tensor), view_of(tensor)
+        if not (self.builder.flow.opens and storage.is_captured and storage.whole.is_contiguous()):
+            return False
+        distinct = prod(n for n, stride in zip(view.shape, view.strides) if stride)
+        return 0 < distinct < storage.whole.numel()
 
     def _array(self, tensor: Any) -> Array:
         storage, view = self._storage(tensor), view_of(tensor)
@@ -291,6 +305,9 @@ class TorchTrace(Trace):
             return full(view.shape, 0, dtype_of(tensor))
         if storage.value:
             return memory.read(storage.value, view)
+        if self._is_part_of_weight(tensor):
+            start = view.offset - storage.whole.storage_offset()
+            return memory.read(self._array(storage.whole), view._replace(offset=start))
         if not storage.from_weights:
             return self.builder.constant(to_numpy(tensor))
         if not storage.is_captured:
