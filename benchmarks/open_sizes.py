@@ -110,9 +110,9 @@ def one_case(name: str, seconds: float, each_s: float, folder: Path) -> None:
         *inputs, _ = case.define(*sizes)
         return {x.name: random.standard_normal([*map(int, x.shape)], "float32") for x in inputs}
 
-    def kernel(stem, sizes, **options):
+    def kernel(stem, extents, **options):
         if not (path := folder / f"{name}-{stem}.ansor").exists():
-            ax.tune(case.define(*sizes), constants=weights, path=path, progress=False, **options)
+            ax.tune(case.define(*extents), constants=weights, path=path, progress=False, **options)
         return ax.load(path, constants=weights).compile()
 
     weights = {key: x for key, x in arrays(case.raced[0]).items() if key in case.weights}

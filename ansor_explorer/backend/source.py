@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ..errors import Error
 from ..ir.graph import Graph
 from ..ir.steps import Steps
@@ -16,7 +18,7 @@ _COMPILED = {"llvm": "ll", "asm": "asm"}
 
 _LABEL = re.compile(r"(\.?LBB\w+):")
 _BRANCH = re.compile(r"(?:j\w+|b|b\.\w+|b[a-z]{2}|[ct]bn?z)\s.*?(\.?LBB\w+)")
-_FMA = re.compile(r"v?fn?m(add|sub|la|ls)")
+_FMA = re.compile(r"v?fn?m(add|sub|la|ls)|vpdp|vpmaddwd|vdpbf16|sdot|smmla")
 _VECTOR_REGISTER = re.compile(r"%[xyz]mm|\b[qvdsz]\d+\b")
 _STACK = re.compile(r"\(%rsp\)|\[sp\b|\[x29\b")
 
@@ -37,7 +39,8 @@ def source(graph: Graph, steps: Steps, machine: Machine, kind: str) -> str:
 
     if kind == "python":
         return python_source(graph, steps, machine)
-    lowered = lower(graph, steps, machine.hardware)
+    hardware = replace(machine.hardware, features=()) if kind == "opencl" else machine.hardware
+    lowered = lower(graph, steps, hardware, stand_ins=kind == "opencl")
     module = module_of({MAIN: lowered.main, PREPARE: lowered.prepare})
     if kind == "tir":
         return (module if lowered.prepare else module[MAIN]).script()

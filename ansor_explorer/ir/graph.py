@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import msgspec
 import numpy as np
+from ml_dtypes import finfo
 
 from .expr import BRANCHES, LOGIC, Const, Expr, Op, Operator, Read, Size, Var, is_float, reads, walk
 from .formulas import formula_of, opened
@@ -64,7 +65,7 @@ class Reducer(msgspec.Struct, frozen=True):
     @classmethod
     def plain(cls, operator: str, dtype: str) -> Reducer:
         """The sum, product, minimum or maximum, from its neutral element."""
-        limits = np.finfo(dtype) if is_float(dtype) else np.iinfo(dtype)
+        limits = finfo(dtype) if is_float(dtype) else np.iinfo(dtype)
         start = {"+": 0, "*": 1, "min": limits.max, "max": limits.min}[operator]
         combine = Op(cast(Operator, operator), (Var(ACCUMULATOR, dtype), Var(VALUE, dtype)), dtype)
         return cls(combine, Const(float(start) if is_float(dtype) else int(start), dtype))
@@ -86,7 +87,7 @@ class Reducer(msgspec.Struct, frozen=True):
     def is_splittable(self) -> bool:
         """Whether parts can be reduced apart: any order will do, and `identity` is neutral."""
         start, operator = self.identity, self.operator
-        if operator is None or not isinstance(start, Const) or start.dtype in ("bool", "bfloat16"):
+        if operator is None or not isinstance(start, Const) or start.dtype == "bool":
             return False
         infinite = {"min": "inf", "max": "-inf"}.get(operator)
         return start.value == infinite or start == self.plain(operator, start.dtype).identity
@@ -227,6 +228,8 @@ def _operations(expr: Expr, floating: bool) -> int:
     if isinstance(expr, Var | Const | Read):
         return 0
     counts = [_operations(arg, floating) for arg in expr.args]
+    if instruction := getattr(expr, "instruction", None):
+        return 2 * instruction.depth - 1
     if not isinstance(expr, Op) or expr.op in LOGIC:
         return sum(counts)
     if expr.op in BRANCHES:

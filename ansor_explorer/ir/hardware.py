@@ -30,6 +30,7 @@ class Hardware(msgspec.Struct, frozen=True, omit_defaults=True, cache_hash=True)
     max_vthreads: int = 0
     shared_bytes_per_block: int = 0
     local_bytes_per_block: int = 0
+    features: tuple[str, ...] = ()  # in LLVM's words; on CUDA, the architectures that it includes
 
     @property
     def fetches_panels(self) -> bool:

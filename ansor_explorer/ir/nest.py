@@ -24,7 +24,7 @@ BLOCKS = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 BINDINGS = (*BLOCKS, *THREADS, "vthread")
 ANNOTATIONS = ("parallel", "vectorize", "unroll", *BINDINGS)
 
-Role = Literal["", "cache_write", "cache_read", "pack", "rfactor"]
+Role = Literal["", "cache_write", "cache_read", "pack", "rfactor", "operand"]
 """The step that added a stage; empty for the stages of the definition."""
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import ml_dtypes  # noqa: F401  (with it, NumPy knows bfloat16 by name)
 import numpy as np
 
 from .expr import Call, Cast, Const, Expr, Op, Read, Var, is_float
@@ -11,10 +12,10 @@ from .expr import Call, Cast, Const, Expr, Op, Read, Var, is_float
 Array = Any  # a NumPy array or scalar
 
 DTYPES = (
-    "float16", "float32", "float64", "int8", "int16", "int32", "int64",
+    "bfloat16", "float16", "float32", "float64", "int8", "int16", "int32", "int64",
     "uint8", "uint16", "uint32", "uint64", "bool",
 )  # fmt: skip
-"""The element types that NumPy and TVM share."""
+"""The element types that TVM shares with NumPy and `ml_dtypes`."""
 
 
 def _erf(x: Array) -> Array:

@@ -9,6 +9,7 @@ from typing import Literal
 
 from .bounds import Bounds
 from .expr import dtype_bytes, show
+from .instructions import instruction_of
 from .nest import Loop, Nest, Site, Stage
 from .open_sizes import symbolic
 from .sizes import Blank, Decisions
@@ -101,6 +102,9 @@ def footprint(bounds: Bounds, stage: str, loop: Loop) -> dict[str, int]:
 
 
 def _notes(nest: Nest, stage: Stage) -> Iterator[str]:
+    if entry := instruction_of(stage.node):
+        tile = "each of {}×{} sums".format(*entry.shape) if entry.shape else "each lane"
+        yield f"one {entry.name} adds {entry.terms} products of {entry.types} to {tile}"
     if nest.needed.get(stage.name):
         yield "masked blocks skipped"
     if stage.transposes:

@@ -15,7 +15,7 @@ from ..networks.checking import output_error
 from ..networks.direct import Direct
 from ..networks.opening.probing import opened
 from ..networks.parts import Example, Parts
-from ..networks.structure import flatten, is_tensor, is_torch, unflatten
+from ..networks.structure import as_array, flatten, is_tensor, is_torch, unflatten
 from ..networks.tracing.recording import Recording, record
 
 Shapes = tuple[tuple[int, ...], ...]
@@ -53,12 +53,12 @@ def check_at(kernel: Direct, made: Recording, inputs: Sequence[Any]) -> None:
     """Against the function itself, which may take another path at these sizes."""
     parts, results = made.parts, list[Any]()
     assert parts.framework
-    arrays = [_as_array(x) for x in inputs]
+    arrays = [as_array(x) for x in inputs]
     returned = parts.framework.prepare([x.copy() for x in arrays], kernel.threads)()
     structure = flatten(returned, results, lambda x: is_tensor(x) or isinstance(x, np.generic))
     if structure != made.results:
         raise DefinitionError("What it returns changes with its sizes.")
-    example = Example(dict(zip(parts.example.inputs, arrays)), (*map(_as_array, results),), "it")
+    example = Example(dict(zip(parts.example.inputs, arrays)), (*map(as_array, results),), "it")
     output_error(lambda x: kernel.on_arrays(x)[: made.count], replace(parts, example=example))
 
 
@@ -93,11 +93,3 @@ def _resized(x: Any, shape: Sequence[int]) -> Any:
 
 def _effects(made: Recording) -> tuple[Any, ...]:
     return made.results, made.scalars, made.overwritten, made.replaced
-
-
-def _as_array(x: Any) -> np.ndarray:
-    if not is_torch(x):
-        return np.asarray(x)
-    from ..networks.tracing.pytorch.tensors import to_numpy
-
-    return to_numpy(x)

@@ -42,7 +42,9 @@ class Guards:
         if id(value) in self._seen:
             return
         self._seen.add(id(value))
-        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        if isinstance(value, np.ndarray) and (
+            value.dtype.kind in "biuf" or value.dtype.name == "bfloat16"
+        ):
             self._arrays.append((value, value.copy()))
         elif isinstance(value, partial):
             for part in value.func, *value.args, *value.keywords.values():

@@ -16,6 +16,7 @@ from ..ir.graph import Graph
 from ..ir.hardware import Hardware
 from ..ir.sizes import Value
 from ..ir.steps import Step, Steps, from_builtins
+from ..ir.steps.tensorize import suited
 
 FORMAT = "ansor-explorer"
 VERSION = 2
@@ -217,6 +218,13 @@ class RooflineMeasured(_Event, frozen=True, tag="roofline_measured", kw_only=Tru
     target: str
     peak_gflops: float  # float32 multiply-adds, with the search's threads
     bandwidth_gbs: float
+    instruction_gops: dict[str, float] = {}  # the peaks of those that suit the run's tasks
+
+    def peak_for(self, graph: Graph) -> tuple[float, str]:
+        """The highest that it can use, and the instruction's name or else "float32"."""
+        names = {entry.name for entry in suited(graph)} if self.instruction_gops else set()
+        others = ((peak, name) for name, peak in self.instruction_gops.items() if name in names)
+        return max([(self.peak_gflops, "float32"), *others])
 
 
 class Rival(_Record, frozen=True, kw_only=True):

@@ -9,14 +9,17 @@ from msgspec.structs import replace
 
 from ..backend.lowering.build import MAIN, build, compiled
 from ..backend.lowering.lower import lower
+from ..backend.lowering.matrices import in_matrices
 from ..backend.lowering.statements import Allocate, For, Store
 from ..backend.lowering.tir import prim_func
 from ..backend.runtime.device import Device
 from ..backend.runtime.kernel import Kernel
 from ..backend.targets.target import Machine
 from ..ir.expr import Const, Expr, Op, Read, Var
-from ..ir.graph import Axis, Graph, Node
+from ..ir.graph import Axis, Graph, Node, Reducer
 from ..ir.indices import linear
+from ..ir.instructions import Dot, Instruction
+from ..ir.narrow import cast
 from .timing import repeat
 
 _ITERATIONS_PER_S = 3e8  # a cautious guess, which decides whether to try a whole run
@@ -87,6 +90,43 @@ def multiply_adds(machine: Machine, device: Device) -> tuple[Callable[[], None],
     return _launcher(loop, array, machine, device), 2 * array.size * length
 
 
+def peak_gops(entry: Instruction, machine: Machine, device: Device) -> float:
+    """The instruction over and over, in the largest microkernel, on operands in the L1 cache."""
+    hardware, length = machine.hardware, 20_000
+    rows, lanes, words = entry.most or (
+        4,
+        hardware.lanes(entry.sums) * hardware.vector_registers * 3 // 16,
+        1,
+    )
+    width, kept = hardware.lanes(entry.sums), rows * lanes
+
+    def at(tensor: str, dtype: str, start: int = 0, **strides: int) -> Read:
+        return Read(tensor, (linear([(Var(v), n) for v, n in strides.items()], start),), dtype)
+
+    def whole(store: Store) -> For:
+        vectors = For("j", "unroll", lanes // width, (For("lane", "vectorize", width, (store,)),))
+        return For("i", "unroll", rows, (vectors,))
+
+    held, room = at("held", entry.sums, i=lanes, j=width, lane=1), (rows + lanes) * words
+    a = at("x", "int32", half=room, i=words, k=1)
+    b = at("x", "int32", rows * words, half=room, k=lanes, j=width, lane=1)
+    adding = Store(held, Dot(entry.name, (a, b), entry.sums, entry), Reducer.plain("+", entry.sums))
+    halves = For("half", "", 2, (For("k", "unroll", words, (whole(adding),)),))
+    result = Store(
+        at("x", "int32", 2 * room, t=kept, i=lanes, j=width, lane=1), cast(held, "int32")
+    )
+    body = (
+        Allocate("held", kept, entry.sums, "global"),
+        whole(Store(held, Const(0, entry.sums))),
+        *in_matrices((For("step", "", length // 2, (halves,)),), hardware),
+        whole(result),
+    )
+    array = np.ones(2 * room + hardware.cores * kept, "int32")
+    launch = _launcher(For("t", "parallel", hardware.cores, body), array, machine, device)
+    operations = 2 * hardware.cores * length * kept * words * entry.depth
+    return operations / _fastest_s(launch, device) / 1e9
+
+
 def bandwidth_gbs(machine: Machine, device: Device) -> float:
     """Reading and writing back an array well beyond the caches."""
     row = 4096
@@ -110,7 +150,7 @@ def _affine(x: Read, factor: float, offset: float) -> Expr:
 
 
 def _launcher(loop: For, array: np.ndarray, machine: Machine, device: Device) -> Callable[[], None]:
-    function = prim_func({"x": (array.shape, "float32")}, (loop,), machine.hardware, "int32")
+    function = prim_func({"x": (array.shape, array.dtype.name)}, (loop,), machine.hardware, "int32")
     module = compiled({MAIN: function}, machine)
     device.enter()
     return partial(device.load(module, MAIN), device.upload(array))

@@ -127,7 +127,7 @@ class _Maker:
         if node.name in self._limits:
             limit = min(self._limits[node.name], 2 ** (8 * dtype.itemsize - 1))
             return np.asarray(random.integers(limit, size=node.shape), dtype)
-        if dtype.kind == "f":
+        if is_float(node.dtype):
             return np.asarray(recipe(node.shape), dtype)
         if node.scalar:  # such as a length or a count
             return np.asarray(random.integers(2, 8), dtype)

@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from ml_dtypes import finfo
 
+from ..ir.expr import is_float
 from ..ir.graph import Node
 from .rounding import Value
 from .stepping import Points
@@ -83,7 +85,7 @@ class Expected:
                 right = right & np.any([_is_near(got, rival) for rival in self.rivals], 0)
         if not right.all():
             raise WrongAnswer(self._difference(got, right))
-        if self.points is not None and output.dtype.kind == "f":
+        if self.points is not None and is_float(self.node.dtype):
             unwritten = np.count_nonzero(np.abs(output) == self._rubbish()[0])
             if unwritten:
                 raise WrongAnswer(f"{unwritten:,} elements of {self.node.name} were not written.")
@@ -91,8 +93,8 @@ class Expected:
 
     def _rubbish(self) -> tuple[np.generic, np.generic]:
         dtype = np.dtype(self.node.dtype)
-        if dtype.kind == "f":
-            high = dtype.type(0.987 * float(np.finfo(dtype).max))
+        if is_float(dtype.name):
+            high = dtype.type(0.987 * float(finfo(dtype).max))
             return high, dtype.type(-high.item())
         if dtype.kind == "b":
             return np.True_, np.False_

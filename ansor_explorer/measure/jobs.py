@@ -24,13 +24,14 @@ from ..backend.targets.processor import usable_cores
 from ..backend.targets.target import Machine
 from ..errors import explain
 from ..ir.graph import Graph
+from ..ir.instructions import Instruction
 from ..ir.open_sizes import at, flops, points
 from ..ir.steps import Steps, replay
 from ..journal.events import Status
 from ..search.measurer import RIVAL, Outcome
 from ..space.gpu.annotation import untuned_steps
 from ..workloads.libraries import Library
-from .baselines import bandwidth_gbs, extrapolated_untuned_s, is_short, peak_gflops
+from .baselines import bandwidth_gbs, extrapolated_untuned_s, is_short, peak_gflops, peak_gops
 from .cases import make_cases
 from .edges import edge_sizes
 from .expected import WrongAnswer
@@ -217,10 +218,11 @@ class Bench(Builder):
             return first_s, False
         return typical(repeat(sample, min(seconds / 4, 0.03), first_s)), False
 
-    def roofline(self) -> tuple[float, float]:
+    def roofline(self, entries: list[Instruction]) -> tuple[float, float, dict[str, float]]:
         machine, device = self._machine, self._device
         with device.steadied():
-            return peak_gflops(machine, device), bandwidth_gbs(machine, device)
+            others = {entry.name: peak_gops(entry, machine, device) for entry in entries}
+            return peak_gflops(machine, device), bandwidth_gbs(machine, device), others
 
     def _runner(self, graph: Graph, cases: Path, steps: Steps) -> Runner:
         """Each holds its own packed constants, so only a few are kept."""

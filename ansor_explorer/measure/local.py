@@ -25,6 +25,7 @@ from ..backend.targets import cuda_compiler, cuda_driver, opencl
 from ..backend.targets.target import Machine
 from ..errors import Error
 from ..ir.steps import Steps, portable
+from ..ir.steps.tensorize import suited
 from ..journal.events import BaselineMeasured, RooflineMeasured
 from ..search.measurer import Halt, Outcome, Race
 from ..workloads.tasks import Definition
@@ -147,9 +148,15 @@ class LocalMeasurer(Workshop):
     def roofline(self, halt: Halt) -> RooflineMeasured | None:
         with self._haltable(), suppress(JobFailed):
             if self._machine.hardware.kind == "cpu":
-                peak, bandwidth = self._alone(halt, "roofline")
-                label = self._machine.label
-                return RooflineMeasured(target=label, peak_gflops=peak, bandwidth_gbs=bandwidth)
+                fitting = {x for task in self._definitions.values() for x in suited(task.graph)}
+                entries = [entry for entry in fitting if entry.runs_on(self._machine.hardware)]
+                peak, bandwidth, others = self._alone(halt, "roofline", entries)
+                return RooflineMeasured(
+                    target=self._machine.label,
+                    peak_gflops=peak,
+                    bandwidth_gbs=bandwidth,
+                    instruction_gops=others,
+                )
         return None
 
     def samples(self, task: str, steps: Steps, halt: Halt) -> Samples | str:

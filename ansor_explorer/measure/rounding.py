@@ -13,6 +13,7 @@ from math import prod, sqrt
 from typing import NamedTuple
 
 import numpy as np
+from ml_dtypes import finfo
 
 from ..ir.expr import COMPARISONS, Call, Cast, Expr, Op, is_float
 from ..ir.numeric import Array, operate
@@ -44,7 +45,7 @@ def apply(expr: Op | Call | Cast, args: Sequence[Value]) -> Value:
     if exact and name in ("+", "-", "*", "cast") and _representable(value, expr.dtype):
         return Value(value)
     roundings = _FUNCTION_ROUNDINGS if isinstance(expr, Call) else 2 if name == "/" else 1
-    roundings = min(roundings, 2) if expr.dtype == "float16" else roundings
+    roundings = min(roundings, 2) if "float16" in expr.dtype else roundings
     return _rounded(value, 0.0 if exact else error, roundings, expr.dtype)
 
 
@@ -133,7 +134,7 @@ def _inherited(expr: Op | Call | Cast, name: str, args: Sequence[Value], value: 
 
 
 def _rounded(value: Array, error: Array, roundings: int, dtype: str) -> Value:
-    size, highest = np.abs(value), float(np.finfo(dtype).max)
+    size, highest = np.abs(value), float(finfo(dtype).max)
     reach, error = size + error, error + roundings * (_unit(dtype) * size + _underflow(dtype))
     if not np.max(reach) <= highest:
         # What overflows only in the kernel's type can become anything; true infinities are exact.
@@ -143,16 +144,16 @@ def _rounded(value: Array, error: Array, roundings: int, dtype: str) -> Value:
 
 def _unit(dtype: str) -> float:
     """The relative error of one rounding. In float64 the reference rounds as much as the kernel."""
-    return float(np.finfo(dtype).eps) * (1.0 if dtype == "float64" else 0.5)
+    return float(finfo(dtype).eps) * (1.0 if dtype == "float64" else 0.5)
 
 
 def _underflow(dtype: str) -> float:
-    limits = np.finfo(dtype)
+    limits = finfo(dtype)
     return float(limits.smallest_subnormal if dtype == "float16" else limits.smallest_normal)
 
 
 def whole_limit(dtype: str) -> float:
-    return 2.0 ** (np.finfo(dtype).nmant + 1)
+    return 2.0 ** (finfo(dtype).nmant + 1)
 
 
 def _is_whole(value: Array) -> bool:

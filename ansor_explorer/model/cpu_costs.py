@@ -13,7 +13,7 @@ from . import cpu
 from .table import Table, at
 
 _WINDOW = 24  # arithmetic instructions that a core looks ahead over
-_DIVIDE, _FUNCTION = 8, 16  # in multiply-adds
+_DIVIDE, _FUNCTION, _INTEGER_PRODUCT = 8, 16, 3  # in multiply-adds
 _SMALL_LOOP = 16  # statements up to which the compiler unrolls unasked
 _UNASKED = 1.3  # what it costs to leave vectorising to the compiler, which does not always oblige
 _HOISTED = 0.1  # the share of tests that is left in a loop, if they hold for whole vectors
@@ -98,6 +98,8 @@ def _instructions(table: Table, hardware: Hardware) -> dict[str, np.ndarray]:
 
     tests = table.count("int_compare", "bool_op")  # with which a call is just an `if_then_else`
     work = np.maximum(table.count("float_mul"), table.count("float_add_sub"))
+    integers = (work == 0) & reduction & (table.count("int_mul") > 0)
+    work += integers * _INTEGER_PRODUCT
     work += table.count("float_compare", "select") + _DIVIDE * table.count("float_div_mod")
     work += _FUNCTION * table.count("float_math_call") * (tests == 0)
     arithmetic = steps * np.maximum(work, 0.5) * body.slack

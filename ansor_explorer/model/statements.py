@@ -10,10 +10,24 @@ from functools import lru_cache, reduce
 
 import numpy as np
 
-from ..ir.expr import LOGIC, Call, Expr, Op, Read, Var, dtype_bytes, is_float, variables, walk
+from ..ir.expr import (
+    LOGIC,
+    Call,
+    Expr,
+    Op,
+    Read,
+    Var,
+    dtype_bytes,
+    is_float,
+    rewrite,
+    variables,
+    walk,
+)
 from ..ir.graph import Node
 from ..ir.indices import affine, element
 from ..ir.indices import slopes as index_slopes
+from ..ir.instructions import Dot
+from ..ir.narrow import as_one_read
 from ..ir.nest import ANNOTATIONS, BINDINGS, THREADS, Nest, Stage
 from ..ir.numeric import evaluate, mesh
 from ..ir.sizes import Blank
@@ -161,6 +175,7 @@ def _share(node: Node, tests: tuple[Expr, ...]) -> float:
 def _accesses(target: Read, axes: tuple[str, ...], body: Expr, combine: Expr | None) -> Accesses:
     by_tensor: dict[str, dict[Read, None]] = {target.tensor: {target: None}}
     guarded: set[str] = set()
+    body = rewrite(body, lambda part: as_one_read(part) or part)
     for part in walk(body):
         if isinstance(part, Read):
             by_tensor.setdefault(part.tensor, {})[part] = None
@@ -197,6 +212,8 @@ def _accesses(target: Read, axes: tuple[str, ...], body: Expr, combine: Expr | N
 
 
 def _operation(expr: Expr) -> str | None:
+    if isinstance(expr, Dot):
+        return "float_mul"
     if isinstance(expr, Call):
         return f"{'float' if is_float(expr.dtype) else 'int'}_math_call"
     if not isinstance(expr, Op):

@@ -13,6 +13,7 @@ from ..backend.lowering.cubins import compiled_for
 from ..backend.lowering.lower import lower
 from ..backend.lowering.pipeline import passes
 from ..backend.runtime.arrays import placed
+from ..backend.runtime.dlpack import taking_bfloat16, to_array
 from ..backend.runtime.opening import open_device
 from ..backend.targets.target import Machine, packing_machine, tvm_target
 from ..ir.graph import Graph
@@ -68,7 +69,7 @@ def flattened(result: Any) -> tuple[np.ndarray, ...]:
     """What the virtual machine returns, as arrays."""
     if isinstance(result, tvm_ffi.Tensor):
         on_host = result.device == tvm.cpu()
-        return (np.from_dlpack(result) if on_host else result.numpy(),)
+        return (to_array(result) if on_host else result.numpy(),)
     if isinstance(result, Sequence):
         return tuple(array for part in result for array in flattened(part))
     return (np.asarray(result),)
@@ -88,7 +89,7 @@ class _Layer:
         if self._packed:
             packer = packing_machine(machine)
             if packer is not machine:  # vector maths may use instructions that only one of them has
-                prepare = lower(graph, steps, packer.hardware).prepare
+                prepare = lower(graph, steps, packer.hardware, stand_ins=True).prepare
             self._device = open_device(packer)
             self._prepare = self._device.load(compiled({PREPARE: prepare}, packer), PREPARE)
 
@@ -105,8 +106,10 @@ class _Layer:
         ]
         if packs := [placed(*buffer) for buffer in self._packed]:
             aligned = [tvm.runtime.tensor(array) for array in fixed.values()]
-            arrays = [*map(np.from_dlpack, aligned), *packs]
-            self._device.call(self._prepare, arrays, range(len(fixed), len(arrays)))
+            arrays = [*map(to_array, aligned), *packs]
+            self._device.call(
+                taking_bfloat16(self._prepare), arrays, range(len(fixed), len(arrays))
+            )
         output = graph[graph.outputs[0]]
         result = relax.TensorType(output.shape, output.dtype)
         arguments += map(_constant, packs)

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from ml_dtypes import finfo
 
 from ..backend.targets.processor import usable_cores
 from ..errors import Error
+from ..ir.expr import is_float
 from .parts import Parts
-from .structure import flatten, is_tensor
+from .structure import as_array, flatten, is_tensor
 
-_TOLERANCES = {"float16": 3e-2, "float32": 1e-3, "float64": 1e-6}
+_TOLERANCES = {"bfloat16": 1e-1, "float16": 3e-2, "float32": 1e-3, "float64": 1e-6}
 """Of the output's scale. They leave room for rounding in another order through many layers."""
 
 _TIES = 0.02  # the share of a whole-numbered output, such as an argmax, that rounding may tip over
@@ -28,9 +30,9 @@ def output_error(run: Callable[[Arrays], Arrays], parts: Parts) -> float:
     if parts.script and parts.script.is_random:
         return worst
     for number, (got, wanted) in enumerate(zip(outputs, example.outputs)):
-        if wanted.dtype.kind == "f":
+        if is_float(wanted.dtype.name):
             got, wanted = _unmasked(got), _unmasked(wanted)
-        if wanted.dtype.kind in "fc":
+        if wanted.dtype.kind in "fcV":
             scale = float(np.max(np.abs(wanted), where=np.isfinite(wanted), initial=0)) or 1e-30
             error, limit = _distance(got, wanted) / scale, _TOLERANCES[str(wanted.real.dtype)]
             if error > limit and error * scale <= _MARGIN * _noise(run, parts, outputs, number):
@@ -49,7 +51,7 @@ def output_error(run: Callable[[Arrays], Arrays], parts: Parts) -> float:
 
 def _unmasked(x: np.ndarray) -> np.ndarray:
     """A mask is -inf or the lowest number, as a runtime pleases. Neither is the output's scale."""
-    return np.where(x <= np.finfo(x.dtype).min, -np.inf, x).astype(x.dtype)
+    return np.where(x <= finfo(x.dtype).min, -np.inf, x).astype(x.dtype)
 
 
 def _distance(one: np.ndarray, other: np.ndarray) -> float:
@@ -66,11 +68,9 @@ def _noise(run: Callable[[Arrays], Arrays], parts: Parts, outputs: Arrays, numbe
     random, moves = np.random.default_rng(0), [0.0]
 
     def nudged(x: np.ndarray) -> np.ndarray:
-        if x.dtype.kind != "f":
+        if not is_float(x.dtype.name):
             return x
-        return np.asarray(
-            x * (1 + np.finfo(x.dtype).eps * random.integers(-2, 3, x.shape)), x.dtype
-        )
+        return np.asarray(x * (1 + finfo(x.dtype).eps * random.integers(-2, 3, x.shape)), x.dtype)
 
     for _ in range(_NUDGES):
         inputs, theirs = [*map(nudged, parts.example.inputs.values())], list[np.ndarray]()
@@ -82,5 +82,5 @@ def _noise(run: Callable[[Arrays], Arrays], parts: Parts, outputs: Arrays, numbe
                 lambda x: is_tensor(x) or isinstance(x, np.generic),
             )
         for each in theirs[number : number + 1]:
-            moves.append(_distance(np.asarray(each), parts.example.outputs[number]))
+            moves.append(_distance(as_array(each), parts.example.outputs[number]))
     return max(move for move in moves if np.isfinite(move))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from ..backend.definitions.names import identifier
 from ..ir.expr import Op, Read
 from ..ir.graph import Graph, Node
-from . import fusion, layouts
+from . import fusion, layouts, narrowing
 from .axes import with_merged_axes, with_plain_names, with_split_inputs
 from .flow import Flow, is_contraction, is_reshape, label, with_reads, with_reads_replaced
 from .gathers import guard_gathers
@@ -21,9 +21,11 @@ def tasks_of(
 ) -> tuple[dict[str, Graph], tuple[Call, ...], dict[int, range]]:
     """The tasks, their calls, and the valid values of the inputs that hold indices."""
     layouts.move_channels_last(flow)
+    narrowing.inline_widening(flow)
     fusion.inline_elementwise(flow)
     layouts.order_as_read(flow)
     layouts.order_weights(flow)
+    narrowing.narrow_weights(flow)
     ranges = guard_gathers(flow, inputs)
 
     names: dict[Graph, str] = {}

@@ -15,6 +15,7 @@ import numpy as np
 
 from ..backend.runtime.arrays import check_indices, placed
 from ..backend.runtime.cpu import Cpu
+from ..backend.runtime.dlpack import taking_bfloat16
 from ..backend.runtime.outputs import LARGE, allocator
 from ..backend.runtime.tasks import Loaded, load_runtime
 from ..backend.targets.target import Machine
@@ -62,10 +63,10 @@ class Direct:
     def on_arrays(self, arrays: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
         if self._module is np:
             return tuple(self([*arrays]))
-        from .tracing.pytorch.tensors import to_numpy
+        from .tracing.pytorch.tensors import from_numpy, to_numpy
 
         torch, dtypes = self._module, (slot.dtype for slot in self._script.inputs)
-        tensors = [torch.from_numpy(x).to(getattr(torch, t)) for x, t in zip(arrays, dtypes)]
+        tensors = [from_numpy(x).to(getattr(torch, t)) for x, t in zip(arrays, dtypes)]
         return tuple(map(to_numpy, self(tensors)))
 
     def untuned_shares(self) -> dict[str, float]:
@@ -162,7 +163,9 @@ class Direct:
         ]
         holes = [(at, self._places[each]) for at, each in enumerate(given) if each]
         arguments = [*graph.sizes, *map(fixed.get, names), *packed]
-        self._steps.append(_Step("", task.main, arguments, holes))
+        as_it_is = self._module is not np or all(graph[n].dtype != "bfloat16" for n in names)
+        main = task.main if as_it_is else taking_bfloat16(task.main)
+        self._steps.append(_Step("", main, arguments, holes))
 
     def _add_foreign(self, foreign: Foreign, same: Mapping[str, str]) -> None:
         def function(*operands: Any) -> Sequence[Any]:

@@ -1,6 +1,5 @@
 """A compiled network as a Python function on NumPy arrays."""
 
-import sys
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -68,7 +67,9 @@ class NetworkKernel:
         if out is not None:
             outputs = _copied(outputs, tuple(out) if isinstance(out, tuple | list) else (out,))
         elif self._parts.script and any(map(is_torch, inputs)):
-            outputs = tuple(map(sys.modules["torch"].from_numpy, outputs))
+            from .tracing.pytorch.tensors import from_numpy
+
+            outputs = tuple(map(from_numpy, outputs))
         return outputs[0] if len(outputs) == 1 else outputs
 
     def __reduce__(self) -> tuple[Any, ...]:

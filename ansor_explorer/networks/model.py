@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DefinitionError, FileError
+from ..ir.expr import is_float
 from ..ir.graph import Graph
 from ..workloads.tasks import Definition
 from .parts import Parts
@@ -109,7 +110,7 @@ class Network:
         definitions = []
         for name, weight in self.tasks.items():
             graph = self._parts.tasks[name]
-            whole = {n: a for n, a in self._weights(graph).items() if a.dtype.kind != "f"}
+            whole = {n: a for n, a in self._weights(graph).items() if not is_float(a.dtype.name)}
             definitions.append(Definition(name, graph, weight, whole, networks=(self,)))
         return definitions
 

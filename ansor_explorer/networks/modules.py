@@ -10,6 +10,7 @@ import tvm
 from tvm import relax
 
 from ..errors import DefinitionError
+from ..ir.expr import is_float
 from ..workloads.libraries import Library
 from .assembly import flattened
 from .cutting import tasks_of
@@ -81,4 +82,4 @@ def made_up_inputs(module: Any) -> dict[str, np.ndarray]:
 def made_up(random: np.random.Generator, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
     """Whole numbers are 0 or 1, which suits indices and masks alike."""
     values = np.asarray(random.standard_normal(shape))
-    return np.asarray(values if dtype.kind == "f" else values > -0.7, dtype)
+    return np.asarray(values if is_float(dtype.name) else values > -0.7, dtype)

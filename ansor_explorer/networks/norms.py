@@ -55,7 +55,7 @@ def _group_norm(call: Any, shape: list[Any]) -> Any:
 
 def _standardised(call: Any, x: Any, axes: list[int]) -> Any:
     dtype = str(call.args[0].ty.dtype)
-    wide = "float32" if dtype == "float16" else dtype
+    wide = "float32" if "float16" in dtype else dtype
     x = x if wide == dtype else relax.op.astype(x, wide)
     centred = x - relax.op.mean(x, axes, keepdims=True)
     variance = relax.op.mean(centred * centred, axes, keepdims=True)

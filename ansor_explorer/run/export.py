@@ -57,7 +57,8 @@ def _best_schedule(state: RunState, track: Track) -> TrialMeasured:
     timed = sorted((t for t in track.trials if t.latency_s), key=lambda t: state.latency_of(t) or 0)
     for trial in (state.trials[track.best.trial], *timed):
         if any(isinstance(step, Rewriting) for step in state.steps_of(trial)):
-            why = "it rewrites the definition. Search with ax.Policy(winograd=False, fusion=False)"
+            off = "winograd=False, fusion=False, instructions=False"
+            why = f"it rewrites the definition. Search with ax.Policy({off})"
         elif not (why := next(obstacles(Bounds(state.nest_of(trial))), "")):
             return trial
     raise Error(f"A MetaSchedule database can hold no program of {track.task}: {why}.")

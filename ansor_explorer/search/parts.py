@@ -25,7 +25,9 @@ from ..space.cpu.winograd import FewerProducts
 from ..space.gpu import annotation as gpu
 from ..space.gpu.reduction import BlockReduction, ReductionAcrossBlocks
 from ..space.gpu.thread_tile import ThreadTile
+from ..space.gpu.warp_tile import WarpTile
 from ..space.mutations import any_decision, within_limits
+from ..space.narrow_types import MatrixInstruction, QuantisedWeights
 from ..space.recurrence import TimeLoop, sparing
 from ..space.rule import Rule
 from ..space.sketch import Annotation
@@ -130,7 +132,9 @@ def space_of(graph: Graph, hardware: Hardware, policy: Policy, rules: Sequence[R
 def _cpu_recipe(policy: Policy) -> Recipe:
     free, marks = not policy.limited_space, cpu if policy.vector_loops else annotation
     fuses = policy.fusion and free
+    narrow = policy.instructions and free
     derivation = [
+        *[MatrixInstruction(), QuantisedWeights()] * narrow,
         *[Dissolve(), InTile(microkernels), FuseInTiles(fused_tiles.best_tiles)] * fuses,
         TimeLoop(),
         *rules.SIMPLIFYING,
@@ -159,6 +163,7 @@ def _cpu_recipe(policy: Policy) -> Recipe:
 def _gpu_recipe(policy: Policy) -> Recipe:
     fitted, marks = policy.vector_loops, gpu_annotation
     derivation = [
+        *[MatrixInstruction(), WarpTile()] * (policy.instructions and not policy.limited_space),
         TimeLoop(),
         gpu_rules.AddSharedCache(),
         gpu_rules.SpecialComputeLocation(),

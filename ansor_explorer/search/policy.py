@@ -32,6 +32,8 @@ class Policy:
     """Groups of stages in one loop over tiles, transposes in registers, and streaming stores."""
     winograd: bool = True
     """The rule that gives a 3×3 convolution with constant weights fewer multiplications."""
+    instructions: bool = True
+    """The rules for narrow types: matrix instructions, and weights unpacked in registers."""
     constructed: bool = True
     """Begin with candidates worked out from the vector width, the caches and the cores."""
     guided_start: bool = True
@@ -106,6 +108,7 @@ _ANSOR = Policy(
     vector_loops=False,
     fusion=False,
     winograd=False,
+    instructions=False,
     constructed=False,
     guided_start=False,
     pretrained=False,

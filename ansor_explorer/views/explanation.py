@@ -85,11 +85,12 @@ def speed(nest: Nest, latency_s: float, peaks: RooflineMeasured | None) -> str:
     if gflops:
         said += f": {digits(gflops)} GFLOP/s"
     if gflops and peaks and min(peaks.peak_gflops, peaks.bandwidth_gbs) > 0:
-        roof = min(peaks.peak_gflops, peaks.bandwidth_gbs * intensity(nest.graph))
-        setter = "arithmetic" if roof == peaks.peak_gflops else "memory bandwidth"
+        peak, unit = peaks.peak_for(nest.graph)
+        roof = min(peak, peaks.bandwidth_gbs * intensity(nest.graph))
+        setter = "memory bandwidth" if roof < peak else "arithmetic" if unit == "float32" else unit
         said += f", {gflops / roof:.0%} of the roof that this machine's {setter} sets"
-        said += ", as its data stays in cache" * (roof < gflops <= peaks.peak_gflops)
-        if gflops > 1.1 * peaks.peak_gflops:
+        said += ", as its data stays in cache" * (roof < gflops <= peak)
+        if gflops > 1.1 * peak:
             said += ", as it needs fewer operations than its definition"
     return said + "."
 

@@ -45,7 +45,7 @@ def _limit(nest: Nest, hardware: Hardware, profile: Profile, samples: Samples | 
     done = sum(stage.node.flops for stage in nest.stages) / max(1, graph.flops)
     flops = typical_flops(graph) * min(1, done)  # Winograd's are fewer
     if peaks and flops and not nest.needed:  # what a mask skips is not done
-        roofs["arithmetic"] = flops / profile.latency_s / 1e9 / peaks.peak_gflops
+        roofs["arithmetic"] = flops / profile.latency_s / 1e9 / peaks.peak_for(graph)[0]
         reached.append(f"{roofs['arithmetic']:.0%} of the peak arithmetic")
     if peaks and moved > hardware.l3_bytes:
         roofs["memory"] = moved / profile.latency_s / 1e9 / peaks.bandwidth_gbs

@@ -15,7 +15,7 @@ from ..errors import DefinitionError
 from .libraries import Library
 
 Tensors = list[Any]
-Float = Literal["float32", "float16", "float64"]
+Float = Literal["float32", "float16", "bfloat16", "float64"]
 Layout = Literal["nhwc", "nchw"]
 Argument = int | bool | str
 

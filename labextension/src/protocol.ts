@@ -54,7 +54,7 @@ export interface Task {
   /** The names of its open sizes. */
   sizes: string[];
   weight: number;
-  peaks: { at: number; peak: number; bandwidth: number }[];
+  peaks: { at: number; peak: number; unit: string; bandwidth: number }[];
   /** Every timing of them, in order. One that failed has no seconds. */
   /** The machine's slowness, at which all these times are given. A trial's first has yet to be. */
   pace: number;
@@ -344,6 +344,8 @@ export interface Sizes {
 
 export interface Roofline {
   peak: number;
+  /** The instruction that reaches the peak, or `float32`. */
+  unit: string;
   bandwidth: number;
   intensity: number;
 }

@@ -5,10 +5,14 @@ import pytest
 import tvm
 from checking import check
 from gpu_programs import best_sketch, constructed, graph_of, space_for
+from narrow_graphs import convolution, product, with_constants
 
 import ansor_explorer as ax
 from ansor_explorer.backend.runtime.opening import compile_kernel
+from ansor_explorer.backend.source import source
 from ansor_explorer.backend.targets.target import resolve
+from ansor_explorer.search.parts import space_of
+from ansor_explorer.search.policy import Policy
 
 
 def product_kernel_takes_host_and_device_tensors(kernel, m, n, k):
@@ -46,3 +50,13 @@ def constructed_programs_are_right(*workloads):
         program = constructed(best_sketch(space_for(workload, "default", machine)))
         outcome = check(graph_of(workload), program.steps, machine)
         assert outcome.status == "ok", f"{workload}: {outcome.error}"
+
+
+def tensor_core_programs_are_right(dtype):
+    machine = resolve("cuda")
+    for tensors in product(70, 50, 40, dtype, dtype), convolution(dtype, dtype, 9, 16, 24):
+        graph = with_constants(tensors)
+        steps = constructed(best_sketch(space_of(graph, machine.hardware, Policy()))).steps
+        assert "ax_mma" in source(graph, steps, machine, "cuda")
+        outcome = check(graph, steps, machine)
+        assert outcome.status == "ok", outcome.error

@@ -212,3 +212,8 @@ def test_a_convolutional_network_matches_onnx_runtime(on_pretend_gpu):
         print(logits.shape)
     """)
     assert printed == ["(1, 5)"]
+
+
+def test_each_thread_hands_tensor_cores_the_fragments_that_they_expect(on_pretend_gpu):
+    code = "import cuda_checks; print(cuda_checks.tensor_core_programs_are_right('bfloat16'))"
+    assert on_pretend_gpu(code) == ["None"]

@@ -9,12 +9,16 @@ from random import Random
 
 import pytest
 from gpu_programs import SM_90, best_sketch, constructed, graph_of, reachable, sm_90, space_for
+from narrow_graphs import product, with_constants
 from tvm import te
 
 import ansor_explorer as ax
 from ansor_explorer.backend.source import source
 from ansor_explorer.backend.targets import cuda_compiler
+from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.ir.bounds import Bounds
+from ansor_explorer.search.parts import space_of
+from ansor_explorer.search.policy import Policy
 from ansor_explorer.space.ansor.gpu_kernels import launches
 from ansor_explorer.workloads import catalogue
 
@@ -68,7 +72,22 @@ def test_either_compiler_reports_registers_and_shared_memory_or_its_whole_error(
         compiler.compile(code.replace("= x[", "= y["), "sm_90")
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float64"])
+@pytest.mark.parametrize(
+    ("arch", "dtype", "shape"),
+    [("sm_75", "float16", "k8"), ("sm_80", "float16", "k16"), ("sm_90", "bfloat16", "k16")],
+)
+def test_tensor_core_programs_compile_with_no_spill(arch, dtype, shape, compiler):
+    machine = resolve({"kind": "cuda", "arch": arch})
+    graph = with_constants(product(2048, 1000, 2048, dtype, dtype))
+    steps = constructed(best_sketch(space_of(graph, machine.hardware, Policy()))).steps
+    code = source(graph, steps, machine, "cuda")
+    assert (
+        f"mma.sync.aligned.m16n8{shape}." in code and "ax_mma" in code.rpartition("__global__")[2]
+    )
+    assert [usage.spilled_bytes for usage in compiler.compile(code, arch).usage] == [0]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
 def test_products_of_other_types_compile(dtype, compiler):
     workload = f"matmul:64,64,64,dtype={dtype}"
     program = constructed(best_sketch(space_for(workload, "default")))

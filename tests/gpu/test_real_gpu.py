@@ -55,6 +55,7 @@ def test_no_trial_of_the_catalogue_is_wrong(cuda, policy):
 
 def test_the_checks_of_the_stand_in_hold_on_the_real_device(cuda):
     cuda_checks.an_output_that_overlaps_an_input_is_refused()
+    cuda_checks.tensor_core_programs_are_right("float16")
     cuda_checks.constructed_programs_are_right(*SMALL, "norm:1,1024,1024", "matmul:509,1021,257")
 
 

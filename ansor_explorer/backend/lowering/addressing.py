@@ -35,7 +35,9 @@ from ...ir.indices import (
     summed,
     unfused,
 )
+from ...ir.instructions import WORD, instruction_of
 from ...ir.layout import Dimension, layout, stored_shape
+from ...ir.narrow import as_one_read
 from ...ir.nest import BLOCKS, THREADS, Loop, Nest, Stage
 from ...ir.open_sizes import symbolic
 from ...ir.simplify import TRUE, Ranges, below
@@ -75,6 +77,8 @@ class Addressing:
         nest = symbolic(nest)
         self.nest, self.hardware, self.bounds = nest, hardware, Bounds(nest)
         self.sizes = [size_variable(size.name).name for size in nest.graph.sizes]
+        used = (instruction_of(stage.node) for stage in nest.computed)
+        self.has_matrices = any(entry and entry.shape for entry in used)
         self.placed: dict[str, Placed] = {}
         for stage in reversed(nest.stages):
             if stage.has_loops:
@@ -82,8 +86,22 @@ class Addressing:
 
     def value(self, stage: Stage, expr: Expr) -> Expr:
         """An expression of the stage's axes as one of its loops, which reads flat buffers."""
+        expr = rewrite(expr, self._whole_word)
         flat = rewrite(self._in_loops(stage.name, expr), self._addressed)
         return self.placed[stage.name].ranges.value(flat)
+
+    def _whole_word(self, expr: Expr) -> Expr:
+        """One read, of another type than its tensor's, if the buffer's rows are whole words."""
+        if not (read := as_one_read(expr)):
+            return expr
+        node, placed = self.nest[read.tensor].node, self.placed.get(read.tensor)
+        depth, last = WORD // dtype_bytes(node.dtype), node.axes[-1]
+        if placed is None:
+            return expr if last.extent % depth else read
+        (terms, start), stage = affine(placed.origin[last.name]), self.nest[read.tensor]
+        lengths = placed.dimensions[-1].extent, start, *(step for _, step in terms)
+        plain = not (stage.laid_out_for or node.is_recurrent)
+        return read if plain and not any(n % depth for n in lengths) else expr
 
     def _in_loops(self, stage: str, expr: Expr) -> Expr:
         dtype, axes = self.nest.graph.index_dtype, self.placed[stage].axes
@@ -94,19 +112,20 @@ class Addressing:
             return read
         read = in_window(self.nest, read)
         node, placed = self.nest[read.tensor].node, self.placed.get(read.tensor)
+        origins = [*placed.origin.values()] if placed else []
+        shape = [each.extent for each in placed.dimensions] if placed else [*node.shape]
+        if (depth := dtype_bytes(read.dtype) // dtype_bytes(node.dtype)) > 1:
+            shape[-1] //= depth
+            origins[-1:] = [index_op("//", origin, depth) for origin in origins[-1:]]
         if placed is None:
-            return Read(node.name, (flattened(read.args, node.shape),), read.dtype)
-        local = {
-            a.name: index_op("-", i, placed.origin[a.name]) for a, i in zip(node.axes, read.args)
-        }
+            return Read(node.name, (flattened(read.args, shape),), read.dtype)
+        local = {a.name: index_op("-", i, at) for a, i, at in zip(node.axes, read.args, origins)}
         digits = []
         for axis, stride, extent in placed.dimensions:
             digit = index_op("//", local[axis], stride) if stride > 1 else local[axis]
             outermost = not any(d.axis == axis and d.stride > stride for d in placed.dimensions)
             digits.append(digit if outermost else index_op("floormod", digit, extent))
-        return Read(
-            node.name, (flattened(digits, [d.extent for d in placed.dimensions]),), read.dtype
-        )
+        return Read(node.name, (flattened(digits, shape),), read.dtype)
 
     def _place(self, stage: Stage) -> None:
         name, bounds, node = stage.name, self.bounds, stage.node

@@ -20,6 +20,7 @@ from ..targets.gpu import arch_for, written_for
 from ..targets.target import Machine, tvm_target
 from .cubins import not_compiled
 from .pipeline import passes
+from .words import VIEW
 
 _LAUNCH = "tirx.call_ffi_kernel"
 _FROM_BITS = {"float32": ("as_float", "int32"), "float64": ("as_double", "int64")}
@@ -105,7 +106,8 @@ def _plan(params: Any, body: Any) -> Plan:
             tuple(extents.get(f"{index}.{x}", 1) for x in "xyz")
             for index in ("blockIdx", "threadIdx")
         )
-        arguments = tuple(names.index(pointer.args[0].name) for pointer in rest[:count])
+        given = (pointer.args[0].name for pointer in rest[:count])
+        arguments = tuple(names.index(n if n in names else n.removesuffix(VIEW)) for n in given)
         return Launch(str(kernel.value), arguments, blocks, threads)
 
     sizes = (prod(map(int, b.shape)) * dtype_bytes(str(b.dtype)) for b in temporaries)

@@ -11,13 +11,16 @@ from ...errors import StepError
 from ...ir.borders import with_open_borders, with_selects
 from ...ir.expr import Const, Expr, Op, Read, Var, dtype_bytes, substitute, variables
 from ...ir.formulas import Open
+from ...ir.graph import Reducer
 from ...ir.indices import element, flattened, index_op
+from ...ir.narrow import cast
 from ...ir.nest import BLOCKS, THREADS, Loop, Stage
 from ...ir.simplify import below
 from ...ir.sizes import ceil_div
 from ...ir.softmax import softmaxes
 from ...ir.steps.finishing import rereading
 from .addressing import Addressing
+from .bfloat16 import BFLOAT16
 from .folds import folded
 from .statements import (
     Allocate,
@@ -76,13 +79,16 @@ class Loops(Addressing):
         elif space:
             raise StepError(f"threads share the reduction of {stage.name}; it must be innermost.")
         else:
-            part = Read(f"{node.name}.part", (Const(0),), node.dtype)
-            total = Read(f"{node.name}.total", (Const(0),), node.dtype)
+            dtype, reducer = node.dtype, node.reducer
+            if dtype == BFLOAT16 and reducer.operator:  # threads cannot exchange those
+                dtype, reducer = "float32", Reducer.plain(reducer.operator, "float32")
+            part, total = (Read(f"{node.name}.{x}", (Const(0),), dtype) for x in ("part", "total"))
+            update = replace(update, target=part, value=cast(update.value, dtype), reducer=reducer)
             body = (
-                *(Allocate(each.tensor, 1, node.dtype, "local") for each in (part, total)),
-                Store(part, node.reducer.start),
-                *self._nested(stage, inner, (replace(update, target=part),), limit),
-                AllReduce(total, part, node.reducer, tuple(map(Var, threads))),
+                *(Allocate(each.tensor, 1, dtype, "local") for each in (part, total)),
+                Store(part, reducer.start),
+                *self._nested(stage, inner, (update,), limit),
+                AllReduce(total, part, reducer, tuple(map(Var, threads))),
                 replace(start, value=total),
             )
         return self._nested(stage, loops[:first], body, limit)

@@ -13,11 +13,13 @@ from ...ir.formulas import ends, is_never_negative, opened
 from ...ir.graph import Graph
 from ...ir.hardware import Hardware
 from ...ir.indices import affine
+from ...ir.instructions import instruction_of
 from ...ir.nest import Nest, Stage
 from ...ir.simplify import Ranges
 from ...ir.steps import Steps, replay
 from ...ir.time_loops import passes
 from .loops import Loops
+from .matrices import in_matrices
 from .partial_vectors import masked
 from .recurrences import joined
 from .shuffles import transposed
@@ -25,6 +27,7 @@ from .signature import Shapes, inference
 from .statements import Allocate, Body, Cases, For, Origin, Statement, within
 from .tails import peeled, simplified
 from .tir import prim_func
+from .warps import in_warps
 
 
 class Lowered(NamedTuple):
@@ -45,16 +48,22 @@ def lower(
     results_last: bool = False,
     origins: list[Origin] | None = None,
     infers_sizes: bool = False,
+    stand_ins: bool = False,
 ) -> Lowered:
     """With `results_last`, as in a network: the inputs that are read, packed buffers, outputs.
 
     With `origins`, the statements are numbered for `tracing`. With `infers_sizes`, as in an export,
-    `main` reads its open sizes off its tensors.
+    `main` reads its open sizes off its tensors. With `stand_ins`, plain arithmetic takes the place
+    of instructions that the hardware lacks.
     """
     nest, packs = replay(graph, steps), dict[Hashable, Allocate]()
     if graph.sizes and hardware.kind != "cpu":
         raise StepError("only a program for a CPU can have open sizes.")
     nests = [nest, *(other.nest for other in nest.others)]
+    for entry in (instruction_of(stage.node) for each in nests for stage in each.computed):
+        if entry and not (stand_ins or entry.runs_on(hardware)):
+            needs = " or ".join(entry.needs) or f"a {entry.kind.upper()}"
+            raise StepError(f"{entry.name} needs {needs}, which this target does not have.")
     own, *others = (_Program(each, hardware, packs, alone=not nest.others) for each in nests)
     packed = {pack.buffer: ((pack.size,), pack.dtype) for pack in packs.values()}
     tensors = own.loops.nest.graph
@@ -66,7 +75,8 @@ def lower(
 
     body, sizes = _dispatched(nest, [each.main() for each in (*others, own)]), own.loops.sizes
     inferred = inference(graph) if infers_sizes and sizes else None
-    main = _function({n: shapes[n] for n in order}, body, hardware, origins, sizes, inferred)
+    taken = {name: shapes[name] for name in order}
+    main = _function(taken, body, hardware, origins, sizes, inferred)
     if not packed:
         return Lowered(main)
     signature = {name: shapes[name] for name in (*graph.constants, *packed)}
@@ -111,6 +121,9 @@ class _Program:
                 body.append(_reusing(wanted, owners, live) if on_cpu else wanted)
             code = simplified(joined([*map(loops.root, group)]), ranges)
             code = transposed(peeled(code, ranges))
+            if loops.has_matrices:
+                finding = in_matrices if loops.hardware.kind == "cpu" else in_warps
+                code = finding(code, loops.hardware)
             body += masked(code, ranges) if loops.sizes else code
         return tuple(body)
 

@@ -18,7 +18,12 @@ def passes(on_gpu: bool) -> tuple[Any, Any, Any]:
     T, S, in_order = tirx.transform, s_tir.transform, tvm.transform.Sequential
     threads = [S.InjectVirtualThread(), S.ThreadSync("shared"), S.LowerThreadAllreduce()]
     loops = [T.VerifyMemory(), *threads] if on_gpu else [T.UnrollLoop()]  # a GPU gets pragmas
-    calling = [T.AnnotateEntryFunc(), T.SplitHostDevice(), T.MakePackedAPI()]
+    calling = [
+        T.AnnotateEntryFunc(),
+        T.SplitHostDevice(),
+        T.MakePackedAPI(),
+        T.BF16StorageLegalize(),
+    ]
     return (
         in_order([T.VectorizeLoop(), S.RewriteUnsafeSelect(), *loops, *calling]),
         lambda: in_order([T.LowerTVMBuiltin(), T.LowerIntrin()]),

@@ -47,7 +47,7 @@ def with_exact_ties(value: Expr) -> Expr:
         if not (isinstance(expr, Op) and is_float(expr.dtype)):
             return expr
         expr = replace(expr, args=tuple(unfused(arg, expr.op in ("+", "-")) for arg in expr.args))
-        exact = added and expr.op == "*" and expr.dtype != "float16"
+        exact = added and expr.op == "*" and "float16" not in expr.dtype
         return Call("simd_rounded", (expr,), expr.dtype) if exact else expr
 
     def rounding(expr: Expr) -> Expr:

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...ir.expr import Const, Expr, Read
+from ...ir.expr import Const, Expr, Read, reads
 from ...ir.graph import Reducer
 from ...ir.indices import Terms, number
+from ...ir.instructions import Dot
 
 STRAIGHT = ("unroll", "vectorize")
 """The kinds of loop that leave straight code. Any other is a real loop."""
@@ -122,7 +123,18 @@ class AllReduce:
     threads: tuple[Expr, ...]
 
 
-Statement = For | Store | Cases | Allocate | Fetch | Fence | AllReduce | Transposition | MaskedCopy
+@dataclass(frozen=True)
+class Routine:
+    """A call of a function that comes with its source. A read stands for its address."""
+
+    name: str
+    sources: tuple[str, ...]
+    arguments: tuple[Expr, ...]
+    stage: str
+
+
+_Moves = Transposition | MaskedCopy
+Statement = For | Store | Cases | Allocate | Fetch | Fence | AllReduce | Routine | _Moves
 Body = tuple[Statement, ...]
 
 
@@ -144,10 +156,25 @@ def size(body: Body) -> int:
     return sum(map(_size, body))
 
 
+def _is_one_instruction(body: Body) -> bool:
+    values = [each.value for each in within(body) if isinstance(each, Store)]
+    return bool(values) and all(isinstance(x, Dot) and x.instruction.shape for x in values)
+
+
 def _size(statement: Statement) -> int:
     match statement:
+        case For(_, "unroll", _, body) if _is_one_instruction(body):
+            return 1
         case For(_, kind, extent, body):
             return size(body) * ((statement.span or (0, extent))[1] if kind == "unroll" else 1)
         case Cases(_, cases):
             return max(size(body) for *_, body in cases)
     return not isinstance(statement, Allocate | Fetch | Fence)
+
+
+def read_as(body: Body, dtype: str) -> set[str]:
+    """The buffers of which some statement reads elements of this type."""
+    fields = (field for statement in within(body) for field in vars(statement).values())
+    parts = (part for field in fields for part in (field if type(field) is tuple else (field,)))
+    found = (read for part in parts if isinstance(part, Expr) for read in reads(part))
+    return {read.tensor for read in found if read.dtype == dtype}

@@ -27,6 +27,7 @@ from .statements import (
     For,
     Statement,
     Store,
+    is_straight,
     size,
     within,
 )
@@ -35,6 +36,7 @@ MOST_STORES = 2048
 """A loop is not cut if its copies would make more straight code than this. Its tests then stay."""
 
 _MOST_STRADDLING = 2  # values of a sum that get code of their own
+_MOST_HEIGHTS = 16  # or so many, if they are the heights that an open size leaves a microkernel
 
 
 def peeled(body: Body, ranges: Ranges, room: int = MOST_STORES) -> Body:
@@ -57,9 +59,11 @@ def peeled(body: Body, ranges: Ranges, room: int = MOST_STORES) -> Body:
 
 def _cut(loop: For, ranges: Ranges, room: int) -> Body:
     ranges, body = ranges.counting(loop.var, loop.extent), loop.body
-    cuts, copies = _cuts(loop, ranges), 1
+    (cuts, heights), copies = _cuts(loop, ranges), 1
     for terms, points in cuts.items():
         low, high = ranges.interval(terms)
+        if heights[terms] and size(loop.body) * copies * len(heights[terms]) <= 2 * room:
+            points, room = points | heights[terms], 3 * room  # such a copy is half as large
         edges = [low, *sorted(point for point in points if low < point <= high), high + 1]
         tested = [at for at, each in enumerate(body) if any(_tests((each,), loop))]
         if tested and len(edges) > 2 and _fits(loop, ranges, room // (copies * (len(edges) - 1))):
@@ -80,13 +84,17 @@ def _fits(loop: For, ranges: Ranges, room: int) -> bool:
     return size(peeled(loop.body, ranges, room=0)) <= room
 
 
-def _cuts(loop: For, ranges: Ranges) -> dict[Terms, set[int]]:
-    """For each sum of terms that the loop moves, the values at which a test may change."""
+def _cuts(loop: For, ranges: Ranges) -> tuple[dict[Terms, set[int]], dict[Terms, set[int]]]:
+    """For each sum of terms that the loop moves, the values at which a test may change.
+
+    Apart from those, the values between them at which the last rows of a microkernel end.
+    """
     inner = {each.var: each for each in within(loop.body) if isinstance(each, For)}
     for each in inner.values():
         ranges = ranges.counting(each.var, each.extent)
     own, cuts = ((Var(loop.var), 1),), defaultdict[Terms, set[int]](set)
     straight = {var for var, each in (inner | {loop.var: loop}).items() if each.kind in STRAIGHT}
+    heights, tiles = defaultdict[Terms, set[int]](set), _rows_of_microkernels(inner)
     for test in dict.fromkeys(_tests(loop.body, loop)):
         terms, limit = affine(test.args[0])[0], affine(test.args[1])[1]
         outer = tuple(item for item in terms if inner.keys().isdisjoint(variables(item[0])))
@@ -105,10 +113,24 @@ def _cuts(loop: For, ranges: Ranges) -> dict[Terms, set[int]]:
         if loop.kind == "vectorize" and first < end:
             continue  # the edge may fall in any lane, so the vector stays whole
         few = unrolled or (loop.kind not in STRAIGHT and end - first <= _MOST_STRADDLING)
-        cuts[tuple((t, c // step) for t, c in outer)].update(
-            range(first, end) if few else (), (first, end)
-        )
-    return cuts
+        moved = tuple((t, c // step) for t, c in outer)
+        cuts[moved].update(range(first, end) if few else (), (first, end))
+        if not few and end - first <= _MOST_HEIGHTS and rest and variables(linear(rest)) <= tiles:
+            heights[moved].update(range(first, end))
+    return cuts, heights
+
+
+def _rows_of_microkernels(loops: dict[str, For]) -> set[str]:
+    """The unrolled loops of reductions that keep their results in registers over a real loop."""
+    return {
+        each.var
+        for real in loops.values()
+        if real.kind not in STRAIGHT and is_straight(real.body)
+        for each in within(real.body)
+        if isinstance(each, For) and each.kind == "unroll"
+        for store in within(each.body)
+        if isinstance(store, Store) and store.reducer and real.var not in variables(store.target)
+    }
 
 
 def _tests(body: Body, loop: For) -> Iterator[Op]:

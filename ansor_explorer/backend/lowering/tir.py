@@ -10,18 +10,21 @@ from math import prod
 from typing import Any
 
 import tvm
+from msgspec.structs import replace as changed
 from tvm import tirx
 
-from ...ir.expr import SIZE_MARK, Const, Expr, Read, Var, dtype_bytes, substitute, walk
+from ...ir.expr import SIZE_MARK, Call, Const, Expr, Read, Var, dtype_bytes, substitute, walk
 from ...ir.formulas import Open
 from ...ir.graph import ACCUMULATOR, VALUE, Reducer
 from ...ir.hardware import Hardware
 from ...ir.indices import affine, index_op, linear, number
+from ...ir.instructions import WORD, Dot
 from ...ir.nest import BINDINGS
 from ...ir.simplify import below
 from ..definitions.expressions import cast, to_tvm
 from ..definitions.te import to_reducer
-from . import intrinsics
+from . import intrinsics, words
+from .bfloat16 import BFLOAT16, held_as, stored
 from .sharing import shared
 from .signature import Inference, Shapes, dimension
 from .special_values import keeping_nan, with_exact_ties
@@ -35,9 +38,11 @@ from .statements import (
     For,
     MaskedCopy,
     Origin,
+    Routine,
     Statement,
     Store,
     Transposition,
+    read_as,
 )
 from .vector_math.calls import formulas
 
@@ -59,7 +64,7 @@ def prim_func(
 
     The open `sizes` are the first parameters, unless they are inferred from the tensors.
     """
-    emitter, views = _Emitter(hardware, index_dtype, origins), []
+    emitter, views = _Emitter(hardware, index_dtype, origins, read_as(body, "int32")), []
     numbers = [emitter.variable(name) for name in sizes]
     buffers = [] if inference else numbers
     for name, (shape, dtype) in params.items():
@@ -72,8 +77,9 @@ def prim_func(
         for free in (each for each in given if isinstance(each, Var)):
             emitter.variable(free.name)
         buffers.append(emitter.buffer(name, given, dtype, data_alignment=aligned))
-        flat = emitter.buffer(name, (prod(shape),), dtype, data_alignment=aligned)
-        views.append(tirx.DeclBuffer(flat, data=buffers[-1].data))
+        flat = emitter.buffer(name, (prod(shape),), held_as(dtype), data_alignment=aligned)
+        declared = tirx.DeclBuffer(flat, data=buffers[-1].data)
+        views.append(emitter.with_view(declared, name, prod(shape), dtype))
     views[:0] = emitter.inferring(inference) if inference else []
     code = intrinsics.imported(emitter.body(body), emitter.llvm)
     return tirx.PrimFunc(buffers, _sequence([*views, code])).with_attr("tirx.noalias", True)
@@ -84,6 +90,8 @@ class _Emitter:
     hardware: Hardware
     index_dtype: str
     origins: list[Origin] | None
+    read_in_words: set[str]
+    views: dict[str, str] = field(default_factory=dict)  # of narrow buffers, as words
     variables: dict[str, Any] = field(default_factory=dict)
     buffers: dict[str, Any] = field(default_factory=dict)
     loads: dict[str, Callable[..., Any]] = field(default_factory=dict)
@@ -93,6 +101,7 @@ class _Emitter:
 
     def __post_init__(self) -> None:
         self._formulas = cache(lambda widths: formulas(self.hardware, widths, self.llvm))
+        self._dots: dict[str, Any] = {}
 
     def variable(self, name: str) -> Any:
         self.variables[name] = tirx.Var(identifier(name.removeprefix(SIZE_MARK)), self.index_dtype)
@@ -117,7 +126,7 @@ class _Emitter:
         return buffer
 
     def expr(self, expr: Expr, shared: Mapping[str, Any] = {}) -> Any:
-        functions = self._formulas(self.widths)
+        functions = self._formulas(self.widths) | self._dots
         return to_tvm(expr, self.variables | dict(shared), self.loads, functions)
 
     def body(self, body: Body) -> Any:
@@ -135,25 +144,21 @@ class _Emitter:
             case MaskedCopy(memory, held, _, low, high):
                 ends = (cast(self.expr(end), "int32") for end in (low, high))
                 return self._moved(intrinsics.masked_copy(statement), memory, held, *ends)
-            case Store(target, value, reducer, guards):
-                value = with_exact_ties(value) if on_cpu else value
-                value = keeping_nan(value, on_cpu)
-                if reducer:
-                    combine = (
-                        reducer.combine
-                        if statement.drops_nan
-                        else keeping_nan(reducer.combine, on_cpu)
-                    )
-                    value = substitute(combine, {ACCUMULATOR: target, VALUE: value})
-                value, index = (
-                    cast(shared(value, self.expr), target.dtype),
-                    self.expr(target.args[0]),
-                )
-                span = self._span(Origin(target.tensor, reducer is None))
-                store = tirx.BufferStore(self.buffers[target.tensor], value, [index], span)
-                if guards:
-                    return tirx.IfThenElse(reduce(tirx.And, map(self.expr, guards)), store, None)
-                return store
+            case Store():
+                return self._store(statement)
+            case Routine(name, sources, arguments, stage):
+                given = [
+                    tirx.address_of(self.expr(x))
+                    if isinstance(x, Read)
+                    else cast(self.expr(x), "int64")
+                    for x in map(self._viewed, arguments)
+                ]
+                if on_cpu:
+                    self.llvm.update(dict.fromkeys(sources))
+                    call = tirx.call_extern("int32", name, *given)
+                else:
+                    call = tirx.call_intrin("void", "tirx.cuda.func_call", name, *given, *sources)
+                return tirx.Evaluate(call, self._span(Origin(stage, False)))
             case Cases(terms, cases):
                 chain = self.body(cases[-1][2]) if cases[-1][2] else None
                 for _, last, body in reversed(cases[:-1]):
@@ -162,7 +167,8 @@ class _Emitter:
                 return chain or self.body(())
             case Allocate(name, size, dtype, _, reuses) if reuses:
                 data = self.buffers[reuses].data
-                return tirx.DeclBuffer(self.buffer(name, (size,), dtype), data=data)
+                declared = tirx.DeclBuffer(self.buffer(name, (size,), held_as(dtype)), data=data)
+                return self.with_view(declared, name, size, dtype)
             case Allocate(name, size, dtype, scope):
                 needed, notes = size * dtype_bytes(dtype), {}
                 room = min(_STACK_BUFFER, _STACK_TOTAL - self.stack_bytes)
@@ -170,11 +176,13 @@ class _Emitter:
                     self.stack_bytes += needed
                     notes["disable_lower_builtin"] = tirx.const(True)
                     size = max(size, 2)  # TVMScript would print a scalar, and forget the note
-                buffer = self.buffer(name, (size,), dtype, scope=scope)
-                return tirx.AllocBuffer(buffer, annotations=notes)
+                buffer = self.buffer(name, (size,), held_as(dtype), scope=scope)
+                return self.with_view(
+                    tirx.AllocBuffer(buffer, annotations=notes), name, size, dtype
+                )
             case Fetch(element, ahead, written, soon):
                 self.llvm[intrinsics.PREFETCH] = None
-                return intrinsics.prefetch(self.expr(element), ahead, written, soon)
+                return intrinsics.prefetch(self.expr(self._viewed(element)), ahead, written, soon)
             case Fence():
                 self.llvm[intrinsics.FENCE] = None
                 return tirx.Evaluate(tirx.call_extern("int32", "ax_fence"))
@@ -191,9 +199,70 @@ class _Emitter:
                     call,
                 )
 
+    def _store(self, statement: Store) -> Any:
+        target, reducer, on_cpu = statement.target, statement.reducer, self.hardware.kind == "cpu"
+        value = with_exact_ties(statement.value) if on_cpu else statement.value
+        value = keeping_nan(value, on_cpu)
+        if isinstance(value, Dot) and reducer:
+            value = changed(value, args=(target, *value.args))
+        elif reducer:
+            combine = reducer.combine
+            combine = combine if statement.drops_nan else keeping_nan(combine, on_cpu)
+            value = substitute(combine, {ACCUMULATOR: target, VALUE: value})
+        if self._is_narrow(statement):
+            value = stored(self._in_words(value), target.dtype)
+        code = cast(shared(value, self.expr), held_as(target.dtype))
+        span = self._span(Origin(target.tensor, reducer is None))
+        store = tirx.BufferStore(self.buffers[target.tensor], code, [self.expr(*target.args)], span)
+        if statement.guards:
+            return tirx.IfThenElse(reduce(tirx.And, map(self.expr, statement.guards)), store, None)
+        return store
+
+    def _is_narrow(self, store: Store) -> bool:
+        return any(
+            part.dtype == BFLOAT16
+            or isinstance(part, Dot)
+            or getattr(part, "function", "") == "word"
+            or self._viewed(part) is not part
+            for part in (store.target, *walk(store.value))
+        )
+
+    def _in_words(self, value: Expr) -> Expr:
+        @cache  # equal parts stay one object
+        def lowered(expr: Expr) -> Expr:
+            if isinstance(expr, Var | Const):
+                return expr
+            expr = changed(expr, args=tuple(map(lowered, expr.args)))
+            if not isinstance(expr, Dot):
+                return self._viewed(words.assembled(expr))
+            entry, args = expr.instruction, (Const(0, expr.dtype), *expr.args)[-3:]
+            if self.hardware.kind != "cpu":
+                return lowered(words.term_by_term(entry, *args))
+            self._dots[entry.name] = words.call(entry, self.hardware, self.widths, self.llvm)
+            return Call(entry.name, args, expr.dtype)
+
+        return lowered(value)
+
+    def _viewed(self, read: Expr) -> Expr:
+        """A read of whole words goes to another buffer, on the memory of its tensor."""
+        if isinstance(read, Read) and read.dtype == "int32" and read.tensor in self.views:
+            return changed(read, tensor=self.views[read.tensor])
+        return read
+
+    def with_view(self, declaration: Any, name: str, size: int, dtype: str) -> Any:
+        if dtype_bytes(dtype) >= WORD or name not in self.read_in_words:
+            self.views.pop(name, None)
+            return declaration
+        buffer, self.views[name] = self.buffers[name], name + words.VIEW
+        length, aligned = size * dtype_bytes(dtype) // WORD, buffer.data_alignment
+        view = self.buffer(
+            self.views[name], (length,), "int32", scope=buffer.scope(), data_alignment=aligned
+        )
+        return _sequence([declaration, tirx.DeclBuffer(view, data=buffer.data)])
+
     def _moved(self, function: tuple[str, str], target: Read, source: Read, *more: Any) -> Any:
         name, self.llvm[function[1]] = function[0], None
-        places = (tirx.address_of(self.expr(element)) for element in (target, source))
+        places = (tirx.address_of(self.expr(self._viewed(x))) for x in (target, source))
         span = self._span(Origin(target.tensor, False))
         return tirx.Evaluate(tirx.call_extern("int32", name, *places, *more), span)
 

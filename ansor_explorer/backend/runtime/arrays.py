@@ -14,6 +14,7 @@ from ...ir.expr import Cast, Read, is_float
 from ...ir.graph import Axis, Graph, Node
 from ...ir.ranges import guarded_reads
 from ..definitions.names import identifier
+from .dlpack import to_array
 
 
 def checked_array(value: Any, node: Node, role: str) -> np.ndarray:
@@ -25,7 +26,7 @@ def checked_array(value: Any, node: Node, role: str) -> np.ndarray:
         array = np.asarray(value)
     elif hasattr(value, "__dlpack__"):
         try:
-            array = np.from_dlpack(value)
+            array = to_array(value)
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
             raise Error(f"{expected}, in the CPU's memory: {error}") from None
     elif isinstance(value, int | float) and np.result_type(node.dtype, value) == node.dtype:
@@ -101,7 +102,7 @@ def readable(array: np.ndarray) -> np.ndarray:
         return array
     # TVM refuses read-only memory, though a kernel never writes to its inputs.
     interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array)).view(array.dtype)
 
 
 def placed(shape: tuple[int, ...], dtype: Any, offset: int = 0, boundary: int = 64) -> np.ndarray:

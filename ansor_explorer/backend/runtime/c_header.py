@@ -11,8 +11,9 @@ from ...ir.expr import Const, Expr, Op, Var, show
 from ...ir.graph import Graph
 from ..definitions.names import identifier
 
-TYPE_CODES = {"i": "kDLInt", "u": "kDLUInt", "f": "kDLFloat", "b": "kDLBool"}
-_C_TYPES = {"float16": "uint16_t", "float32": "float", "float64": "double", "bool": "uint8_t"}
+TYPE_CODES = {"i": "kDLInt", "u": "kDLUInt", "f": "kDLFloat", "b": "kDLBool", "V": "kDLBfloat"}
+_C_TYPES = {"float32": "float", "float64": "double", "bool": "uint8_t"}
+_C_TYPES |= {"float16": "uint16_t", "bfloat16": "uint16_t"}
 
 _MARK = "/* Written by Ansor Explorer."
 _HEADER = Template(f"""{_MARK} Link with libtvm_runtime and libtvm_ffi.

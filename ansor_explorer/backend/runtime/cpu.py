@@ -14,6 +14,7 @@ import tvm_ffi
 from ..targets.processor import allowed_cpus
 from .arrays import placed
 from .device import Device, Tensor
+from .dlpack import to_tensor
 
 
 class _Pool(threading.local):
@@ -56,7 +57,7 @@ class Cpu(Device):
         return self.upload(placed(shape, dtype))
 
     def upload(self, array: np.ndarray) -> Tensor:
-        return tvm_ffi.from_dlpack(array)
+        return to_tensor(array)
 
     def download(self, tensor: Tensor, array: np.ndarray) -> None:
         """They are the same memory."""

@@ -1,6 +1,5 @@
 """A kernel that also takes tensors which lie on the CUDA device, from PyTorch, CuPy or JAX."""
 
-import ctypes
 from math import prod
 from typing import Any
 
@@ -11,15 +10,12 @@ from ...ir.expr import dtype_bytes
 from ...ir.graph import Node
 from .arrays import check_indices, checked_array, readable
 from .device import Tensor
+from .dlpack import without_offset
 from .kernel import Kernel
 
 _CUDA = 2  # DLPack's number for it
 _DEFAULT_STREAM = 1  # asks a tensor's owner to finish its own work on it first
 _ALIGNMENT = 16  # of the widest vector that a kernel loads
-_DATA, _BYTE_OFFSET = 0, 5  # among the words of a DLTensor
-_opened = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_uint64), ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
 
 
 class CudaKernel(Kernel):
@@ -68,7 +64,7 @@ def _borrowed(value: Any, node: Node, role: str) -> Tensor:
         raise Error(f"{role} {node.name} is on GPU {index}, and the kernel runs on GPU 0.")
     try:
         # Not tvm.runtime's, which insists on an alignment of 64 bytes.
-        tensor = tvm_ffi.from_dlpack(_without_offset(value.__dlpack__(stream=_DEFAULT_STREAM)))
+        tensor = tvm_ffi.from_dlpack(without_offset(value.__dlpack__(stream=_DEFAULT_STREAM)))
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise Error(f"{expected}, as a DLPack tensor: {error}") from None
     if tuple(tensor.shape) != node.shape or str(tensor.dtype) != node.dtype:
@@ -76,13 +72,6 @@ def _borrowed(value: Any, node: Node, role: str) -> Tensor:
     if not tensor.is_contiguous() or tensor.data_ptr() % _ALIGNMENT:
         raise Error(f"{expected}, contiguous and aligned to {_ALIGNMENT} bytes. Pass a copy.")
     return tensor
-
-
-def _without_offset(capsule: Any) -> Any:
-    """A view may start at an offset from its pointer, and TVM's kernels read only the pointer."""
-    words = _opened(capsule, b"dltensor")
-    words[_DATA], words[_BYTE_OFFSET] = words[_DATA] + words[_BYTE_OFFSET], 0
-    return capsule
 
 
 def _overlap(a: Tensor, b: Tensor) -> bool:

@@ -13,12 +13,15 @@ from tvm.support import cc, tar
 
 from ...errors import Error
 from ...ir.graph import Graph
-from ...ir.steps import Steps
+from ...ir.instructions import TABLE
+from ...ir.steps import Steps, Tensorize, with_dispatched
 from ..lowering import cubins
 from ..lowering.build import MAIN, build
 from ..lowering.lower import lower
 from ..targets.target import Machine, packing_machine
 from .c_header import TYPE_CODES, c_type
+from .dlpack import to_array
+from .feature_guard import guard
 from .labels import Label, label_source
 from .opening import constant_values, open_device
 
@@ -54,23 +57,31 @@ def export_library(
     if graph.constants and machine.hardware.kind != "cpu":
         raise Error("Only a CPU library can hold constants. Tune without `constants` to export.")
     lowered = lower(graph, steps, machine.hardware, infers_sizes=True)
-    # A GPU reads a scalar from its own memory, and C has no float16: those stay tensors.
+    # A GPU reads a scalar from its own memory, and C has no 16-bit floats: those stay tensors.
     numbers = {
         at: node.dtype
         for at, node in enumerate(map(graph.__getitem__, graph.params))
-        if node.scalar and node.dtype != "float16" and machine.hardware.kind == "cpu"
+        if node.scalar and "float16" not in node.dtype and machine.hardware.kind == "cpu"
     }
-    built = build(graph, lowered, machine, _INNER if graph.constants or numbers else MAIN)
+    used = (
+        TABLE[step.instruction] for step in with_dispatched(steps) if isinstance(step, Tensorize)
+    )
+    checks = guard(used, machine.hardware)
+    wrapped = graph.constants or numbers or any(checks)
+    built = build(graph, lowered, machine, _INNER if wrapped else MAIN)
     label = Label(machine, graph)
-    if not (graph.constants or numbers):
+    if not wrapped:
         return export_labelled(built.module, label, path, compiler)
     with tempfile.TemporaryDirectory() as folder:
         packer = packing_machine(machine)
         packing = built
-        if packer is not machine:  # vector maths may use instructions that only one of them has
-            packing = build(graph, lower(graph, steps, packer.hardware), packer)
-        packed = map(np.from_dlpack, packing.pack(open_device(packer), values))
-        wrapper = _write_wrapper([*map(values.get, graph.params), *packed], numbers, Path(folder))
+        if (
+            packer is not machine and built.packed
+        ):  # vector maths may use instructions that only one of them has
+            packing = build(graph, lower(graph, steps, packer.hardware, stand_ins=True), packer)
+        packed = map(to_array, packing.pack(open_device(packer), values))
+        held = [*map(values.get, graph.params), *packed]
+        wrapper = _write_wrapper(held, numbers, checks, Path(folder))
         headers = tvm_ffi.libinfo.find_include_path(), tvm_ffi.libinfo.find_dlpack_include_path()
         options = [f"-I{place}" for place in headers]
         export_labelled(built.module, label, path, compiler, str(wrapper), options=options)
@@ -122,7 +133,9 @@ def _export(module: Any, machine: Machine, path: Path, link: Any, **options: Any
     module.export_library(str(path), fcompile=link_for_cuda if on_cuda else link, **options)
 
 
-def _write_wrapper(held: list[Any], numbers: Mapping[int, str], folder: Path) -> Path:
+def _write_wrapper(
+    held: list[Any], numbers: Mapping[int, str], checks: tuple[list[str], list[str]], folder: Path
+) -> Path:
     """C++ for a `main` that calls the built function. `held` has each fixed argument, or None.
 
     `numbers` has the dtype of each argument that may be given as a number.
@@ -147,9 +160,11 @@ def _write_wrapper(held: list[Any], numbers: Mapping[int, str], folder: Path) ->
     signature = "(void* self, const TVMFFIAny* args, int32_t count, TVMFFIAny* result)"
     lines = [
         "#include <tvm/ffi/c_api.h>",
+        *checks[0],
         *data,
         f'extern "C" int __tvm_ffi_{_INNER}{signature};',
         f'extern "C" int __tvm_ffi_{MAIN}{signature} {{',
+        *checks[1],
         f"if (count != {given}) {{",
         f'TVMFFIErrorSetRaisedFromCStr("TypeError", "{MAIN} takes {given} arguments");',
         "return -1; }",

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from ...errors import Error
+from ...ir.expr import is_float
 from ...ir.open_sizes import Sizes, at, node_at
 from ...ir.valid_sizes import extents
 from ..lowering.build import MAIN, Built
 from .arrays import check_indices, checked_array, index_limits, readable
 from .device import Device
+from .dlpack import taking_bfloat16
 from .outputs import allocator
 
 
@@ -28,6 +30,8 @@ class Kernel:
         fixed = {name: device.upload(constants[name]) for name in graph.constants}
         self._graph, self._device, self._module = graph, device, built.module
         self._function = device.load(built.module, MAIN)
+        if any(graph[name].dtype == "bfloat16" for name in graph.params):
+            self._function = taking_bfloat16(self._function)
         self._template: list[Any] = [*map(fixed.get, graph.params), *built.pack(device, fixed)]
         self._limits = index_limits(graph)
         self._arrange()
@@ -54,7 +58,7 @@ class Kernel:
         simple = len(self._outputs) == 1 and not self._indices
         self._plain = [slot[:3] for slot in (*self._inputs, *self._outputs) if simple]
         self._numbers = {  # the Python type that each scalar takes with no further check
-            position: float if dtype.kind == "f" else int
+            position: float if is_float(dtype.name) else int
             for position, _, dtype, node in self._inputs
             if node.scalar
         }
@@ -151,4 +155,4 @@ class Kernel:
 
 def _holds(dtype: np.dtype, number: float) -> bool:
     """Whether a number surely fits. One that may not is left to the checked call."""
-    return dtype.kind == "f" or 0 <= number < 1 << 8 * dtype.itemsize - 1
+    return dtype.kind in "fV" or 0 <= number < 1 << 8 * dtype.itemsize - 1

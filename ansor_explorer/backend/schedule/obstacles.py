@@ -21,6 +21,8 @@ def obstacles(bounds: Bounds) -> Iterator[str]:
     nest, bounds = bounds.nest, LooseBounds(bounds.nest)
     if nest.graph.sizes:
         yield "its sizes are open"
+    if any(stage.role == "operand" for stage in nest.stages):
+        yield "it holds its operands in words"
     for stage in nest.computed:
         for read in nest.reads(stage.name):
             if nest[read.tensor].site and read not in nest.regions_read(stage.name):

@@ -13,6 +13,7 @@ from . import cuda, opencl
 DEFAULT_ARCH = "sm_90"
 """What CUDA code is written for when there is no device to ask."""
 
+_ARCHITECTURES = 75, 80, 86, 89, 90, 100, 120
 _TVM_FALLBACK_ARCH = "sm_50"  # TVM fills this in when it finds no device; CUDA 13 rejects it
 
 _COMMON = Hardware(
@@ -33,6 +34,9 @@ def describe(config: dict[str, Any]) -> tuple[dict[str, Any], Hardware]:
     """The completed target, and what the search should know of its device."""
     if config["kind"] == "cuda":
         config, hardware = _cuda(config)
+        own = int(config["arch"][3:].rstrip("af"))
+        included = tuple(f"sm_{number}" for number in _ARCHITECTURES if number <= own)
+        hardware = replace(hardware, features=included)
     else:
         hardware = _opencl()
     for key, field in _STATED.items():

@@ -1,5 +1,6 @@
 """What the operating system says about this machine's processor. Nothing here needs TVM."""
 
+import ctypes
 import math
 import os
 import platform
@@ -67,6 +68,17 @@ def cache_sizes() -> dict[str, int]:
     if "l2_bytes" in sizes and (sharing := _sysctl("hw.perflevel0.cpusperl2")).isdigit():
         sizes["l2_bytes"] //= max(1, int(sharing))
     return {field: size for field, size in sizes.items() if size > 0}
+
+
+def may_use_tile_registers() -> bool:
+    """Ask for AMX's, as a kernel does. Linux grants them from 5.16, but not in every sandbox."""
+    arch_prctl, request_permission, tile_data = 158, 0x1023, 18
+    if platform.system() != "Linux":
+        return False
+    return (
+        ctypes.CDLL(None).syscall(*map(ctypes.c_long, (arch_prctl, request_permission, tile_data)))
+        == 0
+    )
 
 
 def _sysctl(key: str) -> str:

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from ...errors import Error
 from ...ir.hardware import Hardware
+from ...ir.instructions import BUILT_IN
 from ..loading import load_tvm
-from .processor import cache_sizes, processor_name, usable_cores
+from .processor import cache_sizes, may_use_tile_registers, processor_name, usable_cores
 
 FFI_VERSION = "0.1.14.post1"
 _MAX_THREADS = 4096
@@ -128,7 +129,8 @@ def _cpu(config: dict[str, Any], threads: int | None) -> Machine:
         # newer than LLVM has some that its model is not known for.
         model, actual = _features({"kind": "llvm", "mcpu": host}), _host_features()
         changes = [f"-{name}" for name in sorted(model) if actual.get(name) is False]
-        changes += [f"+{n}" for n in ("avx2", "fma", "avx512f") if actual.get(n) and n not in model]
+        wanted = ["avx2", "fma", "avx512f", *(n for entry in BUILT_IN for n in entry.needs)]
+        changes += [f"+{n}" for n in wanted if actual.get(n) and n not in model]
         if changes:
             config["mattr"] = list(dict.fromkeys([*changes, *config.get("mattr", [])]))
     elif "mcpu" in config:
@@ -146,6 +148,7 @@ def _cpu(config: dict[str, Any], threads: int | None) -> Machine:
         name=processor_name() if own else name,
         vector_bytes=vector_bytes,
         vector_registers=32 if many_registers else 16,
+        features=tuple(sorted(features)),
         **({} if foreign_parts(config) else cache_sizes()),
     )
     return Machine("cpu" if own else f"cpu-{name}", config, hardware)
@@ -169,4 +172,7 @@ def _host_features() -> dict[str, bool]:
     import tvm
 
     found = tvm.get_global_func("tvm.codegen.llvm.GetHostCPUFeatures")()
-    return {str(name): bool(present) for name, present in found.items()}
+    features = {str(name): bool(present) for name, present in found.items()}
+    if features.get("amx-tile") and not may_use_tile_registers():
+        features |= {name: False for name in features if name.startswith("amx")}
+    return features

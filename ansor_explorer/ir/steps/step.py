@@ -11,6 +11,7 @@ import msgspec
 from ...errors import StepError
 from ..bounds import Bounds
 from ..hardware import Hardware
+from ..instructions import TABLE
 from ..nest import Nest, Stage
 from ..sizes import Blank, Decisions, Length, resolve
 
@@ -120,6 +121,8 @@ def from_builtins(steps: Any) -> Steps:
         match fields:
             case [str(tag), str(stage), *rest] if tag not in kinds:
                 return Foreign(stage, f"{tag}({', '.join(map(repr, (stage, *rest)))})")
+            case ["tensorize", str(stage), str(name), *_] if name not in TABLE:
+                return Foreign(stage, f"compute {stage} with {name}, which is not in the table")
             case [str(tag), *_] if tag in kinds:
                 return msgspec.convert(fields, kinds[tag])
         raise msgspec.ValidationError("a step begins with its kind and its stage")

@@ -21,6 +21,7 @@ from tvm.relax.frontend.onnx.onnx_frontend import _get_convert_map, onnx_input
 
 from ...errors import DefinitionError, Error
 from . import operators
+from .operators import quantised
 from .sized import as_formula
 from .tensors import OPERATORS, NotFixed, Site, Subgraph, Tensor, is_supported
 
@@ -112,7 +113,10 @@ class Converter:
         site = Site(node.op_type, inputs, attributes, wanted, self._opsets.get(domain, 1), domain)
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             return self._call(function, site, function.attribute_proto)
-        return self._convert(site)
+        results = quantised.in_integers(site) or self._convert(site)
+        if site.kind == "DequantizeLinear" and not domain:
+            return [replace(results[0], dequantised=site)]
+        return results
 
     def _attribute(self, attribute: Any, scope: Scope) -> Any:
         if attribute.ref_attr_name:
@@ -155,10 +159,11 @@ class Converter:
 
     def _widened(self, site: Site) -> Sequence[Any]:
         inputs = [x.astype("float32") if x and _is_half(x) else x for x in site.inputs]
+        half = next(x.dtype for x in site.inputs if x and _is_half(x))
         results = list(self._convert(replace(site, inputs=inputs)))
         narrow = 1 if site.kind == "LayerNormalization" else len(results)  # not its statistics
         for at, x in enumerate(results[:narrow]):
-            results[at] = x.astype("float16") if x and x.dtype == "float32" else x
+            results[at] = x.astype(half) if x and x.dtype == "float32" else x
         return results
 
     def _folded(self, site: Site) -> Sequence[Any]:
@@ -225,7 +230,7 @@ class Converter:
 
 
 def _is_half(x: Tensor) -> bool:
-    return x.is_static and x.dtype == "float16"
+    return x.is_static and "float16" in x.dtype.name
 
 
 def _check_dtypes(tensors: Sequence[Tensor]) -> None:

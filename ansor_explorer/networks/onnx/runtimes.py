@@ -10,6 +10,7 @@ import numpy as np
 from onnx import helper, numpy_helper, version_converter
 
 from ...errors import DefinitionError, Error
+from ...ir.expr import is_float
 from ...workloads.libraries import Library
 from ..parts import Example
 
@@ -61,13 +62,13 @@ def _noise(model: Any, inputs: Arrays, outputs: Sequence[np.ndarray]) -> tuple[f
     random, moved = np.random.default_rng(0), type(model)()
 
     def nudged(x: np.ndarray) -> np.ndarray:
-        factors = 1 + _NUDGE * random.standard_normal(x.shape) if x.dtype.kind == "f" else 1
+        factors = 1 + _NUDGE * random.standard_normal(x.shape) if is_float(x.dtype.name) else 1
         return np.asarray(x * factors, x.dtype)
 
     def distance(a: np.ndarray, b: np.ndarray) -> float:
         if a.shape != b.shape or not a.size:
             return 0.0
-        if a.dtype.kind != "f":
+        if not is_float(a.dtype.name):
             return float(np.mean(a != b))
         a, b = (np.nan_to_num(x.astype(float), posinf=0, neginf=0) for x in (a, b))
         return float(np.abs(a - b).max() / max(np.abs(a).max(), 1e-30))

@@ -12,13 +12,13 @@ from onnx import helper
 from tvm import relax
 
 from ...errors import DefinitionError
+from ...ir.numeric import DTYPES
 from ..reading import is_fixed_tensor
 from .runtimes import computed
 
 
 def is_supported(dtype: np.dtype) -> bool:
-    """NumPy's own numbers are, and the narrow ones of `ml_dtypes` are not."""
-    return dtype.kind in "biuf" and dtype.type.__module__ == "numpy"
+    return dtype.name in DTYPES
 
 
 class Maker(Protocol):
@@ -52,6 +52,7 @@ class Tensor:
     value: Any  # an array if it is known now, or else a Relax expression
     sources: frozenset[str] = frozenset()  # the model's inputs that its values depend on
     unfolded: Callable[[], Any] | None = None  # computes a known value that depends on shapes
+    dequantised: Site | None = None  # the operator that made it of whole numbers, if one did
 
     @property
     def is_known(self) -> bool:

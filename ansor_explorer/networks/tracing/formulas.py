@@ -6,6 +6,7 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+from ml_dtypes import finfo
 
 from ...ir.expr import Const, is_float
 from .values import Unsupported, Value, binary, call, maximum, minimum, where
@@ -15,7 +16,7 @@ Formula = Callable[..., Value]
 
 def working_dtype(dtype: str) -> str:
     """Halves are computed as floats, as in both frameworks, and TVM does no arithmetic on bools."""
-    return {"float16": "float32", "bool": "int32"}.get(dtype, dtype)
+    return "float32" if "float16" in dtype else "int32" if dtype == "bool" else dtype
 
 
 def power(x: Value, y: Value) -> Value:
@@ -67,7 +68,7 @@ def is_infinite(x: Value) -> Value:
 def nan_to_num(x: Value, nan: Any = None, posinf: Any = None, neginf: Any = None) -> Value:
     if not is_float(x.dtype):
         return x
-    top = float(np.finfo(x.dtype).max)
+    top = float(finfo(x.dtype).max)
     y = where(x.equals(math.inf), top if posinf is None else posinf, x)
     y = where(x.equals(-math.inf), -top if neginf is None else neginf, y)
     return where(is_nan(x), 0 if nan is None else nan, y)

@@ -33,6 +33,8 @@ def inlining_obstacle(stage: Stage) -> str | None:
     """Why a stage is not "strictly inlinable": a cheap function of one element of each input."""
     if stage.node.hints.stored:
         return "all its readers must see the very same values"
+    if stage.role == "operand":
+        return "it brings an operand into the form that an instruction takes"
     if not stage.node.reads:
         return None
     for part in stage.node.walk():

@@ -12,6 +12,7 @@ from ...ir.bounds import Bounds
 from ...ir.expr import Call, Op, variables
 from ...ir.hardware import Hardware
 from ...ir.indices import is_contiguous
+from ...ir.narrow import as_one_read
 from ...ir.nest import Loop, Nest, Stage
 from ...ir.sizes import ceil_div
 from ...ir.steps import Annotate, ComputeAt, Inline, Reorder, Split, Steps
@@ -124,9 +125,11 @@ def unroll_limit(nest: Nest, stage: Stage, hardware: Hardware) -> Choice | Steps
 
 def _is_cheap_inline(nest: Nest, stage: Stage) -> bool:
     """A mere rearrangement is best left to a pack that copies anyway, or a stage with no reuse."""
+    if as_one_read(nest.body(stage.name)):
+        return True
     parts = list(stage.node.walk())
     branches = any(isinstance(part, Op) and part.op == "if_then_else" for part in parts)
-    calls = any(isinstance(part, Call) for part in parts)
+    calls = any(isinstance(part, Call) for part in parts) and not stage.role
     consumers = [nest[name] for name in nest.consumers(stage.name)]
     once = len(consumers) == 1 and (
         consumers[0].node.size * consumers[0].node.reduce_size <= 1.1 * stage.node.size

@@ -124,7 +124,8 @@ def _closed(group: Group, wanted: set[str]) -> Group:
     nest, inside = group.nest, [group.root]
     is_output = group.root in nest.graph.params
     for stage in reversed(nest.stages[: nest.index(group.root)]):
-        free = _is_free(nest, replace(stage, role="") if stage.role == "cache_write" else stage)
+        movable = stage.role in ("cache_write", "operand")
+        free = _is_free(nest, replace(stage, role="") if movable else stage)
         consumers = nest.consumers(stage.name)
         if not (stage.name in wanted and free and {*consumers} <= {*inside}):
             continue

@@ -8,8 +8,10 @@ from dataclasses import replace
 
 from ...ir.expr import BRANCHES, Call, Expr, Op, is_float, reads, variables, walk
 from ...ir.hardware import Hardware
+from ...ir.instructions import instruction_of
+from ...ir.narrow import as_one_read
 from ...ir.nest import Nest, Stage
-from ...ir.steps import Expand, Inline, Steps
+from ...ir.steps import Expand, Inline, Steps, Tensorize
 from ...ir.steps.fusion import MOST_TERMS
 from ..ansor import analysis
 from ..rule import Apply, ApplyAndStop, Draft, Rule, Skip, Verdict
@@ -28,7 +30,8 @@ class Dissolve(Rule):
     def condition(self, draft: Draft, stage: Stage) -> Verdict:
         if draft.family and stage.inlined:
             return ApplyAndStop(f"{stage.name} has been written out where it is read.")
-        if draft.steps or draft.family or stage != draft.nest.stages[-1]:
+        scheduled = not all(isinstance(step, Tensorize) for step in draft.steps)
+        if scheduled or draft.family or stage != draft.nest.stages[-1]:
             return Skip("It is asked once, for the whole graph.")
         if stage_count(draft.nest.graph) > MANY_STAGES:
             return Skip(f"Over {MANY_STAGES} stages are too many to weigh against one another.")
@@ -59,12 +62,21 @@ def _dissolving(nest: Nest, hardware: Hardware) -> Steps:
         short = node.reduce_size <= (FEW if contracts else MOST_TERMS) and node.size > MOST_TERMS
         linear = node.reducer and node.reducer.operator  # it names its accumulator once
         short = short and all(a.length < 2 * hardware.lanes(node.dtype) for a in node.reduce_axes)
-        if linear and short and not (node.hints.const_tensor or node.is_recurrent):
+        if (
+            linear
+            and short
+            and not instruction_of(node)
+            and not (node.hints.const_tensor or node.is_recurrent)
+        ):
             steps += (Expand(stage.name),)
             nest = steps[-1].apply(nest)
     for name in reversed([stage.name for stage in nest.computed]):
         stage, consumers = nest[name], [nest[each].node for each in nest.consumers(name)]
-        if may_inline(nest, stage) and not any(map(_is_border, stage.node.walk())):
+        if (
+            may_inline(nest, stage)
+            and not stage.role
+            and not any(map(_is_border, stage.node.walk()))
+        ):
             feeds_reduction = any(consumer.reduce_axes for consumer in consumers)
             if uses(nest, stage) <= 1.05 or (feeds_reduction and is_cheaper_inline(nest, stage)):
                 steps += (Inline(name),)
@@ -100,6 +112,8 @@ def uses(nest: Nest, stage: Stage) -> float:
 def is_cheaper_inline(nest: Nest, stage: Stage) -> bool:
     """Loads cost more than arithmetic, and those of a tensor that has other readers are shared."""
     body, times = nest.body(stage.name), uses(nest, stage)
+    if as_one_read(body):
+        return True
     loads = sum(1 / len(nest.readers(read.tensor)) for read in set(reads(body)))
     cost = loads + (operations(body) - len(set(reads(body)))) / 3
     return times * cost <= cost + _STORE + times

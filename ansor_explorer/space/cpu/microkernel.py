@@ -19,6 +19,7 @@ from ...ir.expr import Call, Const, Op, Read, Var, is_float, variables, walk
 from ...ir.graph import Axis, Node
 from ...ir.hardware import Hardware
 from ...ir.indices import affine, is_contiguous, pitch
+from ...ir.instructions import Dot, Instruction
 from ...ir.nest import Nest, Stage
 from ...ir.sizes import ceil_div
 from ...ir.steps import Pack, Pad
@@ -68,6 +69,17 @@ class Microkernel:
     @property
     def lanes(self) -> int:
         return self.hardware.lanes(self.node.dtype)
+
+    @cached_property
+    def matrix(self) -> Instruction | None:
+        """The instruction that takes whole tiles, if its sums are laid out as that one's."""
+        dot = self.node.body
+        if not (isinstance(dot, Dot) and dot.instruction.shape and self.rows):
+            return None
+        a, b = map(variables, dot.args)
+        return (
+            dot.instruction if self.vector.name in b - a and self.rows[-1].name in a - b else None
+        )
 
     @property
     def tiled(self) -> tuple[Axis, ...]:
@@ -121,6 +133,10 @@ class Microkernel:
 def legal_tiles(kernel: Microkernel) -> list[Tile]:
     """All that fit the registers. Of the row axes, only the last may have a tail."""
     lanes, registers, extent = kernel.lanes, kernel.hardware.vector_registers, kernel.vector.extent
+    if kernel.matrix and (most := kernel.matrix.most):
+        flat, tall = [1] * (len(kernel.rows) - 1), min(most.rows, kernel.rows[-1].extent)
+        wide = range(lanes, min(most.lanes, ceil_div(extent, lanes) * lanes) + 1, lanes)
+        return [(*flat, height, width) for height in range(1, tall + 1) for width in wide]
     widths = [lanes * n for n in range(1, min(ceil_div(extent, lanes), registers // 2) + 1)]
     if not kernel.padded:
         narrow = [width for width in divisors(extent) if 1 < width < lanes]
@@ -154,7 +170,8 @@ def legal_blocks(kernel: Microkernel, tile: Tile, axis: Axis) -> tuple[int, ...]
 def microkernels(nest: Nest, stage: Stage, hardware: Hardware) -> list[Microkernel]:
     """One for each space axis that can run along the SIMD lanes, from the last axis on."""
     axes = [axis for axis in reversed(stage.node.axes) if axis.extent > 1]
-    return [k for axis in axes if (k := _along(nest, stage, axis, hardware)) and legal_tiles(k)]
+    found = [k for axis in axes if (k := _along(nest, stage, axis, hardware)) and legal_tiles(k)]
+    return [kernel for kernel in found if kernel.matrix] or found
 
 
 def _along(nest: Nest, stage: Stage, axis: Axis, hardware: Hardware) -> Microkernel | None:

@@ -129,11 +129,16 @@ def sizes(macro: Macrokernel, ranking: Ranking) -> Iterator[Choice]:
     registers, depth, unroll = map(macro.decision, ("registers", "depth", "unroll"))
     tiles, last = ranking.best_tiles(kernel), kernel.node.reduce_axes[-1]
 
+    words = kernel.matrix.terms // kernel.matrix.depth if kernel.matrix else 1
+    depths = _depths(blocked) if blocked else []
+    if blocked == last:  # a matrix instruction takes several steps at once
+        depths = [n for n in depths if n % words == 0] or [words]
+
     def best_depth(axis: Axis, context: Context) -> int:
         ideal = ranking.best_depth(kernel, context.decided[registers], axis)
         if kernel.streams:  # operands that are read once do best as a few streams
             ideal = 4 << context.variant % 2
-        return min(_depths(axis), key=lambda n: max(n / ideal, ideal / n))
+        return min(depths, key=lambda n: max(n / ideal, ideal / n))
 
     def blocks(axis: Axis, decided: dict[str, Any]) -> tuple[int, ...]:
         return legal_blocks(kernel, decided[registers], axis)
@@ -145,7 +150,8 @@ def sizes(macro: Macrokernel, ranking: Ranking) -> Iterator[Choice]:
 
     def unrolls(decided: dict[str, Any], most: int = 4) -> list[int]:
         extent = decided[depth] if last == blocked else last.extent
-        return [n for n in divisors(extent) if n <= (1 if kernel.phases else most)]
+        usual = [n for n in divisors(extent) if n <= (1 if kernel.phases else most)]
+        return [words] if kernel.matrix else usual
 
     size = partial(Choice, stage=stage, kind="tile")
     yield size(
@@ -155,7 +161,7 @@ def sizes(macro: Macrokernel, ranking: Ranking) -> Iterator[Choice]:
         construct=lambda c: tiles[_RANKS[c.variant % 8] % len(tiles)],
     )
     if blocked:
-        yield size(depth, values=_depths(blocked), construct=partial(best_depth, blocked))
+        yield size(depth, values=depths, construct=partial(best_depth, blocked))
     for axis in (axis for axis in kernel.node.axes if axis.extent > 1 and not macro.is_fused):
         name = macro.decision(f"{axis.name}.tiles")
         yield size(name, values=partial(blocks, axis), construct=partial(best_block, axis))

@@ -42,15 +42,10 @@ class ThreadTile(Rule):
         )
 
     def apply(self, draft: Draft, stage: Stage) -> list[Draft]:
-        draft = replace(draft, promise=draft.promise + 1)
-        consumer = analysis.fusible_consumer(draft.nest, stage)
-        if consumer is None:
-            at = draft.nest.index(stage.name)
-            draft = draft.then(CacheWrite(stage.name))
-            stage, consumer = draft.nest.stages[at : at + 2]
+        draft, stage, consumer = with_consumer(replace(draft, promise=draft.promise + 1), stage)
         node = stage.node
         draft = draft.choosing(*_choices(node, draft.hardware))
-        draft = draft.then(*_outer_loops(node, consumer.node), *_inner_loops(node))
+        draft = draft.then(*outer_loops(node, consumer.node), *inner_loops(node))
         awkward = [axis.name for axis in node.axes if is_awkward(axis.extent)]
         if not awkward or Pad.obstacle(node):
             return [draft]
@@ -66,7 +61,15 @@ class ThreadTile(Rule):
         return [draft.labelled("padded to whole tiles")]
 
 
-def _decision(node: Node, axis: Axis) -> str:
+def with_consumer(draft: Draft, stage: Stage) -> tuple[Draft, Stage, Stage]:
+    """The draft, the reduction, and the stage that takes its tiles, which may have to be added."""
+    if consumer := analysis.fusible_consumer(draft.nest, stage):
+        return draft, stage, consumer
+    at, draft = draft.nest.index(stage.name), draft.then(CacheWrite(stage.name))
+    return draft, draft.nest.stages[at], draft.nest.stages[at + 1]
+
+
+def decision(node: Node, axis: Axis) -> str:
     return f"{node.name}.{axis.name}"
 
 
@@ -78,7 +81,7 @@ def _choices(node: Node, hardware: Hardware) -> list[Choice]:
         def draw(context: Context) -> Tile:
             return context.rng.choice(_affordable(node, axis, hardware, context))
 
-        name = _decision(node, axis)
+        name = decision(node, axis)
         if axis in node.reduce_axes:
             return Choice(name, node.name, "tile", depths(axis.extent), construct=construct)
         return Choice(name, node.name, "tile", tiles(axis.extent), draw=draw, construct=construct)
@@ -88,7 +91,7 @@ def _choices(node: Node, hardware: Hardware) -> list[Choice]:
 
 def _affordable(node: Node, axis: Axis, hardware: Hardware, context: Context) -> list[Tile]:
     """The axis's tiles that the earlier axes leave room for. The last axis fills up the warp."""
-    earlier = [context.decided[_decision(node, a)] for a in node.axes[: node.axes.index(axis)]]
+    earlier = [context.decided[decision(node, a)] for a in node.axes[: node.axes.index(axis)]]
     vthreads, threads, elements = (prod(tile[level] for tile in earlier) for level in range(3))
     later = prod(a.extent for a in node.axes[node.axes.index(axis) + 1 :])
     fitting = [
@@ -102,9 +105,9 @@ def _affordable(node: Node, axis: Axis, hardware: Hardware, context: Context) ->
     return full or fitting or [(1, 1, 1)]
 
 
-def _outer_loops(node: Node, consumer: Node) -> Steps:
+def outer_loops(node: Node, consumer: Node) -> Steps:
     splits = (
-        Split(consumer.name, loop.name, tuple(Blank.of(_decision(node, axis), n) for n in range(3)))
+        Split(consumer.name, loop.name, tuple(Blank.of(decision(node, axis), n) for n in range(3)))
         for axis, loop in zip(node.axes, consumer.axes)
     )
     levels = [tuple(f"{axis.name}.{level}" for axis in consumer.axes) for level in range(4)]
@@ -117,11 +120,11 @@ def _outer_loops(node: Node, consumer: Node) -> Steps:
     )
 
 
-def _inner_loops(node: Node) -> Steps:
+def inner_loops(node: Node) -> Steps:
     reduction, space = node.reduce_axes, [axis.name for axis in node.axes]
     order = [f"{axis.name}.{level}" for level in range(2) for axis in reduction]
     return (
-        *(Split(node.name, a.name, (Blank.of(_decision(node, a)),)) for a in reduction),
+        *(Split(node.name, a.name, (Blank.of(decision(node, a)),)) for a in reduction),
         Reorder(node.name, (*order, *space)),
         *(Annotate(node.name, loop, "unroll") for loop in space),
     )

@@ -3,6 +3,7 @@
 from ...errors import Error
 from ...ir.graph import Graph
 from ...ir.open_sizes import flops, moved_bytes
+from ...journal.events import RooflineMeasured
 from . import Json, Scene, view
 
 
@@ -21,8 +22,12 @@ def roofline(scene: Scene, task: int) -> Json:
     if machine is None or min(machine.peak_gflops, machine.bandwidth_gbs) <= 0:
         yet = " yet" if scene.state.is_live else " for this run"
         raise Error(f"The machine's peak arithmetic and bandwidth have not been measured{yet}.")
-    roof = {"peak": machine.peak_gflops, "bandwidth": machine.bandwidth_gbs}
-    return roof | {"intensity": intensity(graph)}
+    return roofs(machine, graph) | {"intensity": intensity(graph)}
+
+
+def roofs(machine: RooflineMeasured, graph: Graph | None) -> Json:
+    peak, unit = machine.peak_for(graph) if graph else (machine.peak_gflops, "float32")
+    return {"peak": peak, "unit": unit, "bandwidth": machine.bandwidth_gbs}
 
 
 def intensity(graph: Graph) -> float:

@@ -1,6 +1,7 @@
 """What has happened since the screen last looked: the headline facts, and the new trials."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from ...ir.open_sizes import flops
 from ...journal.events import BaselineMeasured, NetworkMeasured, RooflineMeasured
@@ -10,6 +11,7 @@ from ..scene import colour
 from ..units import counted, titled
 from ..verdict import SIDE_BY_SIDE_NOISE, busy, is_tie, typical_sizes
 from . import Json, Scene, view
+from .roofline import roofs
 
 
 @view
@@ -132,7 +134,7 @@ def _task(scene: Scene, track: Track, trials: int) -> Json:
         "weight": defined.weight,
         "pace": pace,
         "peaks": [
-            {"at": at, "peak": each.peak_gflops, "bandwidth": each.bandwidth_gbs}
+            {"at": at, **scene.remember(("roofs", track, at), partial(roofs, each, defined.graph))}
             for at, each in dated
             if isinstance(each, RooflineMeasured)
         ],

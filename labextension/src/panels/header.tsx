@@ -156,7 +156,7 @@ export function Headline({ task, named }: { task: Task; named: boolean }) {
       ))}
       {gflops && peak && (
         <span
-          title={`This machine's float32 peak is about ${digits(peak)} GFLOP/s. A program that needs fewer operations than its definition can pass it.`}
+          title={`This machine's ${store.peaks.value?.unit} peak is about ${digits(peak)} GFLOP/s. A program that needs fewer operations than its definition can pass it.`}
         >
           <b>{percent(gflops / peak)}</b> of peak
           {gflops > 1.1 * peak && ', with fewer operations than defined'}

@@ -25,7 +25,7 @@ export function RooflineView() {
   return (
     <Answered answer={answer} waiting="Measuring this machine's peaks…">
       {(latest) => {
-        const { peak, bandwidth, intensity } = { ...latest, ...store.peaks.value };
+        const { peak, unit, bandwidth, intensity } = { ...latest, ...store.peaks.value };
         const ridge = peak / bandwidth;
         const [from, to] = [Math.min(ridge, intensity) / 12, Math.max(ridge, intensity) * 12];
         const roof = Math.min(peak, bandwidth * intensity);
@@ -52,7 +52,8 @@ export function RooflineView() {
                     ])}
                   />
                   <text class="ax-label" x={plot.left + 6} y={plot.y(peak) - 9}>
-                    {digits(peak)} GFLOP/s · {digits(bandwidth)} GB/s
+                    {digits(peak)} GFLOP/s{unit === 'float32' ? '' : ` with ${unit}`} ·{' '}
+{digits(bandwidth)} GB/s
                   </text>
                   <g class="ax-level">
                     <line

@@ -50,6 +50,29 @@ template <class T> T __shfl_down_sync(unsigned mask, T value, unsigned by, unsig
   return __shfl_sync(mask, value, lane + by < width ? lane + by : lane, width);
 }
 
+// `mma.m16n8k8` and `m16n8k16` of bfloat16, with the fragments where the PTX manual has them.
+typedef unsigned short nv_bfloat16, ushort;
+template <int kWords> void mma(float* d[4], int* a[], int* b[]) {
+  static int left[1024][4], right[1024][2];
+  for (int n = 0; n < kWords / 2; n++) left[threadIdx.x][n] = *a[n];
+  for (int n = 0; n < kWords / 4; n++) right[threadIdx.x][n] = *b[n];
+  yield(kRunning);
+  unsigned warp = threadIdx.x / 32 * 32, group = threadIdx.x % 32 / 4, place = threadIdx.x % 4;
+  auto term = [](unsigned word, int k) { return word = word >> k % 2 * 16 << 16, *(float*)&word; };
+  for (int n = 0; n < 4; n++) {
+    unsigned row = group + n / 2 * 8, column = 2 * place + n % 2;
+    for (int k = 0; k < 2 * kWords; k++)
+      *d[n] += term(left[warp + row % 8 * 4 + k % 8 / 2][row / 8 + k / 8 * 2], k) *
+               term(right[warp + column * 4 + k % 8 / 2][k / 8], k);
+  }
+  yield(kRunning);
+}
+template <class... Words> void ax_mma_k16_bf16(float* w, float* x, float* y, float* z, Words... rest) {
+  float* sums[] = {w, x, y, z};
+  int* words[] = {(int*)rest...};
+  mma<8>(sums, words, words + 4);
+}
+
 static void (*body)(void**);
 static void** body_arguments;
 static void start() { body(body_arguments), yield(kDone); }

@@ -8,6 +8,7 @@ from onnx import helper
 from tvm import relax, te, tirx, topi
 
 from ....errors import DefinitionError
+from ....ir.expr import is_float
 from ..tensors import Results, Site, Tensor, operator
 
 _FOLDS = {"Min": relax.op.minimum, "Max": relax.op.maximum, "Sum": relax.op.add}
@@ -28,10 +29,10 @@ def fold(site: Site, *terms: Tensor) -> Results:
 @operator("Div", "Mod")
 def divide(site: Site, a: Tensor, b: Tensor) -> Results:
     """A processor traps on a whole number over 0, and on the least over -1. Those divide by 1."""
-    if a.dtype.kind == "f" and site.kind == "Mod" and not site.get("fmod", 0):
+    if is_float(a.dtype.name) and site.kind == "Mod" and not site.get("fmod", 0):
         rest = a.op("Mod", b, fmod=1)
         return (rest.op("Sign") * b.op("Sign")).op("Less", 0).op("Where", rest + b, rest)
-    if a.dtype.kind == "f" or b.is_known:
+    if is_float(a.dtype.name) or b.is_known:
         return None
     negating = b.op("Equal", -1) if a.dtype.kind == "i" else None
     risky = b.op("Equal", 0).op("Or", negating) if negating else b.op("Equal", 0)
@@ -44,10 +45,10 @@ def divide(site: Site, a: Tensor, b: Tensor) -> Results:
 
 @operator("Pow")
 def power(site: Site, base: Tensor, exponent: Tensor) -> Results:
-    if base.dtype.kind == "f":
+    if is_float(base.dtype.name):
         return base.through(relax.op.power, exponent.astype(base.dtype))
     wide = base.astype("float64").op("Pow", exponent)
-    return (wide if exponent.dtype.kind == "f" else wide.op("Round")).astype(base.dtype)
+    return (wide if is_float(exponent.dtype.name) else wide.op("Round")).astype(base.dtype)
 
 
 @operator("ReduceMax", "ReduceMin")

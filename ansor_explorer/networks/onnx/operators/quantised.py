@@ -81,3 +81,29 @@ def requantised(site: Site, *_: Any) -> Results:
     elif a_scale.ndim == 1 and sums.ndim > 1:
         a_scale = a_scale.along(-2, sums.ndim)
     return _saturated(sums.astype("float32") * (a_scale * b_scale / scale), zero, zero.dtype)
+
+
+def in_integers(site: Site) -> list[Tensor] | None:
+    """A product of two dequantised tensors, as QDQ models have it, with its scales taken out."""
+    if site.domain or site.kind not in ("MatMul", "Gemm", "Conv"):
+        return None
+    x, w, bias = site.padded(3)
+    if not (x.dequantised and w.dequantised) or x.is_known or not x.is_static or w.ndim < 2:
+        return None
+    (a, a_scale, a_zero), (b, b_scale, b_zero) = x.dequantised.padded(3), w.dequantised.padded(3)
+    filters = 0 if site.kind == "Conv" or site.get("transB") else w.ndim - 1
+    by_filter = b_scale.ndim == 1 and w.dequantised.get("axis", 1) % w.ndim == filters
+    scaled = np.prod(a_scale.shape) == 1 and (by_filter or np.prod(b_scale.shape) == 1)
+    small = all(each.dtype in ("int8", "uint8") for each in (a, b))
+    if not (scaled and small and x.dtype == "float32"):
+        return None
+    a_zero, scale = a_zero and a_zero.reshape(), a_scale.reshape() * b_scale
+    if site.kind == "Conv":
+        sums = a.op("ConvInteger", b, a_zero, b_zero, **site.attributes)
+        scale, bias = scale.along(1, x.ndim), bias and bias.along(1, x.ndim)
+    else:
+        a, b = (t.transpose(1, 0) if site.get(f"trans{n}") else t for t, n in zip((a, b), "AB"))
+        sums = a.op("MatMulInteger", b, a_zero, b_zero)
+        scale, bias = scale * site.get("alpha", 1), bias and bias * site.get("beta", 1)
+    result = sums.astype("float32") * scale
+    return [result + bias if bias else result]

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from tvm import relax
 
+from ....ir.expr import is_float
 from ..tensors import Results, Site, Tensor, operator
 
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
@@ -110,6 +111,6 @@ def _resampled(x: Tensor, axis: int, places: np.ndarray, weights: np.ndarray) ->
         if np.array_equal(places[0], np.arange(x.shape[axis]).repeat(times)):
             return x if times == 1 else x.through(relax.op.repeat, times, axis)
         return x.take(places[0], axis)
-    x = x if x.dtype.kind == "f" else x.astype("float32")
+    x = x if is_float(x.dtype.name) else x.astype("float32")
     terms = (x.take(p, axis) * x.like(w).along(axis, x.ndim) for p, w in zip(places, weights))
     return reduce(add, terms)

@@ -127,6 +127,11 @@ def _product(b: Builder, out: Result, x: Array, y: Array) -> Array:
     return ops.matmul(b, x, y)
 
 
+@lowers("_int_mm")
+def _integer_product(b: Builder, out: Result, x: Array, y: Array) -> Array:
+    return ops.matmul(b, x.to(out.dtype), y.to(out.dtype))
+
+
 @lowers("addmm", "baddbmm", "addmv")
 def _added_product(
     b: Builder, out: Result, bias: Array, x: Array, y: Array, beta: float = 1, alpha: float = 1

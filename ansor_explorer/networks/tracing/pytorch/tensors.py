@@ -13,9 +13,17 @@ from ..memory import View
 
 def to_numpy(tensor: Any) -> np.ndarray:
     """Without a copy where NumPy has the dtype."""
+    if tensor.dtype == torch.bfloat16:
+        return tensor.detach().resolve_neg().view(torch.int16).numpy(force=True).view("bfloat16")
     if not hasattr(np, dtype_of(tensor)):
         tensor = tensor.to(torch.complex64 if tensor.is_complex() else torch.float32)
     return tensor.numpy(force=True)
+
+
+def from_numpy(array: np.ndarray) -> Any:
+    if array.dtype == "bfloat16":
+        return torch.from_numpy(array.view("int16")).view(torch.bfloat16)
+    return torch.from_numpy(array)
 
 
 def tensors_in(nested: Any) -> list[Any]:
