@@ -67,11 +67,11 @@ def in_onnx_runtime(kind, arguments, fed, result, **attributes):
 def product(m, n, k, left, right, fixed=True):
     a, b = te.placeholder((m, k), left, "A"), te.placeholder((k, n), right, "B")
     r, wide = te.reduce_axis((0, k), "k"), "float32" if "float" in left else "int32"
-    c = te.compute(
+    c = sums = te.compute(
         (m, n), lambda i, j: te.sum(a[i, r].astype(wide) * b[r, j].astype(wide), r), "sums"
     )
     if wide == "float32":
-        c = te.compute((m, n), lambda i, j, c=c: c[i, j].astype(left), "C")
+        c = te.compute((m, n), lambda i, j: sums[i, j].astype(left), "C")
 
     def peers(a, b):
         if wide == "float32":

@@ -132,6 +132,8 @@ def show(expr: Expr, nested: bool = False) -> str:
             return f"{value:g}" if isinstance(value, float) else str(value)
         case Read(tensor, args):
             return f"{tensor}[{', '.join(map(show, args))}]"
+        case Call("word", (first, *_)):  # its other terms follow on
+            return f"word({show(first)}, …)"
         case Op(op, (left, right)) if op not in ("min", "max"):
             text = f"{show(left, True)} {'%' if op == 'floormod' else op} {show(right, True)}"
             return f"({text})" if nested else text

@@ -116,6 +116,8 @@ def narrowed(expr: Expr, dtype: str, offset: Offset) -> Expr:
             return narrowed(x, dtype, offset._replace(shift=offset.shift - zero))
         case Const(value) if is_float(dtype):
             return Const(value, held)
+        case Const(int(value)) if not offset.zero:
+            return Const((value + offset.shift) % (1 << 8 * dtype_bytes(dtype)), held)
     shift = offset.shift % (1 << 8 * dtype_bytes(dtype))
     if not (offset.zero or shift) and dtype_bytes(expr.dtype) == dtype_bytes(dtype):
         return expr if is_float(expr.dtype) == is_float(dtype) else cast(expr, held)

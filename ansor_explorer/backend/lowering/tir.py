@@ -150,7 +150,7 @@ class _Emitter:
                 given = [
                     tirx.address_of(self.expr(x))
                     if isinstance(x, Read)
-                    else cast(self.expr(x), "int64")
+                    else cast(self.expr(x), "int64" if on_cpu else x.dtype)
                     for x in map(self._viewed, arguments)
                 ]
                 if on_cpu:

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...ir.expr import Const, Expr, Read, Var, substitute, variables
+from ...ir.expr import Cast, Const, Expr, Read, Var, substitute, variables
 from ...ir.hardware import Hardware
 from ...ir.indices import affine, index_op, linear
 from ...ir.instructions import Dot, Instruction
@@ -70,7 +70,8 @@ def _product(words: For, hardware: Hardware, threads: int) -> For | None:
     left = [at(a, row, Const(0), word) for word in starts for row in (0, 1)]
     right = [at(b, 0, index_op("%", group, 2), word, holder) for word in starts]
     source = _function(entry, len(left), len(right))
-    call = Routine(f"ax_{entry.name}", (source,), (*results, *left, *right), sums.tensor)
+    loads = (Cast((x,), "int32") for x in (*left, *right))  # TVM puts its barriers before those
+    call = Routine(f"ax_{entry.name}", (source,), (*results, *loads), sums.tensor)
     pairs = For(lanes.var, "unroll", lanes.extent // 2, (call,))
     return For(rows.var, "unroll", rows.extent // 2, (pairs,))
 
@@ -90,9 +91,9 @@ def _function(entry: Instruction, left: int, right: int) -> str:
     count = 4 + left + right
     numbers = range(4), range(4, 4 + left), range(4 + left, count), range(4)
     registers = ", ".join("{" + ", ".join(f"%{n}" for n in each) + "}" for each in numbers)
-    pointers = ", ".join(f"{'float' if n < 4 else 'int'}* p{n}" for n in range(count))
+    pointers = ", ".join(f"{'float*' if n < 4 else 'int'} p{n}" for n in range(count))
     written = ", ".join(f'"+f"(*p{n})' for n in range(4))
-    read = ", ".join(f'"r"(*p{n})' for n in range(4, count))
+    read = ", ".join(f'"r"(p{n})' for n in range(4, count))
     return (
         f"__device__ __forceinline__ void ax_{entry.name}({pointers}) {{ "
         f'asm volatile("{entry.code} {registers};" : {written} : {read}); }}'

@@ -135,7 +135,13 @@ class _InFields(Rewriter):
         """For the field with this number, or for each along their axis."""
         field = Var(self.field.name) if number is None else Const(number)
         values = {self.found.axis.name: linear([*self.place, (field, 1)]), self.field.name: field}
-        return Ranges.of([*self.axes, self.field]).value(substitute(expr, values))
+        ranges = Ranges.of([*self.axes, self.field])
+
+        def decided(part: Expr) -> Expr:
+            known = division(part) and not reads(part)
+            return cast(ranges.index(part), part.dtype) if known else part
+
+        return ranges.value(rewrite(substitute(expr, values), decided))
 
     def _repacked(self) -> list[Expr]:
         """A signed field takes two shifts, and an unsigned one a shift and a mask."""

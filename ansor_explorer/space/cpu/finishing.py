@@ -121,12 +121,23 @@ def _optional(name: str, stage: Stage, steps: Steps) -> Choice | Steps:
 def _panels(nest: Nest, stage: Stage, hardware: Hardware) -> Steps:
     """Where a vector is a whole cache line, a microkernel outruns the core's own prefetcher."""
     ahead = LINES_AHEAD * hardware.cache_line_bytes * hardware.fetches_panels
-    panels = _panels_of(nest, stage, hardware) if ahead else []
+    panels = (
+        _panels_of(nest, stage, hardware, once=stage.node.flops > 4 * _terms(stage))
+        if ahead
+        else []
+    )
     return tuple(Prefetch(stage.name, p.name, ahead // dtype_bytes(p.node.dtype)) for p in panels)
 
 
-def _panels_of(nest: Nest, stage: Stage, hardware: Hardware) -> list[Stage]:
-    """The packs, larger than the L1 cache, whose vectors it reads more than once."""
+def _terms(stage: Stage) -> int:
+    return stage.node.size * stage.node.reduce_size
+
+
+def _panels_of(nest: Nest, stage: Stage, hardware: Hardware, once: bool = False) -> list[Stage]:
+    """The packs, larger than the L1 cache, whose vectors it reads more than once, or just `once`.
+
+    Where each takes much arithmetic, a core does not get far enough ahead to ask for them itself.
+    """
     body, lanes = nest.body(stage.name), stage.axes_of(stage.loops[-1].parts)
     # Terms under such a condition may vanish once they are unrolled, but their prefetches stay.
     if any(isinstance(part, Op) and part.op == "==" for part in walk(body)):
@@ -137,7 +148,7 @@ def _panels_of(nest: Nest, stage: Stage, hardware: Hardware) -> list[Stage]:
         for panel in [nest[read.tensor]]
         if panel.laid_out_for == stage.name and not lanes.isdisjoint(variables(read))
         if panel.node.size * dtype_bytes(read.dtype) > hardware.l1_bytes
-        if panel.node.size < stage.node.size * stage.node.reduce_size
+        if once or panel.node.size < _terms(stage)
     ]
 
 

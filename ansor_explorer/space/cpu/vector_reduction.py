@@ -95,7 +95,9 @@ def in_lanes(draft: Draft, stage: Stage, length: str | None, tiles_rows: bool = 
     def widths(decided: dict[str, Any]) -> list[int]:
         if axis.formula:
             return [lanes, 2 * lanes, 4 * lanes]
-        return _widths(decided[length] if length else axis.extent, lanes, not rows)
+        extent = decided[length] if length else axis.extent
+        whole = node.reduce_size > axis.extent == extent and extent in (lanes, 2 * lanes)
+        return [*_widths(extent, lanes, not rows), *[extent] * whole]
 
     def good(decided: dict[str, Any], variant: int) -> int:
         ideal = lanes * (1 if rows else 4 if axis.extent >= 64 * lanes or length else 2)

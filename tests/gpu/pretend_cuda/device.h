@@ -14,15 +14,18 @@
 #define CUDART_INF_F INFINITY
 #define rsqrtf(x) (1 / sqrtf(x))
 typedef unsigned int uint;
+typedef unsigned short ushort;
 
 // The build traps on a misaligned vector, as a GPU does.
 #define VECTORS(T)                                                       \
-  struct alignas(8) T##2 { T x, y; };                                    \
-  struct alignas(16) T##4 { T x, y, z, w; };                             \
+  struct alignas(2 * sizeof(T)) T##2 { T x, y; };                        \
+  struct alignas(4 * sizeof(T)) T##4 { T x, y, z, w; };                  \
   inline T##2 make_##T##2(T x, T y) { return {x, y}; }                   \
   inline T##4 make_##T##4(T x, T y, T z, T w) { return {x, y, z, w}; }
 VECTORS(float)
 VECTORS(int)
+VECTORS(uint)
+VECTORS(ushort)
 template <class T> T max(T a, T b) { return a < b ? b : a; }
 template <class T> T min(T a, T b) { return b < a ? b : a; }
 
@@ -51,11 +54,10 @@ template <class T> T __shfl_down_sync(unsigned mask, T value, unsigned by, unsig
 }
 
 // `mma.m16n8k8` and `m16n8k16` of bfloat16, with the fragments where the PTX manual has them.
-typedef unsigned short nv_bfloat16, ushort;
-template <int kWords> void mma(float* d[4], int* a[], int* b[]) {
+template <int kWords> void mma(float* d[4], int a[], int b[]) {
   static int left[1024][4], right[1024][2];
-  for (int n = 0; n < kWords / 2; n++) left[threadIdx.x][n] = *a[n];
-  for (int n = 0; n < kWords / 4; n++) right[threadIdx.x][n] = *b[n];
+  for (int n = 0; n < kWords / 2; n++) left[threadIdx.x][n] = a[n];
+  for (int n = 0; n < kWords / 4; n++) right[threadIdx.x][n] = b[n];
   yield(kRunning);
   unsigned warp = threadIdx.x / 32 * 32, group = threadIdx.x % 32 / 4, place = threadIdx.x % 4;
   auto term = [](unsigned word, int k) { return word = word >> k % 2 * 16 << 16, *(float*)&word; };
@@ -69,7 +71,7 @@ template <int kWords> void mma(float* d[4], int* a[], int* b[]) {
 }
 template <class... Words> void ax_mma_k16_bf16(float* w, float* x, float* y, float* z, Words... rest) {
   float* sums[] = {w, x, y, z};
-  int* words[] = {(int*)rest...};
+  int words[] = {rest...};
   mma<8>(sums, words, words + 4);
 }
 
