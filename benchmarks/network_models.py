@@ -102,16 +102,17 @@ def _image():
     return {"image": np.random.default_rng(1).standard_normal((1, 3, 224, 224), "float32")}
 
 
-def _minilm():
+def _minilm(file="model"):
     ids = np.random.default_rng(1).integers(1000, 30000, (1, 128))
     mask = (np.arange(128) < 100).astype("int64")[None]
     inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
-    return onnx.load(_downloaded("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")), inputs
+    return onnx.load(_downloaded("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx")), inputs
 
 
 MODELS = {
     "resnet18": lambda: (resnet([2, 2, 2, 2], False, _timm("resnet18")), _image()),
     "minilm": _minilm,
+    "minilm_int8": lambda: _minilm("model_quantized"),
     "resnet50": lambda: (resnet([3, 4, 6, 3], True, _timm("resnet50")), _image()),
     "mobilenet_v2": lambda: (mobilenet_v2(), _image()),
 }
