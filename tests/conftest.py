@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from ansor_explorer.ir.instructions import TABLE
+
 
 @pytest.fixture(scope="session")
 def shared():
@@ -21,6 +23,14 @@ def _own_machine_lock(tmp_path_factory):
         patch.setenv("ANSOR_EXPLORER_LOCK", str(tmp_path_factory.mktemp("lock") / "machine"))
         patch.setenv("ANSOR_EXPLORER_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def _own_instructions():
+    before = dict(TABLE)
+    yield
+    TABLE.clear()
+    TABLE.update(before)
 
 
 @pytest.fixture

@@ -122,7 +122,7 @@ def narrowed(expr: Expr, dtype: str, offset: Offset) -> Expr:
     if not (offset.zero or shift) and dtype_bytes(expr.dtype) == dtype_bytes(dtype):
         return expr if is_float(expr.dtype) == is_float(dtype) else cast(expr, held)
     total = cast(expr, held)
-    for term in filter(None, (offset.zero, shift and Const(shift, held))):
+    for term in filter(None, (offset.zero, Const(shift, held) if shift else None)):
         total = Op("+", (total, cast(term, held)), held)
     return total
 

@@ -103,8 +103,7 @@ def footprint(bounds: Bounds, stage: str, loop: Loop) -> dict[str, int]:
 
 def _notes(nest: Nest, stage: Stage) -> Iterator[str]:
     if entry := instruction_of(stage.node):
-        tile = "each of {}×{} sums".format(*entry.shape) if entry.shape else "each lane"
-        yield f"one {entry.name} adds {entry.terms} products of {entry.types} to {tile}"
+        yield entry.effect
     if nest.needed.get(stage.name):
         yield "masked blocks skipped"
     if stage.transposes:

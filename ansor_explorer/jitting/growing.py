@@ -11,11 +11,11 @@ from ..ir.formulas import opened as as_extent
 from ..ir.formulas import size_variable, value_of
 from ..ir.indices import number
 from ..ir.open_sizes import Sizes, declared
-from ..networks.checking import output_error
+from ..networks.checking import as_array, output_error
 from ..networks.direct import Direct
 from ..networks.opening.probing import opened
 from ..networks.parts import Example, Parts
-from ..networks.structure import as_array, flatten, is_tensor, is_torch, unflatten
+from ..networks.structure import flatten, is_tensor, is_torch, unflatten
 from ..networks.tracing.recording import Recording, record
 
 Shapes = tuple[tuple[int, ...], ...]

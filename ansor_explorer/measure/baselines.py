@@ -12,6 +12,7 @@ from ..backend.lowering.lower import lower
 from ..backend.lowering.matrices import in_matrices
 from ..backend.lowering.statements import Allocate, For, Store
 from ..backend.lowering.tir import prim_func
+from ..backend.runtime.arrays import placed
 from ..backend.runtime.device import Device
 from ..backend.runtime.kernel import Kernel
 from ..backend.targets.target import Machine
@@ -20,6 +21,7 @@ from ..ir.graph import Axis, Graph, Node, Reducer
 from ..ir.indices import linear
 from ..ir.instructions import Dot, Instruction
 from ..ir.narrow import cast
+from ..ir.sizes import ceil_div
 from .timing import repeat
 
 _ITERATIONS_PER_S = 3e8  # a cautious guess, which decides whether to try a whole run
@@ -91,14 +93,11 @@ def multiply_adds(machine: Machine, device: Device) -> tuple[Callable[[], None],
 
 
 def peak_gops(entry: Instruction, machine: Machine, device: Device) -> float:
-    """The instruction over and over, in the largest microkernel, on operands in the L1 cache."""
-    hardware, length = machine.hardware, 20_000
-    rows, lanes, words = entry.most or (
-        4,
-        hardware.lanes(entry.sums) * hardware.vector_registers * 3 // 16,
-        1,
-    )
-    width, kept = hardware.lanes(entry.sums), rows * lanes
+    """The instruction over and over, in a large microkernel, on operands in the L1 cache."""
+    hardware, laps, steps = machine.hardware, 2000, 4 if entry.most else 64
+    width, vectors = hardware.lanes(entry.sums), hardware.vector_registers // 8
+    rows, lanes, words = entry.most or (6, vectors * width, 1)
+    kept, room = rows * lanes, (lanes + ceil_div(rows, width) * width) * words
 
     def at(tensor: str, dtype: str, start: int = 0, **strides: int) -> Read:
         return Read(tensor, (linear([(Var(v), n) for v, n in strides.items()], start),), dtype)
@@ -107,23 +106,24 @@ def peak_gops(entry: Instruction, machine: Machine, device: Device) -> float:
         vectors = For("j", "unroll", lanes // width, (For("lane", "vectorize", width, (store,)),))
         return For("i", "unroll", rows, (vectors,))
 
-    held, room = at("held", entry.sums, i=lanes, j=width, lane=1), (rows + lanes) * words
-    a = at("x", "int32", half=room, i=words, k=1)
-    b = at("x", "int32", rows * words, half=room, k=lanes, j=width, lane=1)
+    held = at("held", entry.sums, i=lanes, j=width, lane=1)
+    a = at("x", "int32", lanes * words, step=room, i=words, k=1)
+    b = at("x", "int32", step=room, k=lanes, j=width, lane=1)
     adding = Store(held, Dot(entry.name, (a, b), entry.sums, entry), Reducer.plain("+", entry.sums))
-    halves = For("half", "", 2, (For("k", "unroll", words, (whole(adding),)),))
+    lap = For("step", "", steps, (For("k", "unroll", words, (whole(adding),)),))
     result = Store(
-        at("x", "int32", 2 * room, t=kept, i=lanes, j=width, lane=1), cast(held, "int32")
+        at("x", "int32", steps * room, t=kept, i=lanes, j=width, lane=1), cast(held, "int32")
     )
     body = (
         Allocate("held", kept, entry.sums, "global"),
         whole(Store(held, Const(0, entry.sums))),
-        *in_matrices((For("step", "", length // 2, (halves,)),), hardware),
+        *in_matrices((For("lap", "", laps, (lap,)),), hardware),
         whole(result),
     )
-    array = np.ones(2 * room + hardware.cores * kept, "int32")
+    array = placed((steps * room + hardware.cores * kept,), "int32")
+    array[:] = 0
     launch = _launcher(For("t", "parallel", hardware.cores, body), array, machine, device)
-    operations = 2 * hardware.cores * length * kept * words * entry.depth
+    operations = 2 * hardware.cores * laps * steps * kept * words * entry.depth
     return operations / _fastest_s(launch, device) / 1e9
 
 

@@ -35,7 +35,7 @@ class Harness:
         self._graph, self._device, self._cold, self._sizes = graph, device, cold, sizes
         self._outputs = {name: _output(graph[name]) for name in graph.outputs}
         self._outputs = {name: place(y) if place else y for name, y in self._outputs.items()}
-        self._packer: Harness = beside or self
+        self._beside = beside
         shared = {name: beside._inputs[0][name] for name in graph.constants} if beside else {}
         self._expected = [case.expected for case in cases]
         self._blind = any(all(e[n].unchecked == 1 for e in self._expected) for n in self._outputs)
@@ -121,9 +121,10 @@ class Harness:
 
     def sampler(self, built: Built, tensors: dict[str, Tensor] | None = None) -> Sampler:
         tensors = tensors or self._tensors
-        if self._packer._packed[0] is not built or not self._same_constants:
-            self._packer._packed = built, built.pack(self._device, tensors)
-        packed = self._packer._packed[1]
+        packer = self._beside or self
+        if packer._packed[0] is not built or not self._same_constants:
+            packer._packed = built, built.pack(self._device, tensors)
+        packed = packer._packed[1]
         arguments = [*self._sizes, *(tensors[name] for name in self._graph.params), *packed]
         self._device.enter()
         return self.sampler_of(partial(self._device.load(built.module, MAIN), *arguments), packed)

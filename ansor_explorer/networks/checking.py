@@ -9,7 +9,7 @@ from ..backend.targets.processor import usable_cores
 from ..errors import Error
 from ..ir.expr import is_float
 from .parts import Parts
-from .structure import as_array, flatten, is_tensor
+from .structure import flatten, is_tensor, is_torch
 
 _TOLERANCES = {"bfloat16": 1e-1, "float16": 3e-2, "float32": 1e-3, "float64": 1e-6}
 """Of the output's scale. They leave room for rounding in another order through many layers."""
@@ -84,3 +84,11 @@ def _noise(run: Callable[[Arrays], Arrays], parts: Parts, outputs: Arrays, numbe
         for each in theirs[number : number + 1]:
             moves.append(_distance(as_array(each), parts.example.outputs[number]))
     return max(move for move in moves if np.isfinite(move))
+
+
+def as_array(x: Any) -> np.ndarray:
+    if not is_torch(x):
+        return np.asarray(x)
+    from .tracing.pytorch.tensors import to_numpy
+
+    return to_numpy(x)

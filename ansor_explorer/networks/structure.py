@@ -98,11 +98,3 @@ def _parts(value: Any) -> Any:
         return value
     whole = callable(value) or isinstance(value, Enum | ModuleType | int | float | str)
     return None if whole else getattr(value, "__dict__", None) or None
-
-
-def as_array(x: Any) -> np.ndarray:
-    if not is_torch(x):
-        return np.asarray(x)
-    from .tracing.pytorch.tensors import to_numpy
-
-    return to_numpy(x)

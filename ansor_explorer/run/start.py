@@ -109,6 +109,9 @@ class _Launch:
     def define(self) -> None:
         self.definitions = checked_definitions(self.workload, self.options)
         self.machine = resolve(self.options.target, self.options.threads)
+        elsewhere = self.machine.hardware.kind != "cpu" or self.options.measure.tracker
+        if elsewhere and any(each.graph.sizes for each in self.definitions):
+            raise Error("Open sizes are for this machine's CPU. Give each size a single value.")
         self.warm_start = _events_of(self.options.warm_start, self.definitions)
         if self.options.baseline and self.setting.networks:
             self.setting.baseline = user_call(self.options.baseline)

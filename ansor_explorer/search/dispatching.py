@@ -31,7 +31,7 @@ GAIN = 0.03
 """What each further program in a kernel, or a new dispatch, must take off the mean latency."""
 SPECIALISTS = 6  # for each size, in all
 _PATIENCE_S = 0.4
-SPECIALIST, DISPATCH = "sized", "dispatch"  # in the place of a sketch's name
+SPECIALIST, DISPATCH = "sized", "mixed"  # in the place of a sketch's name
 
 
 class Specialists(Proposer):

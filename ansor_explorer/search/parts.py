@@ -27,7 +27,7 @@ from ..space.gpu.reduction import BlockReduction, ReductionAcrossBlocks
 from ..space.gpu.thread_tile import ThreadTile
 from ..space.gpu.warp_tile import WarpTile
 from ..space.mutations import any_decision, within_limits
-from ..space.narrow_types import MatrixInstruction, QuantisedWeights
+from ..space.narrow_types import MatrixInstruction, OffsetSums, QuantisedWeights
 from ..space.recurrence import TimeLoop, sparing
 from ..space.rule import Rule
 from ..space.sketch import Annotation
@@ -136,6 +136,7 @@ def _cpu_recipe(policy: Policy) -> Recipe:
     derivation = [
         *[MatrixInstruction(), QuantisedWeights()] * narrow,
         *[Dissolve(), InTile(microkernels), FuseInTiles(fused_tiles.best_tiles)] * fuses,
+        *[OffsetSums()] * narrow,
         TimeLoop(),
         *rules.SIMPLIFYING,
         *[Broadcasts()] * policy.vector_loops,

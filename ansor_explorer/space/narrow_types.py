@@ -1,6 +1,6 @@
 """The rules for narrow types: matrix instructions, and quantised weights. Not in the paper.
 
-They are asked first, about the whole graph, and only rewrite it. The others then schedule that.
+Two are asked first, about the whole graph, and only rewrite it. The others then schedule that.
 """
 
 from dataclasses import replace
@@ -32,8 +32,6 @@ class MatrixInstruction(Rule):
     name = "instruction"
 
     def condition(self, draft: Draft, stage: Stage) -> Verdict:
-        if stage.role == "operand" and stage.node.reduce_axes and draft.hardware.kind == "cpu":
-            return ApplyAndStop(f"{stage.name} adds up an operand, to make up for an offset.")
         if not _is_first(draft, stage):
             return _ONCE
         if not (products := _products(draft.nest)):
@@ -43,8 +41,6 @@ class MatrixInstruction(Rule):
         return Apply(said) if any(taken for _, taken, _ in verdicts) else Skip(said)
 
     def apply(self, draft: Draft, stage: Stage) -> list[Draft]:
-        if stage.role == "operand":
-            return [_summed(draft, stage)]
         nest, drafts = draft.nest, []
         options = [_weighed(product, nest, draft.hardware)[0] for product in _products(nest)]
         for rank in range(max(map(len, options))):
@@ -75,6 +71,24 @@ class QuantisedWeights(Rule):
             if not isinstance(Quantised.of(draft.nest, found.node), str):
                 draft = draft.then(Unpack(found.node.name))
         return [replace(draft, promise=1, family="unpacked", revisit=stage.name)]
+
+
+class OffsetSums(Rule):
+    """They get the one form that suits them, so that the tree does not branch."""
+
+    name = "offset sums"
+
+    def condition(self, draft: Draft, stage: Stage) -> Verdict:
+        if stage.role == "operand" and stage.node.reduce_axes:
+            return ApplyAndStop(f"{stage.name} adds up an operand, to make up for an offset.")
+        return Skip(f"{stage.name} makes up for no instruction's offset.")
+
+    def apply(self, draft: Draft, stage: Stage) -> list[Draft]:
+        if stage.name not in draft.nest.precomputed and not lanes_obstacle(draft, stage, False):
+            return [in_lanes(draft, stage, None, tiles_rows=False)]
+        last = [axis.name for axis in stage.node.axes if axis.extent > 1][-1:]
+        order = (*(axis.name for axis in stage.node.reduce_axes), *last)
+        return [draft.then(Reorder(stage.name, order)) if last else draft]
 
 
 def _is_first(draft: Draft, stage: Stage) -> bool:
@@ -161,13 +175,3 @@ def _sentences(
         said.append(f"{name} can use {entry.name} ({tile}, {entry.types}){widened}.")
     reasons = "; ".join(f"{', '.join(names)} ({why})" for why, names in against.items())
     return " ".join([*said, *[f"Not taken: {reasons}."] * bool(against)])
-
-
-def _summed(draft: Draft, stage: Stage) -> Draft:
-    """In the one form that suits it, so that the tree does not branch."""
-    if stage.name not in draft.nest.precomputed and not lanes_obstacle(draft, stage, False):
-        return in_lanes(draft, stage, None, tiles_rows=False)
-    last = [axis.name for axis in stage.node.axes if axis.extent > 1][-1:]
-    if not last:
-        return draft
-    return draft.then(Reorder(stage.name, (*(a.name for a in stage.node.reduce_axes), *last)))

@@ -226,6 +226,8 @@ export interface Tiles {
   /** The loop to show first. */
   start: number;
   tensors: TiledTensor[];
+  /** A sentence on the tile of the matrix instruction, if it uses one. */
+  instruction: string;
 }
 
 export interface Share {

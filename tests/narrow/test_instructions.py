@@ -26,19 +26,13 @@ from ansor_explorer.backend.targets.target import foreign_parts, resolve
 from ansor_explorer.ir.instructions import TABLE, TileCode
 from ansor_explorer.search.parts import space_of
 from ansor_explorer.search.policy import Policy
+from ansor_explorer.views.registry import answer
+from ansor_explorer.views.scene import Scene
 
 HERE = Path(__file__).parent
 X86 = {"kind": "llvm", "mtriple": "x86_64-linux-gnu"}
 ARM = {"kind": "llvm", "mtriple": "aarch64-linux-gnu", "num-cores": 1}
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it runs x86 code")
-
-
-@pytest.fixture(autouse=True)
-def _own_table():
-    before = dict(TABLE)
-    yield
-    TABLE.clear()
-    TABLE.update(before)
 
 
 def constructed(graph, hardware, name, variant=0):
@@ -83,8 +77,12 @@ def test_the_tree_says_which_instruction_was_taken_and_why_not_the_others():
     assert verdict(product(64, 64, 64, "float32", "float32"), "sapphirerapids").startswith("No m")
 
 
-def test_signed_times_signed_is_exact_at_both_ends():
-    graph, machine = with_constants(product(9, 33, 300)), resolve()
+@pytest.mark.parametrize("target", ["cpu", X86 | {"mcpu": "haswell"}])
+def test_signed_times_signed_is_exact_at_both_ends(target):
+    """Where it can, LLVM makes one VNNI instruction of `vpmaddwd` and its addition."""
+    graph, machine = with_constants(product(9, 33, 300)), resolve(target)
+    if foreign_parts(machine.config):
+        pytest.skip("this processor cannot run that one's code")
     a, b = (np.random.default_rng(0).choice(np.int8([-128, 127]), s) for s in [(9, 300), (300, 33)])
     a[0], a[1], b[:, 0], b[:, 1] = -128, 127, -128, 127
     here = [x for x in TABLE.values() if x.runs_on(machine.hardware) and x.sums == "int32"]
@@ -181,3 +179,12 @@ def test_one_entry_adds_an_instruction_from_outside(tmp_path):
         ax.rules.add_instruction(ax.rules.Instruction("odd", ("int8", "int16")))
     with pytest.raises(ax.Error, match="identifier of its own"):
         ax.rules.add_instruction(dataclasses.replace(entry, name="sdot"))
+
+
+def test_the_roofline_and_the_tiles_name_the_instruction():
+    run = ax.tune(product(32, 32, 64), trials=1, progress=False)
+    if not (used := [s.instruction for s in run.best.steps if isinstance(s, ax.steps.Tensorize)]):
+        pytest.skip("this processor has none of the instructions")
+    scene = Scene(run._state, measure_peaks=run._measure_peaks)
+    assert used[0] in answer(scene, "tiles", {"trial": 0})["answer"]["instruction"]
+    assert answer(scene, "roofline", {"task": 0})["answer"]["unit"] in TABLE

@@ -203,7 +203,7 @@ def test_text_and_function_name_the_same_entry_and_text_round_trips():
         ("matmul:4,4", "missing a required argument: 'k'"),
         ("matmul:4,0,4", "n of matmul must be a whole number, 1 or more, not 0"),
         ("matmul:4,4,1.5", "not '1.5'"),
-        ("matmul:4,4,4,dtype=int3", "float32 or float16 or float64"),
+        ("matmul:4,4,4,dtype=int3", "float32 or float16 or bfloat16 or float64"),
         ("matmul:huge", "neither a size nor a preset"),
         ("matmul:small,7", "needs a name"),
         ("conv2d:1,2,2,3,4,5", "spans 5 does not fit an image of 2×2"),

@@ -87,6 +87,11 @@ class GraphBuilder:
         for number, length in enumerate(tensor.shape):
             plain = tvm.sym.Analyzer().simplify(length)
             extent = from_tvm(plain, f"The shape of {name}", self.scalars, str)
+            if given := reads(extent):
+                raise DefinitionError(
+                    f"The shape of {name} depends on the argument {given[0].tensor}. A size is no "
+                    f"argument: give typical values in sizes={{{given[0].tensor!r}: [16, 128]}}."
+                )
             if not (axis := self.axis(f"i{number}", extent)) or axis.extent <= 0:
                 raise DefinitionError(
                     f"Axis {number} of {name} has length {show(extent)}: there is nothing to tune."

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ...ir.expr import Const, Expr, Read, Var, substitute, variables
 from ...ir.hardware import Hardware
-from ...ir.indices import affine, linear
+from ...ir.indices import affine, linear, number
 from ...ir.instructions import WORD, Dot, Instruction, Tile, TileCode
 from .statements import STRAIGHT, Allocate, Body, Cases, Fetch, For, Routine, Statement, Store
 
@@ -109,7 +109,9 @@ def stride(read: Read, var: str) -> Expr | None:
     terms = [item for item in affine(read.args[0])[0] if var in variables(item[0])]
     scaled = []
     for term, coefficient in terms:
-        factors = [term, Const(1)] if isinstance(term, Var) else [*getattr(term, "args", ())]
+        factors: list[Expr] = (
+            [term, Const(1)] if isinstance(term, Var) else [*getattr(term, "args", ())]
+        )
         if getattr(term, "op", "*") != "*" or Var(var) not in factors:
             return None
         factors.remove(Var(var))
@@ -119,7 +121,7 @@ def stride(read: Read, var: str) -> Expr | None:
 
 def _merged(loops: list[tuple[int, list[Expr]]]) -> tuple[int, list[Expr]] | None:
     """Nested loops as one, if each goes on where the one inside it ends."""
-    count, strides = loops[-1] if loops else (1, [Const(0)] * 3)
+    count, strides = loops[-1] if loops else (1, [number(0)] * 3)
     for extent, outer in reversed(loops[:-1]):
         if any(affine(x) != affine(linear([(step, count)])) for x, step in zip(outer, strides)):
             return None

@@ -15,7 +15,7 @@ from dataclasses import replace
 from itertools import pairwise
 from math import gcd
 
-from ...ir.expr import Expr, Op, Var, variables
+from ...ir.expr import SIZE_MARK, Expr, Op, Var, variables
 from ...ir.indices import Terms, affine, index_op, linear, number
 from ...ir.simplify import FALSE, TRUE, Ranges, open_tests
 from .statements import (
@@ -71,10 +71,24 @@ def _cut(loop: For, ranges: Ranges, room: int) -> Body:
             # What follows the cases may read a buffer that they fill, so it is made before them.
             buffers = [each for each in body[first:end] if isinstance(each, Allocate)]
             code = tuple(each for each in body[first:end] if not isinstance(each, Allocate))
-            cases = Cases(terms, tuple((a, b - 1, code) for a, b in pairwise(edges)))
+            short = _rolled(code) if set() < heights[terms] <= points else code
+            codes = ((a, b - 1, short if a in heights[terms] else code) for a, b in pairwise(edges))
+            cases = Cases(terms, tuple(codes))
             body = (*body[:first], *buffers, *simplified((cases,), ranges), *body[end:])
             copies *= len(cases.cases)
     return _partitioned(replace(loop, body=peeled(body, ranges, room)), ranges)
+
+
+def _rolled(body: Body) -> Body:
+    """With no step of a reduction unrolled. There are many short tiles, and each runs seldom."""
+
+    def rolled(loop: For) -> For:
+        stores = [each for each in within(loop.body) if isinstance(each, Store)]
+        steps = all(x.reducer and loop.var not in variables(x.target) for x in stores)
+        plain = loop.kind == "unroll" and steps and size((loop,)) > 1
+        return replace(loop, kind="" if plain else loop.kind, body=_rolled(loop.body))
+
+    return tuple(rolled(each) if isinstance(each, For) else each for each in body)
 
 
 def _fits(loop: For, ranges: Ranges, room: int) -> bool:
@@ -115,7 +129,8 @@ def _cuts(loop: For, ranges: Ranges) -> tuple[dict[Terms, set[int]], dict[Terms,
         few = unrolled or (loop.kind not in STRAIGHT and end - first <= _MOST_STRADDLING)
         moved = tuple((t, c // step) for t, c in outer)
         cuts[moved].update(range(first, end) if few else (), (first, end))
-        if not few and end - first <= _MOST_HEIGHTS and rest and variables(linear(rest)) <= tiles:
+        is_open = any(name.startswith(SIZE_MARK) for name in variables(test))
+        if is_open and end - first <= _MOST_HEIGHTS and rest and variables(linear(rest)) <= tiles:
             heights[moved].update(range(first, end))
     return cuts, heights
 

@@ -114,7 +114,7 @@ class _Emitter:
         bound = [tirx.Bind(self.variables[n], self.index(x)) for n, x in inference.sizes.items()]
         text = tvm.ir.StringImm
         checks = (
-            tirx.AssertStmt(text("ValueError"), self.expr(test), [text(problem)])
+            tirx.AssertStmt(self.expr(test), text("ValueError"), [text(problem)])
             for test, problem in inference.checks
         )
         return [*bound, *checks]
@@ -213,7 +213,9 @@ class _Emitter:
             value = stored(self._in_words(value), target.dtype)
         code = cast(shared(value, self.expr), held_as(target.dtype))
         span = self._span(Origin(target.tensor, reducer is None))
-        store = tirx.BufferStore(self.buffers[target.tensor], code, [self.expr(*target.args)], span)
+        store = tirx.BufferStore(
+            self.buffers[target.tensor], code, [self.expr(target.args[0])], span
+        )
         if statement.guards:
             return tirx.IfThenElse(reduce(tirx.And, map(self.expr, statement.guards)), store, None)
         return store

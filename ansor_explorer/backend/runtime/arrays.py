@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from numbers import Integral, Real
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from ...ir.expr import Cast, Read, is_float
 from ...ir.graph import Axis, Graph, Node
 from ...ir.ranges import guarded_reads
 from ..definitions.names import identifier
-from .dlpack import to_array
+from .dlpack import to_array, writable
 
 
 def checked_array(value: Any, node: Node, role: str) -> np.ndarray:
@@ -98,11 +97,8 @@ def readable(array: np.ndarray) -> np.ndarray:
     """The array as a kernel can read it: contiguous, and copied only if it is not."""
     if not (array.flags.c_contiguous and array.flags.aligned):
         return array.copy()
-    if array.flags.writeable:
-        return array
     # TVM refuses read-only memory, though a kernel never writes to its inputs.
-    interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array)).view(array.dtype)
+    return array if array.flags.writeable else writable(array)
 
 
 def placed(shape: tuple[int, ...], dtype: Any, offset: int = 0, boundary: int = 64) -> np.ndarray:

@@ -1,6 +1,7 @@
 """DLPack where NumPy's own falls short: bfloat16, and views that start at an offset."""
 
 import ctypes
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,13 @@ def to_array(tensor: Any) -> np.ndarray:
         return np.from_dlpack(tensor)
     capsule = tensor.__dlpack__()
     _type_code(capsule).value = _UNSIGNED
-    return np.from_dlpack(_Capsule(capsule)).view("bfloat16")  # type: ignore[arg-type]
+    return writable(np.from_dlpack(_Capsule(capsule))).view("bfloat16")
+
+
+def writable(array: np.ndarray) -> np.ndarray:
+    """The same memory. DLPack's first version cannot say whether it may be written."""
+    interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array)).view(array.dtype)
 
 
 def taking_bfloat16(function: Any) -> Any:

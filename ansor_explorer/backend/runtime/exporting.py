@@ -79,7 +79,10 @@ def export_library(
             packer is not machine and built.packed
         ):  # vector maths may use instructions that only one of them has
             packing = build(graph, lower(graph, steps, packer.hardware, stand_ins=True), packer)
-        packed = map(to_array, packing.pack(open_device(packer), values))
+        device = open_device(packer)
+        packed = map(
+            to_array, packing.pack(device, {n: device.upload(x) for n, x in values.items()})
+        )
         held = [*map(values.get, graph.params), *packed]
         wrapper = _write_wrapper(held, numbers, checks, Path(folder))
         headers = tvm_ffi.libinfo.find_include_path(), tvm_ffi.libinfo.find_dlpack_include_path()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -52,4 +53,14 @@ class OpenKernel(Kernel):
         kernel._arrange(sizes)
         if self._takes_sizes:
             kernel._function = partial(self._function, *(sizes[s.name] for s in self._graph.sizes))
+        elif not all(sizes.values()):
+            kernel._function = lambda *arrays: self._function(*map(_compact, arrays))
         return kernel
+
+
+def _compact(array: Any) -> Any:
+    """An empty NumPy array has strides of 0, which a library takes for a strided one's."""
+    if not isinstance(array, np.ndarray) or array.size:
+        return array
+    strides = [array.itemsize * prod(array.shape[at + 1 :]) for at in range(array.ndim)]
+    return np.lib.stride_tricks.as_strided(array, strides=strides)

@@ -75,6 +75,11 @@ class Instruction:
     def types(self) -> str:
         return " × ".join(dict.fromkeys(self.operands))
 
+    @property
+    def effect(self) -> str:
+        tile = "each of {}×{} sums".format(*self.shape) if self.shape else "each lane"
+        return f"one {self.name} adds {self.terms} products of {self.types} to {tile}"
+
     def extents(self, hardware: Hardware) -> tuple[int, int, int]:
         """Its rows, lanes and terms."""
         rows, lanes, _ = self.shape or (1, hardware.lanes(self.sums), 1)

@@ -59,7 +59,7 @@ class Convolution:
 class Winograd(Step, frozen=True, tag="winograd"):
     """Replace a 3×3 convolution with stride 1 by transforms around 16 matrix products.
 
-    This is the one step that changes the arithmetic, and not merely its order.
+    It changes the arithmetic, and not merely its order.
     """
 
     def __str__(self) -> str:

@@ -5,6 +5,7 @@ from math import log, prod
 from ...errors import Error
 from ...ir.bounds import Bounds
 from ...ir.expr import dtype_bytes
+from ...ir.instructions import instruction_of
 from ...ir.nest import BLOCKS
 from ..anatomy import enclosing, heaviest
 from ..listing import fits
@@ -57,7 +58,9 @@ def tiles(scene: Scene, trial: int) -> Json:
         for (key, annotation), count in zip(levels, touched)
     ]
     shown = [*tensors[:-1][: _MOST_TENSORS - 1], tensors[-1]]
-    return {"stage": stage.name, "loops": loops, "start": _first_level(loops), "tensors": shown}
+    walk = {"stage": stage.name, "loops": loops, "start": _first_level(loops), "tensors": shown}
+    entry = instruction_of(stage.node)
+    return walk | {"instruction": f"Innermost, {entry.effect}." if entry else ""}
 
 
 def _squarest_fold(shape: tuple[int, ...]) -> int:

@@ -53,7 +53,7 @@ export function RooflineView() {
                   />
                   <text class="ax-label" x={plot.left + 6} y={plot.y(peak) - 9}>
                     {digits(peak)} GFLOP/s{unit === 'float32' ? '' : ` with ${unit}`} ·{' '}
-{digits(bandwidth)} GB/s
+                    {digits(bandwidth)} GB/s
                   </text>
                   <g class="ax-level">
                     <line

@@ -50,7 +50,7 @@ function SizesChart({ label, points, curves, ranges }: Sizes) {
         x={{ label, log: true, whole: true, format: whole, domain: [first / 1.5, last * 1.5] }}
         y={
           computes
-            ? { label: 'GFLOP/s', domain: [0, high * 1.2] }
+            ? { label: 'GFLOP/s', domain: [0, high * 1.25] }
             : { label: 'latency', log: true, format: seconds, domain: padded([low, high], true) }
         }
       >
@@ -69,7 +69,7 @@ function SizesChart({ label, points, curves, ranges }: Sizes) {
                       height={plot.bottom - plot.top}
                       fill={colourOf(trial)}
                     />
-                    <text x={(left + right) / 2} y={plot.bottom - 6} text-anchor="middle">
+                    <text x={(left + right) / 2} y={plot.top + 13} text-anchor="middle">
                       {served(at)}
                     </text>
                   </g>
@@ -99,7 +99,8 @@ function SizesChart({ label, points, curves, ranges }: Sizes) {
         )}
       </Chart>
       <p class="ax-caption">
-        <Legend items={drawn} /> {ranges.length === 1 && 'One program serves every size.'}
+        <Legend items={drawn} />
+        {ranges.length === 1 && ' · One program serves every size.'}
       </p>
     </>
   );

@@ -30,7 +30,7 @@ function odometer(iteration: number, extents: number[]): number[] {
   );
 }
 
-function Walk({ stage, loops, start, tensors }: Tiles) {
+function Walk({ stage, loops, start, tensors, instruction }: Tiles) {
   const [level, setLevel] = useState(start);
   const [iteration, setIteration] = useState(0);
   const [playing, setPlaying] = useState(!matchMedia('(prefers-reduced-motion)').matches);
@@ -79,6 +79,7 @@ function Walk({ stage, loops, start, tensors }: Tiles) {
             </figure>
           ))}
         </div>
+        {instruction && <div class="ax-note">{instruction}</div>}
         <div class="ax-bar">
           <IconButton
             icon={playing ? 'pause' : 'play'}
