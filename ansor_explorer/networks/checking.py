@@ -1,6 +1,7 @@
 """Whether a compiled network gives the outputs of the model that it came from."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from ml_dtypes import finfo
