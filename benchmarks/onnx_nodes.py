@@ -19,6 +19,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+from ml_dtypes import finfo
 from onnx.backend.test.case.node import collect_testcases
 
 from ansor_explorer import Error, Network
@@ -42,7 +43,7 @@ OUTCOMES = {
     "right": "right",
     "rounding": "outside the test's tolerance, but within 4 units in the last place of its scale",
     "as the runtime": "not what the test expects, but what ONNX Runtime gives",
-    "type": "refused: strings, bfloat16, or numbers of under 16 bits that NumPy lacks",
+    "type": "refused: strings, or numbers of under 16 bits that NumPy lacks",
     "refused": "refused on import, for another reason",
     "caught": "refused by a check, after import",
     "wrong": "wrong",
@@ -119,9 +120,11 @@ def difference(got, expected, case, units=0):
     """Beyond the test's own tolerance, and so many units in the last place of the largest value."""
     try:
         for ours, theirs in zip(got, expected, strict=True):
-            if theirs.dtype.kind == "f":
+            if "float" in theirs.dtype.name:
                 scale = np.max(np.abs(theirs), where=np.isfinite(theirs), initial=0)
-                atol = case.atol + units * float(np.finfo(theirs.dtype).eps) * float(scale)
+                atol = case.atol + units * float(finfo(theirs.dtype).eps) * float(scale)
+                assert ours.dtype == theirs.dtype
+                ours, theirs = ours.astype(float), theirs.astype(float)
                 np.testing.assert_allclose(ours, theirs, case.rtol, atol, strict=True)
             else:
                 np.testing.assert_array_equal(ours, theirs, strict=True)

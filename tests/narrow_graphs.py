@@ -132,7 +132,12 @@ def random_narrow_graph(seed, dtypes=None, open_sizes=False):
 def random_quantised_graph(seed):
     """Weights in nibbles of bytes or of words, or in bytes, with a scale for each group."""
     rng = Random(seed)
-    m, n, k = rng.choice([1, 1, 3]), rng.choice([16, 50]), rng.choice([64, 192])
+    sizes = {"m": [1, 9]} if seed % 3 == 0 else {}
+    m, n, k = (
+        te.var("m") if sizes else rng.choice([1, 1, 3]),
+        rng.choice([16, 50]),
+        rng.choice([64, 192]),
+    )
     dtype, fields = rng.choice([("uint8", 2), ("uint8", 2), ("uint32", 8), ("int8", 1)])
     group, order, zero = rng.choice([16, 32, k]), rng.choice([1, -1]), rng.randrange(4)
     x, q = te.placeholder((m, k), name="X"), te.placeholder((n, k // fields)[::order], dtype, "Q")
@@ -150,4 +155,4 @@ def random_quantised_graph(seed):
     w, r = te.compute((n, k), weight, "W"), te.reduce_axis((0, k), "k")
     y = te.compute((m, n), lambda i, j: te.sum(x[i, r] * w[j, r], r), "Y")
     weights = [q, scales, *[zeros] * (zero == 2)]
-    return with_constants([x, *weights, y], [each.name for each in weights if seed % 2])
+    return with_constants([x, *weights, y], [each.name for each in weights if seed % 2], sizes)

@@ -11,7 +11,19 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from .expr import BRANCHES, Call, Cast, Const, Expr, Op, Read, dtype_bytes, is_float, variables
+from .expr import (
+    BRANCHES,
+    Call,
+    Cast,
+    Const,
+    Expr,
+    Op,
+    Read,
+    Size,
+    dtype_bytes,
+    is_float,
+    variables,
+)
 from .indices import affine, linear
 from .instructions import WORD
 
@@ -40,7 +52,7 @@ def interval(expr: Expr) -> Interval:
 
 def _unwrapped(expr: Expr) -> Interval | None:
     match expr:
-        case Const(int(value)):
+        case Const(int(value)) if not isinstance(expr, Size):
             return value, value
         case Cast((inner,)) if not is_float(inner.dtype):
             return interval(inner)

@@ -116,6 +116,10 @@ def _instructions(table: Table, hardware: Hardware) -> dict[str, np.ndarray]:
     code = (steps + loads) / np.where(vectors > UNROLLED_VECTORS, vectors, 1)
     cycles["long unrolled code"] = total * np.clip(code / _LONG_BODY - 0.25, 0, 1)
     cycles["loop overhead"] = reduction * stores + cpu.LOOP + 4 / at(table.extent, body.depth)
+    if (in_tiles := (table.matrix[2] == updates) & (kept > 1)).any():  # the unit has the registers
+        busy = np.ceil(body.elements / np.maximum(table.matrix[1], 1)) * table.matrix[0]
+        own = {"arithmetic": busy, "loads and stores": busy / 4, "loop overhead": stores}
+        cycles = {name: np.where(in_tiles, own.get(name, 0), x) for name, x in cycles.items()}
     cycles = {name: each * (table.iterations / body.elements) for name, each in cycles.items()}
     return cycles | {"loop overhead": cycles["loop overhead"] + table.allocations * _ENTER}
 
@@ -132,7 +136,7 @@ def traffic(table: Table, hardware: Hardware) -> dict[str, tuple[np.ndarray, np.
     pitch = at(table.stride, (runs > 1).argmax(axis=1))[:, None] * size
     taken = cpu.bytes_taken(runs, run_bytes, pitch, line).sum(axis=0)
     fitting = {
-        "L1": taken <= hardware.l1_bytes,
+        "L1": (taken <= hardware.l1_bytes) | (table.through <= 4 * table.matrix[1]),  # or registers
         "L2": taken <= hardware.l2_bytes,
         "L3": held.sum(axis=0) <= max(hardware.l3_bytes, hardware.l2_bytes),
     }

@@ -108,7 +108,7 @@ def _step(kernel: Microkernel, sizes: np.ndarray) -> np.ndarray:
 def _crowded(kernel: Microkernel, sizes: np.ndarray) -> np.ndarray:
     """Whether the rows that are broadcast leave a panel under two ways of the L1 cache."""
     crowded, line = np.zeros(sizes.shape[1], bool), kernel.hardware.cache_line_bytes
-    for operand in (operand for operand in kernel.operands if not operand.vector):
+    for operand in (each for each in kernel.operands if not (each.vector or kernel.matrix)):
         pitches = np.array(operand.pitches, int)[:, None] * (sizes[:-1] > 1)
         rows = np.where(pitches, sizes[:-1], 1).prod(0)
         taken = cpu.bytes_taken(rows, line, np.gcd.reduce(pitches), line)

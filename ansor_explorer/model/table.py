@@ -7,12 +7,14 @@ depends on how many structures a population has.
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from ..errors import StepError
 from ..ir.bounds import Bounds
+from ..ir.instructions import instruction_of
 from ..ir.nest import Nest
 from ..ir.sizes import Decisions
 from .statements import MARKS, OPERATIONS, Geometry, Statement, study
@@ -37,6 +39,7 @@ class Table:
     unroll_limit: np.ndarray
     # (8,): tails, vector maths, prefetches, chunks, transposes, streams, share masked, interleaved
     finishing: np.ndarray
+    matrix: np.ndarray  # (3,): a matrix instruction's cycles, its iterations and its words, or 0
 
     element_bytes: np.ndarray  # (buffer,)
     reads: np.ndarray  # (buffer,): elements read in one iteration
@@ -139,7 +142,7 @@ def _empty(buffers: int, levels: int, rows: int) -> Table:
 
     return Table(
         owner=zeros(dtype=np.intp), operations=zeros(len(OPERATIONS)), allocated=zeros(),
-        allocations=zeros(), unroll_limit=zeros(), finishing=zeros(8),
+        allocations=zeros(), unroll_limit=zeros(), finishing=zeros(8), matrix=zeros(3),
         element_bytes=zeros(buffers), reads=zeros(buffers), scope=zeros(buffers, dtype=np.int8),
         met_at=zeros(buffers, dtype=np.intp), met=zeros(buffers),
         extent=zeros(levels) + 1, mark=zeros(levels, dtype=np.int16),
@@ -207,6 +210,8 @@ def _fill(table: Table, rows: slice, statement: Statement, bounds: Bounds) -> No
     table.finishing[1:4, rows] = [[stage.vector_math], [len(stage.prefetches)], [chunks]]
     table.finishing[4:7, rows] = [[stage.transposes], [stage.streams], [1 - statement.share]]
     table.finishing[7, rows] = stage.interleaved - 1
+    if (entry := instruction_of(stage.node)) and entry.shape:
+        table.matrix[:, rows] = [[entry.cycles], [prod(entry.shape)], [entry.shape.words]]
     table.allocations[rows] = extent[own:].prod(axis=0)
     owners = dict.fromkeys(owner for owner, _ in statement.levels)
     limited = [s for s in map(bounds.nest.__getitem__, owners) if s.unroll_limit is not None]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..backend.runtime.arrays import placed
+from ..backend.runtime.outputs import LARGE
 from ..backend.runtime.tasks import Loaded
 from ..backend.targets.target import Machine
 from ..errors import Error
@@ -81,13 +82,22 @@ class OpenDirect(Direct):
         return free.pop()
 
     def _maker(self, slot: Slot) -> Callable[[], Any]:
-        extents = [*map(number, slot.shape)]
+        extents, width = [*map(number, slot.shape)], dtype_bytes(slot.dtype)
+        empty, dtype = self._module.empty, self._dtype(slot.dtype)
+
+        @lru_cache(_RECENT_SHAPES)
+        def shape_at(*sizes: tuple[str, int]) -> tuple[int, ...]:
+            return tuple([value_of(extent, dict(sizes)) for extent in extents])
 
         def make() -> Any:
-            shape = tuple([value_of(extent, self._sizes) for extent in extents])
+            if prod(shape := shape_at(*self._sizes.items())) * width < LARGE:
+                return empty(shape, dtype=dtype, device="cpu")
             return self._shaped(Slot(slot.name, shape, slot.dtype))()
 
         return make
+
+    def _dtype(self, name: str) -> Any:
+        return np.dtype(name) if self._module is np else getattr(self._module, name)
 
 
 def open_node(name: str, slot: Slot) -> Node:

@@ -24,6 +24,7 @@ from ansor_explorer.backend.runtime.opening import compile_kernel
 from ansor_explorer.backend.source import source
 from ansor_explorer.backend.targets.target import foreign_parts, resolve
 from ansor_explorer.ir.instructions import TABLE, TileCode
+from ansor_explorer.search.guesses import first_guesses
 from ansor_explorer.search.parts import space_of
 from ansor_explorer.search.policy import Policy
 from ansor_explorer.views.registry import answer
@@ -61,6 +62,12 @@ def test_each_processor_gets_its_instruction(processor, name, dtypes):
     assembly = source(graph, constructed(graph, machine.hardware, name), machine, "asm")
     assert re.search(rf"\b{name}\b", assembly)
     assert ("syscall" in assembly) == ("ldtilecfg" in assembly) == name.startswith("t")
+
+
+def test_the_first_program_for_amx_uses_it():
+    hardware = resolve(X86 | {"mcpu": "sapphirerapids"}).hardware
+    [(first, *_)] = first_guesses(with_constants(product(256, 512, 512), ["B"]), hardware, 1)
+    assert first.instruction == "tdpbssd"
 
 
 def test_the_tree_says_which_instruction_was_taken_and_why_not_the_others():
@@ -181,10 +188,11 @@ def test_one_entry_adds_an_instruction_from_outside(tmp_path):
         ax.rules.add_instruction(dataclasses.replace(entry, name="sdot"))
 
 
-def test_the_roofline_and_the_tiles_name_the_instruction():
+def test_the_views_name_the_instruction():
     run = ax.tune(product(32, 32, 64), trials=1, progress=False)
     if not (used := [s.instruction for s in run.best.steps if isinstance(s, ax.steps.Tensorize)]):
         pytest.skip("this processor has none of the instructions")
     scene = Scene(run._state, measure_peaks=run._measure_peaks)
     assert used[0] in answer(scene, "tiles", {"trial": 0})["answer"]["instruction"]
+    assert used[0] in str(answer(scene, "linked", {"trial": 0})["answer"]["lowest"])
     assert answer(scene, "roofline", {"task": 0})["answer"]["unit"] in TABLE

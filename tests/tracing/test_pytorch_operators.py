@@ -69,7 +69,11 @@ def test_a_function_is_lowered_whole(function):
 def test_an_operator_with_no_lowering_runs_in_pytorch_between_the_tasks():
     def function(x):
         spectrum = torch.fft.rfft((x * 2).sort().values).abs()
-        return spectrum + 1, F.max_pool2d(x, 2, return_indices=True), x.bfloat16().mT.float()
+        return (
+            spectrum + 1,
+            F.max_pool2d(x, 2, return_indices=True),
+            x.to(torch.float8_e5m2).mT.float(),
+        )
 
     left = traced_and_checked(function, X[0]).remainder.untuned
     assert {"sort", "fft_r2c", "max_pool2d_with_indices"} <= {*left}

@@ -12,6 +12,7 @@ _SIDE = 16  # of one of AMX's eight tile registers, in words
 _AMX_HELPERS = """
 @ax_amx_allowed = linkonce_odr global i32 0
 define linkonce_odr void @ax_amx_configure(ptr %wanted) {
+  %found = alloca <8 x i64>, align 64
   %allowed = load atomic i32, ptr @ax_amx_allowed acquire, align 4
   %known = icmp ne i32 %allowed, 0
   br i1 %known, label %look, label %ask
@@ -21,7 +22,6 @@ ask:
   store atomic i32 1, ptr @ax_amx_allowed release, align 4
   br label %look
 look:
-  %found = alloca <8 x i64>, align 64
   call void @llvm.x86.sttilecfg(ptr %found)
   %old = load volatile <8 x i64>, ptr %found, align 64
   %new = load <8 x i64>, ptr %wanted, align 64

@@ -24,6 +24,7 @@ from ..expr import (
     Expr,
     Op,
     Read,
+    Size,
     Var,
     is_float,
     reads,
@@ -70,12 +71,15 @@ class Quantised:
             return "has no weights of 8 bits or fewer"
         branches = (p for p in walk(body) if isinstance(p, Op) and p.op == "if_then_else")
         guarded = any(branch != codes and codes in walk(branch) for branch in branches)
-        if guarded or axis.formula or any(reads(i) for read in reads(body) for i in read.args):
+        is_open = axis.formula or any(isinstance(part, Size) for part in walk(body))
+        if guarded or is_open or any(reads(i) for read in reads(body) for i in read.args):
             return "reads its weights under a condition, by index or along an open size"
         constant = all(read.tensor in nest.fixed for read in reads(codes))
         fields = 32 // _bits(codes) if constant else max(_periods(codes, axis), default=1)
         others = rewrite(body, lambda part: Const(0) if part == codes else part)
         group = gcd(axis.extent, *_periods(others, axis))
+        if not constant and fields == 1 and group == axis.extent:
+            return "has whole bytes and no groups, so nothing to unpack"
         if group % fields:
             return f"has groups of {group} weights, which are no whole words of {fields}"
         return Quantised(node, body, codes, axis, constant, fields, group)
@@ -135,7 +139,7 @@ class _InFields(Rewriter):
         """For the field with this number, or for each along their axis."""
         field = Var(self.field.name) if number is None else Const(number)
         values = {self.found.axis.name: linear([*self.place, (field, 1)]), self.field.name: field}
-        ranges = Ranges.of([*self.axes, self.field])
+        ranges = Ranges.of([self.field, *(axis for axis in self.axes if not axis.formula)])
 
         def decided(part: Expr) -> Expr:
             known = division(part) and not reads(part)

@@ -45,8 +45,13 @@ def _computing(nest: Nest, name: str) -> set[str]:
         return set()
     if nest[name].inlined:
         return set(nest.consumers(name)).union(*(_computing(nest, r) for r in nest.readers(name)))
+    return _with_added(nest, name)
+
+
+def _with_added(nest: Nest, name: str) -> set[str]:
+    """The stage, and those that steps have added for it."""
     added = {r.tensor for r in nest[name].node.reads} - {node.name for node in nest.graph.nodes}
-    return {name}.union(*(_computing(nest, each) for each in added))
+    return {name}.union(*(_with_added(nest, each) for each in added))
 
 
 def _listing(name: str, language: str, lines: list[tuple[str, list[int]]]) -> Json:
