@@ -133,7 +133,8 @@ def one_case(name: str, seconds: float, each_s: float, folder: Path) -> None:
         ratios.append([speedup(times["ours"], times[peer]) for peer in ("searched", "compiled")])
         print(f"  {sizes}: {min(times['ours']) * 1e6:,.0f} µs", *(f"{x:.2f}×" for x in ratios[-1]))
     searched, compiled = (f"{geometric_mean(x):.2f}× (least {min(x):.2f})" for x in zip(*ratios))
-    print(f"| {name} | {searched} | {compiled} |", flush=True)
+    larger = geometric_mean(ratio for ratio, _ in ratios[3:])
+    print(f"| {name} | {searched} | {larger:.2f}× | {compiled} |", flush=True)
 
 
 if __name__ == "__main__":

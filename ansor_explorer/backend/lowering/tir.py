@@ -43,6 +43,7 @@ from .statements import (
     Store,
     Transposition,
     read_as,
+    within,
 )
 from .vector_math.calls import formulas
 
@@ -64,7 +65,10 @@ def prim_func(
 
     The open `sizes` are the first parameters, unless they are inferred from the tensors.
     """
-    emitter, views = _Emitter(hardware, index_dtype, origins, read_as(body, "int32")), []
+    dtypes = {s.dtype for s in within(body) if isinstance(s, Allocate)}
+    narrow = min(map(dtype_bytes, dtypes | {dtype for _, dtype in params.values()})) < WORD
+    in_words = read_as(body, "int32") if narrow else set()
+    emitter, views = _Emitter(hardware, index_dtype, origins, in_words), []
     numbers = [emitter.variable(name) for name in sizes]
     buffers = [] if inference else numbers
     for name, (shape, dtype) in params.items():
