@@ -6,12 +6,25 @@ small buffer of the thread's own needs none, and so can stay in registers.
 """
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from msgspec.structs import replace as changed
 
-from ...ir.expr import Const, Expr, Op, Read, Var, is_float, reads, substitute, variables, walk
+from ...ir.expr import (
+    Cast,
+    Const,
+    Expr,
+    Op,
+    Read,
+    Var,
+    is_float,
+    reads,
+    substitute,
+    variables,
+    walk,
+)
 from ...ir.formulas import Open
 from ...ir.indices import affine, division, index_op, linear, number
 from ...ir.simplify import TRUE, Ranges, below
@@ -19,6 +32,7 @@ from .statements import Allocate, Body, Cases, For, MaskedCopy, Statement, Store
 
 _Tests = tuple[Expr, ...]
 _FAR = 1 << 62
+_WIDEST = 128  # lanes that a buffer of an open size has to spare
 
 
 class _LaneByLane(Exception):
@@ -30,9 +44,9 @@ def masked(body: Body, ranges: Ranges, own: Mapping[str, int] = {}) -> Body:
     found: list[Statement] = []
     for statement in body:
         match statement:
-            case Allocate(name, size, _, _, "") if not isinstance(size, Open):
+            case Allocate(name, size, _, _, ""):
                 own = {**own, name: size}
-                found.append(statement)
+                found.append(replace(statement, size=size + _WIDEST * isinstance(size, Open)))
             case For(var, "vectorize", extent, (Store() as store,)) if _is_partial(store, var):
                 try:
                     found += _Vector(statement, ranges.counting(var, extent), own).code(store)
@@ -74,9 +88,12 @@ class _Vector:
         target, reducer = store.target, store.reducer
         tests = self.guards = tuple(filter(self._varies, store.guards))
         value, after = self._value(store.value, tests), list[Statement]()
-        if tests and self._has_room(target) and (not reducer or reducer.is_splittable):
+        whole_vector = self._has_room(target) or self._ends_in_spare_room(target)
+        if tests and whole_vector and (not reducer or reducer.is_splittable):
             value = Op(
-                "select", (_all(tests), value, reducer.start if reducer else target), value.dtype
+                "select",
+                (self._mask(tests), value, reducer.start if reducer else target),
+                value.dtype,
             )
         elif tests:
             target = self._load(target, tests) if reducer else self._buffer(target)
@@ -100,7 +117,8 @@ class _Vector:
                 holds = (*(tests or ()), *_conjuncts(test)) if known else None
                 fails = (*(tests or ()), _negated(test)) if known else None
                 sides = self._value(then, holds), self._value(otherwise, fails)
-                return Op("select", (self._value(test, tests), *sides), expr.dtype)
+                chosen = self._mask((*_conjuncts(test),)) if known else self._value(test, tests)
+                return Op("select", (chosen, *sides), expr.dtype)
             case Op("/" | "%" | "//" | "floormod") if not (is_float(expr.dtype) or division(expr)):
                 raise _LaneByLane
         return changed(expr, args=tuple(self._value(arg, tests) for arg in expr.args))
@@ -172,7 +190,24 @@ class _Vector:
 
     def _has_room(self, read: Read) -> bool:
         low, high = self.ranges.interval(*affine(read.args[0]))
-        return low >= 0 and high < self.own.get(read.tensor, 0)
+        size = self.own.get(read.tensor, 0)
+        return low >= 0 and not isinstance(size, Open) and high < size
+
+    def _ends_in_spare_room(self, target: Read) -> bool:
+        """Its first lane is in the buffer. The next load would wait for a store under a mask."""
+        moving = [item for item in affine(target.args[0])[0] if self._varies(item[0])]
+        if not (isinstance(self.own.get(target.tensor), Open) and moving == [(self.lane, 1)]):
+            return False
+        return self.width <= _WIDEST and self._lanes(self.guards)[0] == number(self.first)
+
+    def _mask(self, tests: _Tests) -> Expr:
+        """As a range of lanes in 32 bits, which is one instruction, and the same as a load's."""
+        with suppress(_LaneByLane):
+            if all(self._varies(test) and not reads(test) for test in tests):
+                lane, (low, high) = _narrow(self.lane), self._lanes(tests)
+                after = [Op(">=", (lane, _narrow(low)), "bool")] * (low != number(self.first))
+                return _all((Op("<", (lane, _narrow(high)), "bool"), *after))
+        return _all(tests)
 
     def _varies(self, expr: Expr) -> bool:
         return self.loop.var in variables(expr)
@@ -198,6 +233,10 @@ def _negated(test: Expr) -> Expr:
     if isinstance(test, Op) and test.op == "<" and not test.on_floats:
         return below(test.args[1], index_op("+", test.args[0], 1))
     return Op("not", (test,), "bool")
+
+
+def _narrow(index: Expr) -> Expr:
+    return Cast((index,), "int32")
 
 
 def _all(tests: _Tests) -> Expr:

@@ -31,6 +31,7 @@ class For:
     start: Expr = Const(0)  # noqa: RUF009
     stop: Expr | None = None  # if it does not run to its extent
     chunks: int = 0
+    at_most_once: bool = False  # as the tail of an open extent runs
 
     @property
     def span(self) -> tuple[int, int] | None:

@@ -208,6 +208,7 @@ def _partitioned(loop: For, ranges: Ranges) -> Body:
         start = _extreme("max", loop.start, reaching(low), ranges)
         stop = _extreme("min", loop.stop or number(loop.extent), reaching(high + 1), ranges)
         part = replace(loop, start=start, stop=stop, body=(*before, *body))
+        part = replace(part, at_most_once=True) if high - low < step else part
         found += _partitioned(part, ranges) if body else ()
     return tuple(found)
 

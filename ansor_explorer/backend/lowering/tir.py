@@ -305,6 +305,10 @@ class _Emitter:
                 return self.body(loop.body)
             bound = tirx.Bind(self.variable(loop.var), start)
             return _sequence([bound, self.body(loop.body)])
+        if loop.at_most_once and not (loop.kind or isinstance(count, Const)):
+            start, runs = self.index(loop.start), self.index(count) > 0
+            bound = tirx.Bind(self.variable(loop.var), start)
+            return tirx.IfThenElse(runs, _sequence([bound, self.body(loop.body)]), None)
         if loop.kind in BINDINGS:
             tag = loop.kind.replace("vthread", "vthread.x")
             var, extent = tirx.Var(identifier(tag), "int32"), tirx.const(loop.extent)

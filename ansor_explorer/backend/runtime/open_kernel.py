@@ -30,8 +30,6 @@ class OpenKernel(Kernel):
         self._at = lru_cache(_RECENT_SHAPES)(self._for_shapes)
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
-        if len(inputs) != len(self._inputs):
-            raise Error(self._count_problem(len(inputs)))
         given = (*inputs, *self._outs(out)) if self._needs_out else inputs
         return self._at(*[getattr(x, "shape", ()) for x in given])(*inputs, out=out)
 
@@ -43,6 +41,8 @@ class OpenKernel(Kernel):
         return given
 
     def _for_shapes(self, *shapes: tuple[int, ...]) -> Callable[..., Any]:
+        if (count := len(shapes) - len(self._outputs) * self._needs_out) != len(self._inputs):
+            raise Error(self._count_problem(count))
         named = {node.name: shape for node, shape in zip(self._given, shapes)}
         sizes = solved(self._given, self._sources, named)
         if len(sizes) < len(self._graph.sizes):
@@ -55,7 +55,7 @@ class OpenKernel(Kernel):
             kernel._function = partial(self._function, *(sizes[s.name] for s in self._graph.sizes))
         elif not all(sizes.values()):
             kernel._function = lambda *arrays: self._function(*map(_compact, arrays))
-        return kernel
+        return kernel.__call__
 
 
 def _compact(array: Any) -> Any:
