@@ -19,8 +19,8 @@ from ..ir.graph import Graph
 from ..ir.steps import Steps, replay
 from .lowering.build import MAIN, PREPARE, build, module_of
 from .lowering.lower import Lowered, lower
+from .lowering.scope import identifier
 from .lowering.statements import Origin
-from .lowering.tir import identifier
 from .source import is_instruction, source
 from .targets.target import Machine
 

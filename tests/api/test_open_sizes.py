@@ -6,6 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 import tvm
+from ports import free_port
 from tvm import te
 
 import ansor_explorer as ax
@@ -95,7 +96,10 @@ def test_a_size_at_which_a_read_would_leave_its_tensor_is_refused():
         ({"sizes": {"n": [4], "rows": [4]}}, "rows"),
         ({"sizes": {"n": [4]}, "target": "cuda"}, "Open sizes"),
         (
-            {"sizes": {"n": [4]}, "measure": ax.Measure(tracker="127.0.0.1:1", key="k")},
+            {
+                "sizes": {"n": [4]},
+                "measure": ax.Measure(tracker=f"127.0.0.1:{free_port()}", key="k"),
+            },
             "Open sizes",
         ),
     ],

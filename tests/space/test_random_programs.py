@@ -36,6 +36,8 @@ def reachable_programs(graph, hardware, policy, rng):
     """A sampled program, a constructed or second one, a mutant and a child of two of them."""
     space = space_of(graph, hardware, Policy.named(policy))
     (sketch,) = rng.choices(space.sketches, [3**s.promise for s in space.sketches])
+    if graph.sizes and not any(sketch.draw(Random(n), Counter()) for n in range(50)):
+        return []  # its tiles have one size only at some extents
     first, mutant = sketch.sample(2, rng)
     second = sketch.draw(rng, Counter(), variant=rng.randrange(4))
     child = None

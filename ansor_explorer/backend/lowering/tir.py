@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache, reduce
 from math import prod
 from typing import Any
@@ -13,7 +13,7 @@ import tvm
 from msgspec.structs import replace as changed
 from tvm import tirx
 
-from ...ir.expr import SIZE_MARK, Call, Const, Expr, Read, Var, dtype_bytes, substitute, walk
+from ...ir.expr import Call, Const, Expr, Read, Var, dtype_bytes, substitute, walk
 from ...ir.formulas import Open
 from ...ir.graph import ACCUMULATOR, VALUE, Reducer
 from ...ir.hardware import Hardware
@@ -21,10 +21,11 @@ from ...ir.indices import affine, index_op, linear, number
 from ...ir.instructions import WORD, Dot
 from ...ir.nest import BINDINGS
 from ...ir.simplify import below
-from ..definitions.expressions import cast, to_tvm
+from ..definitions.expressions import cast
 from ..definitions.te import to_reducer
 from . import intrinsics, words
 from .bfloat16 import BFLOAT16, held_as, stored
+from .scope import Scope, identifier, sequence
 from .sharing import shared
 from .signature import Inference, Shapes, dimension
 from .special_values import keeping_nan, with_exact_ties
@@ -45,11 +46,8 @@ from .statements import (
     read_as,
     within,
 )
-from .vector_math.calls import formulas
 
 _KINDS = {"": 0, "parallel": 1, "vectorize": 2, "unroll": 3}  # as TVM numbers them
-_STACK_BUFFER, _STACK_TOTAL, _REGISTERS = 32 << 10, 256 << 10, 2 << 10
-"""TVM would take any buffer of a KiB from its allocator, even a tile that belongs in registers."""
 
 
 def prim_func(
@@ -68,7 +66,7 @@ def prim_func(
     dtypes = {s.dtype for s in within(body) if isinstance(s, Allocate)}
     narrow = min(map(dtype_bytes, dtypes | {dtype for _, dtype in params.values()})) < WORD
     in_words = read_as(body, "int32") if narrow else set()
-    emitter, views = _Emitter(hardware, index_dtype, origins, in_words), []
+    emitter, views = _Emitter(hardware, index_dtype, in_words, origins=origins), []
     numbers = [emitter.variable(name) for name in sizes]
     buffers = [] if inference else numbers
     for name, (shape, dtype) in params.items():
@@ -86,33 +84,12 @@ def prim_func(
         views.append(emitter.with_view(declared, name, prod(shape), dtype))
     views[:0] = emitter.inferring(inference) if inference else []
     code = intrinsics.imported(emitter.body(body), emitter.llvm)
-    return tirx.PrimFunc(buffers, _sequence([*views, code])).with_attr("tirx.noalias", True)
+    return tirx.PrimFunc(buffers, sequence([*views, code])).with_attr("tirx.noalias", True)
 
 
 @dataclass
-class _Emitter:
-    hardware: Hardware
-    index_dtype: str
-    origins: list[Origin] | None
-    read_in_words: set[str]
-    views: dict[str, str] = field(default_factory=dict)  # of narrow buffers, as words
-    variables: dict[str, Any] = field(default_factory=dict)
-    buffers: dict[str, Any] = field(default_factory=dict)
-    loads: dict[str, Callable[..., Any]] = field(default_factory=dict)
-    llvm: dict[str, None] = field(default_factory=dict)  # the source that the code calls
-    stack_bytes: int = 0
-    widths: tuple[int, ...] = (1,)  # and those of the vector loops that we are in
-
-    def __post_init__(self) -> None:
-        self._formulas = cache(lambda widths: formulas(self.hardware, widths, self.llvm))
-        self._dots: dict[str, Any] = {}
-
-    def variable(self, name: str) -> Any:
-        self.variables[name] = tirx.Var(identifier(name.removeprefix(SIZE_MARK)), self.index_dtype)
-        return self.variables[name]
-
-    def index(self, index: Expr | int) -> Any:
-        return cast(self.expr(number(index) if isinstance(index, int) else index), self.index_dtype)
+class _Emitter(Scope):
+    origins: list[Origin] | None = None
 
     def inferring(self, inference: Inference) -> list[Any]:
         bound = [tirx.Bind(self.variables[n], self.index(x)) for n, x in inference.sizes.items()]
@@ -123,18 +100,8 @@ class _Emitter:
         )
         return [*bound, *checks]
 
-    def buffer(self, name: str, shape: Sequence[Expr | int], dtype: str, **options: Any) -> Any:
-        extents = [*map(self.index, shape)]
-        buffer = self.buffers[name] = tirx.decl_buffer(extents, dtype, identifier(name), **options)
-        self.loads[name] = lambda index: tirx.BufferLoad(buffer, [index])
-        return buffer
-
-    def expr(self, expr: Expr, shared: Mapping[str, Any] = {}) -> Any:
-        functions = self._formulas(self.widths) | self._dots
-        return to_tvm(expr, self.variables | dict(shared), self.loads, functions)
-
     def body(self, body: Body) -> Any:
-        return _sequence([self.statement(statement) for statement in body])
+        return sequence([self.statement(statement) for statement in body])
 
     def statement(self, statement: Statement) -> Any:
         on_cpu = self.hardware.kind == "cpu"
@@ -155,7 +122,7 @@ class _Emitter:
                     tirx.address_of(self.expr(x))
                     if isinstance(x, Read)
                     else cast(self.expr(x), "int64" if on_cpu else x.dtype)
-                    for x in map(self._viewed, arguments)
+                    for x in map(self.viewed, arguments)
                 ]
                 if on_cpu:
                     self.llvm.update(dict.fromkeys(sources))
@@ -169,24 +136,11 @@ class _Emitter:
                     test = self.expr(below(linear(terms), last + 1))
                     chain = tirx.IfThenElse(test, self.body(body), chain)
                 return chain or self.body(())
-            case Allocate(name, size, dtype, _, reuses) if reuses:
-                data = self.buffers[reuses].data
-                declared = tirx.DeclBuffer(self.buffer(name, (size,), held_as(dtype)), data=data)
-                return self.with_view(declared, name, size, dtype)
-            case Allocate(name, size, dtype, scope):
-                needed, notes = size * dtype_bytes(dtype), {}
-                room = min(_STACK_BUFFER, _STACK_TOTAL - self.stack_bytes)
-                if on_cpu and needed <= max(room, _REGISTERS):
-                    self.stack_bytes += needed
-                    notes["disable_lower_builtin"] = tirx.const(True)
-                    size = max(size, 2)  # TVMScript would print a scalar, and forget the note
-                buffer = self.buffer(name, (size,), held_as(dtype), scope=scope)
-                return self.with_view(
-                    tirx.AllocBuffer(buffer, annotations=notes), name, size, dtype
-                )
+            case Allocate():
+                return self.allocated(statement)
             case Fetch(element, ahead, written, soon):
                 self.llvm[intrinsics.PREFETCH] = None
-                return intrinsics.prefetch(self.expr(self._viewed(element)), ahead, written, soon)
+                return intrinsics.prefetch(self.expr(self.viewed(element)), ahead, written, soon)
             case Fence():
                 self.llvm[intrinsics.FENCE] = None
                 return tirx.Evaluate(tirx.call_extern("int32", "ax_fence"))
@@ -229,7 +183,7 @@ class _Emitter:
             part.dtype == BFLOAT16
             or isinstance(part, Dot)
             or getattr(part, "function", "") == "word"
-            or self._viewed(part) is not part
+            or self.viewed(part) is not part
             for part in (store.target, *walk(store.value))
         )
 
@@ -240,35 +194,18 @@ class _Emitter:
                 return expr
             expr = changed(expr, args=tuple(map(lowered, expr.args)))
             if not isinstance(expr, Dot):
-                return self._viewed(words.assembled(expr))
+                return self.viewed(words.assembled(expr))
             entry, args = expr.instruction, (Const(0, expr.dtype), *expr.args)[-3:]
             if self.hardware.kind != "cpu":
                 return lowered(words.term_by_term(entry, *args))
-            self._dots[entry.name] = words.call(entry, self.hardware, self.widths, self.llvm)
+            self.dots[entry.name] = words.call(entry, self.hardware, self.widths, self.llvm)
             return Call(entry.name, args, expr.dtype)
 
         return lowered(value)
 
-    def _viewed(self, read: Expr) -> Expr:
-        """A read of whole words goes to another buffer, on the memory of its tensor."""
-        if isinstance(read, Read) and read.dtype == "int32" and read.tensor in self.views:
-            return changed(read, tensor=self.views[read.tensor])
-        return read
-
-    def with_view(self, declaration: Any, name: str, size: int, dtype: str) -> Any:
-        if dtype_bytes(dtype) >= WORD or name not in self.read_in_words:
-            self.views.pop(name, None)
-            return declaration
-        buffer, self.views[name] = self.buffers[name], name + words.VIEW
-        length, aligned = size * dtype_bytes(dtype) // WORD, buffer.data_alignment
-        view = self.buffer(
-            self.views[name], (length,), "int32", scope=buffer.scope(), data_alignment=aligned
-        )
-        return _sequence([declaration, tirx.DeclBuffer(view, data=buffer.data)])
-
     def _moved(self, function: tuple[str, str], target: Read, source: Read, *more: Any) -> Any:
         name, self.llvm[function[1]] = function[0], None
-        places = (tirx.address_of(self.expr(self._viewed(x))) for x in (target, source))
+        places = (tirx.address_of(self.expr(self.viewed(x))) for x in (target, source))
         span = self._span(Origin(target.tensor, False))
         return tirx.Evaluate(tirx.call_extern("int32", name, *places, *more), span)
 
@@ -292,7 +229,7 @@ class _Emitter:
             (Allocate("streamed", lanes, dtype, "global"), replace(loop, body=(held,)))
         )
         function = intrinsics.streaming(self.hardware.vector_bytes)
-        return _sequence(
+        return sequence(
             [filling, self._moved(function, corner, Read("streamed", (Const(0),), dtype))]
         )
 
@@ -304,11 +241,11 @@ class _Emitter:
             if all(getattr(part, "op", "") not in ("/", "%") for part in walk(loop.start)):
                 return self.body(loop.body)
             bound = tirx.Bind(self.variable(loop.var), start)
-            return _sequence([bound, self.body(loop.body)])
+            return sequence([bound, self.body(loop.body)])
         if loop.at_most_once and not (loop.kind or isinstance(count, Const)):
             start, runs = self.index(loop.start), self.index(count) > 0
             bound = tirx.Bind(self.variable(loop.var), start)
-            return tirx.IfThenElse(runs, _sequence([bound, self.body(loop.body)]), None)
+            return tirx.IfThenElse(runs, sequence([bound, self.body(loop.body)]), None)
         if loop.kind in BINDINGS:
             tag = loop.kind.replace("vthread", "vthread.x")
             var, extent = tirx.Var(identifier(tag), "int32"), tirx.const(loop.extent)
@@ -334,12 +271,3 @@ class _Emitter:
         body = body_at(var if loop.start == Const(0) else tirx.Add(var, start))
         self.widths = outside
         return tirx.For(var, tirx.const(0, self.index_dtype), extent, _KINDS[loop.kind], body)
-
-
-def _sequence(statements: list[Any]) -> Any:
-    flat = [inner for each in statements for inner in getattr(each, "seq", [each])]
-    return tirx.SeqStmt(flat) if flat[1:] else flat[0] if flat else tirx.Evaluate(0)
-
-
-def identifier(name: str) -> str:
-    return re.sub(r"\W", "_", name)
