@@ -86,7 +86,6 @@ def test_the_tree_says_which_instruction_was_taken_and_why_not_the_others():
 
 @pytest.mark.parametrize("target", ["cpu", X86 | {"mcpu": "haswell"}])
 def test_signed_times_signed_is_exact_at_both_ends(target):
-    """Where it can, LLVM makes one VNNI instruction of `vpmaddwd` and its addition."""
     graph, machine = with_constants(product(9, 33, 300)), resolve(target)
     if foreign_parts(machine.config):
         pytest.skip("this processor cannot run that one's code")
@@ -195,4 +194,5 @@ def test_the_views_name_the_instruction():
     scene = Scene(run._state, measure_peaks=run._measure_peaks)
     assert used[0] in answer(scene, "tiles", {"trial": 0})["answer"]["instruction"]
     assert used[0] in str(answer(scene, "linked", {"trial": 0})["answer"]["lowest"])
-    assert answer(scene, "roofline", {"task": 0})["answer"]["unit"] in TABLE
+    roof, [peaks] = answer(scene, "roofline", {"task": 0})["answer"], run._state.rooflines.values()
+    assert roof["peak"] >= peaks.instruction_gops[used[0]] > 0

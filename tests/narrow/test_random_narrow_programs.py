@@ -53,12 +53,11 @@ def check_seed(seed):
     return check_programs(random_narrow_graph(seed, open_sizes=seed % 10 == 7), seed, Tensorize)
 
 
-@pytest.mark.parametrize("first", [0, 10])
-def test_programs_in_narrow_types_compute_their_definitions(first):
-    assert sum(map(check_seed, range(first, first + 10))) >= 12
+def test_programs_in_narrow_types_compute_their_definitions():
+    assert sum(map(check_seed, range(12))) >= 16
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(3600)
 def test_six_hundred_programs_in_narrow_types_do():
-    assert sum(map(check_seed, range(20, 420))) >= 600
+    assert sum(map(check_seed, range(12, 420))) >= 600

@@ -56,6 +56,7 @@ class Instruction:
     shape: Tile | None = None
     most: Tile | None = None  # the largest microkernel for which there are registers
     kind: str = "cpu"
+    spare: int = 0  # registers that it needs besides those of its operands and sums
 
     @property
     def sums(self) -> str:

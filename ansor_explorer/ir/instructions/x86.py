@@ -84,9 +84,11 @@ def _amx(name: str, operands: tuple[str, str], feature: str) -> Instruction:
 
 
 def _multiply_and_add(lanes: int) -> str:
+    """The empty assembly keeps LLVM from adding unrolled steps as a tree, which spills."""
     name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[lanes]
     return f"""%pairs = call {{S}} @llvm.x86.{name}({{A}} %a, {{B}} %b)
-%result = add {{S}} %sum, %pairs"""
+%added = add {{S}} %sum, %pairs
+%result = call {{S}} asm "", "=v,0"({{S}} %added) nounwind memory(none)"""
 
 
 def _fused(name: str) -> str:
@@ -96,7 +98,7 @@ def _fused(name: str) -> str:
 _VNNI = "avx512vnni", "avxvnni"
 
 ENTRIES = (
-    Instruction("vpmaddwd", ("int16", "int16"), ("avx2",), _multiply_and_add, cycles=0.75),
+    Instruction("vpmaddwd", ("int16", "int16"), ("avx2",), _multiply_and_add, 0.75, spare=1),
     Instruction("vpdpwssd", ("int16", "int16"), _VNNI, _fused("avx512.vpdpwssd")),
     Instruction("vpdpbusd", ("uint8", "int8"), _VNNI, _fused("avx512.vpdpbusd")),
     Instruction("vdpbf16ps", ("bfloat16",) * 2, ("avx512bf16",), _fused("avx512bf16.dpbf16ps"), 1),

@@ -19,7 +19,7 @@ from ...ir.expr import Call, Const, Op, Read, Var, is_float, variables, walk
 from ...ir.graph import Axis, Node
 from ...ir.hardware import Hardware
 from ...ir.indices import affine, is_contiguous, pitch
-from ...ir.instructions import Dot, Instruction
+from ...ir.instructions import Dot, Instruction, instruction_of
 from ...ir.nest import Nest, Stage
 from ...ir.sizes import ceil_div
 from ...ir.steps import Pack, Pad
@@ -137,6 +137,7 @@ def legal_tiles(kernel: Microkernel) -> list[Tile]:
         flat, tall = [1] * (len(kernel.rows) - 1), min(most.rows, kernel.rows[-1].extent)
         wide = range(lanes, min(most.lanes, ceil_div(extent, lanes) * lanes) + 1, lanes)
         return [(*flat, height, width) for height in range(1, tall + 1) for width in wide]
+    registers -= entry.spare if (entry := instruction_of(kernel.node)) else 0
     widths = [lanes * n for n in range(1, min(ceil_div(extent, lanes), registers // 2) + 1)]
     if not kernel.padded:
         narrow = [width for width in divisors(extent) if 1 < width < lanes]
