@@ -96,6 +96,12 @@ def reads(expr: Expr) -> tuple[Read, ...]:
     return tuple(part for part in walk(expr) if isinstance(part, Read))
 
 
+def factors(expr: Expr) -> list[Expr]:
+    if isinstance(expr, Op) and expr.op == "*":
+        return [factor for arg in expr.args for factor in factors(arg)]
+    return [expr]
+
+
 @lru_cache(maxsize=4096)
 def variables(expr: Expr) -> frozenset[str]:
     return frozenset(part.name for part in walk(expr) if isinstance(part, Var))

@@ -41,10 +41,8 @@ def layout(bounds: Bounds, stage: Stage, held: dict[str, int]) -> list[Dimension
         ]
         digits.sort(key=lambda digit: digit[1].stride)
         ends = [1, *(dimension.stride * dimension.extent for _, dimension in digits)]
-        if isinstance(extent, Open) and isinstance(
-            ends[-1], Open
-        ):  # its last tile has room to spare
-            ends[-1] = extent
+        if isinstance(extent, Open) and isinstance(ends[-1], Open):
+            ends[-1] = extent  # its last tile has room to spare
         if ends == [*(dimension.stride for _, dimension in digits), extent]:
             placed += digits
         else:  # the loops do not tile this axis evenly, so it stays in one piece

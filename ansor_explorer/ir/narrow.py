@@ -113,6 +113,17 @@ def float_type(expr: Expr) -> str:
     return expr.dtype
 
 
+def bytes_needed(value: Expr) -> float:
+    if is_float(value.dtype):
+        return dtype_bytes(float_type(value))
+    low, high = interval(value)
+    return (high - low).bit_length() / 8
+
+
+def is_narrow(value: Expr) -> bool:
+    return bytes_needed(value) <= 2
+
+
 def narrowed(expr: Expr, dtype: str, offset: Offset) -> Expr:
     """The value plus the offset. An integer's bits are worked out unsigned, and so may wrap."""
     held = dtype if is_float(dtype) else f"u{dtype.removeprefix('u')}"

@@ -143,13 +143,13 @@ class Jitted:
 
     def _opened(self, key: Any, args: Any, kwargs: Any) -> _Variant | None:
         """The variant with open sizes that serves this call, if there is one or can be."""
+        if self._options.get("path") or self._options.get("target") not in (None, "cpu", "llvm"):
+            return None
         from .growing import open_recording
 
         inputs: list[Any] = []
         kind = flatten((args, kwargs), inputs), *((x.ndim, x.dtype, type(x)) for x in inputs)
         shapes = tuple(tuple(x.shape) for x in inputs)
-        if self._options.get("path") or self._options.get("target") not in (None, "cpu", "llvm"):
-            return None
         with self._lock:
             if len(self._families) > _MOST_VARIANTS:
                 self._families.clear()

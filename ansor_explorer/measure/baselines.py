@@ -99,20 +99,17 @@ def peak_gops(entry: Instruction, machine: Machine, device: Device) -> float:
     rows, lanes, words = entry.most or (6, vectors * width, 1)
     kept, room = rows * lanes, (lanes + ceil_div(rows, width) * width) * words
 
-    def at(tensor: str, dtype: str, start: int = 0, **strides: int) -> Read:
-        return Read(tensor, (linear([(Var(v), n) for v, n in strides.items()], start),), dtype)
-
     def whole(store: Store) -> For:
         vectors = For("j", "unroll", lanes // width, (For("lane", "vectorize", width, (store,)),))
         return For("i", "unroll", rows, (vectors,))
 
-    held = at("held", entry.sums, i=lanes, j=width, lane=1)
-    a = at("x", "int32", lanes * words, step=room, i=words, k=1)
-    b = at("x", "int32", step=room, k=lanes, j=width, lane=1)
+    held = _element("held", entry.sums, i=lanes, j=width, lane=1)
+    a = _element("x", "int32", lanes * words, step=room, i=words, k=1)
+    b = _element("x", "int32", step=room, k=lanes, j=width, lane=1)
     adding = Store(held, Dot(entry.name, (a, b), entry.sums, entry), Reducer.plain("+", entry.sums))
     lap = For("step", "", steps, (For("k", "unroll", words, (whole(adding),)),))
     result = Store(
-        at("x", "int32", steps * room, t=kept, i=lanes, j=width, lane=1), cast(held, "int32")
+        _element("x", "int32", steps * room, t=kept, i=lanes, j=width, lane=1), cast(held, "int32")
     )
     body = (
         Allocate("held", kept, entry.sums, "global"),
@@ -140,8 +137,8 @@ def bandwidth_gbs(machine: Machine, device: Device) -> float:
     return 2 * array.nbytes / _fastest_s(_launcher(loop, array, machine, device), device) / 1e9
 
 
-def _element(tensor: str, **strides: int) -> Read:
-    return Read(tensor, (linear([(Var(var), n) for var, n in strides.items()]),), "float32")
+def _element(tensor: str, dtype: str = "float32", start: int = 0, **strides: int) -> Read:
+    return Read(tensor, (linear([(Var(var), n) for var, n in strides.items()], start),), dtype)
 
 
 def _affine(x: Read, factor: float, offset: float) -> Expr:

@@ -28,7 +28,7 @@ from ..ir.steps import Steps, portable
 from ..ir.steps.tensorize import suited
 from ..journal.events import BaselineMeasured, RooflineMeasured
 from ..search.measurer import Halt, Outcome, Race
-from ..workloads.tasks import Definition
+from ..workloads.tasks import Definition, check_open_sizes
 from .options import Measure
 from .pool import JobFailed, warm_up
 from .profile import Samples
@@ -51,16 +51,12 @@ class LocalMeasurer(Workshop):
         lowering: Lowering | None = None,
     ) -> None:
         warm_up()
-        self._check_device(machine, options or Measure())
+        options = options or Measure()
+        self._check_device(machine, options)
         for definition in definitions:
             _check_library(definition)
-            if definition.graph.sizes and (
-                machine.hardware.kind != "cpu" or (options and options.tracker)
-            ):
-                raise Error(
-                    "Open sizes are tuned on this machine's CPU only. Fix the sizes instead."
-                )
-        super().__init__(definitions, machine, options or Measure(), seed, lowering)
+        check_open_sizes(definitions, machine.hardware, options.tracker)
+        super().__init__(definitions, machine, options, seed, lowering)
         self._compared: set[str] = set()  # the tasks whose untuned program has been timed
         self._references: dict[str, tuple[Steps, float]] = {}  # each with its steady latency
         self._resumed: dict[str, tuple[Steps, float]] = {}  # references that await their check

@@ -12,13 +12,13 @@ import numpy as np
 
 from ..errors import DefinitionError
 from ..ir.argmax import located_best
-from ..ir.expr import BRANCHES, Const, Expr, Op, Read, Var, reads, show, variables
+from ..ir.expr import BRANCHES, Const, Expr, Op, Read, Var, factors, reads, show, variables
 from ..ir.graph import ACCUMULATOR, VALUE, Graph, Node
 from ..ir.numeric import Array, evaluate, literal, mesh, thinned, wide
 from ..ir.recurrence import independent_axes, recurrences, time_of
 from . import ties
 from .recurrences import states
-from .rounding import Value, apply, factors, sum_of_products
+from .rounding import Value, apply, sum_of_products
 from .stepping import Points, linear_parts
 
 BUDGET = 8e7  # array elements touched: about half a second

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from ml_dtypes import finfo
 
-from ..ir.expr import COMPARISONS, Call, Cast, Expr, Op, is_float
+from ..ir.expr import COMPARISONS, Call, Cast, Op, is_float
 from ..ir.numeric import Array, operate
 
 _NEVER_ROUND = frozenset(
@@ -47,12 +47,6 @@ def apply(expr: Op | Call | Cast, args: Sequence[Value]) -> Value:
     roundings = _FUNCTION_ROUNDINGS if isinstance(expr, Call) else 2 if name == "/" else 1
     roundings = min(roundings, 2) if "float16" in expr.dtype else roundings
     return _rounded(value, 0.0 if exact else error, roundings, expr.dtype)
-
-
-def factors(expr: Expr) -> list[Expr]:
-    if isinstance(expr, Op) and expr.op == "*":
-        return [factor for arg in expr.args for factor in factors(arg)]
-    return [expr]
 
 
 def sum_of_products(

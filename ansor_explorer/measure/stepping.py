@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from ..errors import DefinitionError
-from ..ir.expr import BRANCHES, Const, Expr, Op, Read, Var, reads, variables
+from ..ir.expr import BRANCHES, Const, Expr, Op, Read, Var, factors, reads, variables
 from ..ir.graph import Node
 from ..ir.indices import affine, element
 from ..ir.numeric import Array, literal, mesh, operate, wide
 from ..ir.recurrence import independent_axes, lag, time_of
-from .rounding import contract, factors
+from .rounding import contract
 
 Points = dict[str, np.ndarray]
 """The positions to evaluate on each of a stage's axes."""

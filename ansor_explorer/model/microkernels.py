@@ -78,7 +78,7 @@ def _step(kernel: Microkernel, sizes: np.ndarray) -> np.ndarray:
     """The cycles of one step of the reduction, in tiles of these sizes."""
     hardware, rows, width = kernel.hardware, sizes[:-1], sizes[-1]
     if (entry := kernel.matrix) and entry.shape:  # loading a register takes about as long
-        down, across = -(-rows[-1] // entry.shape.rows), -(-width // entry.shape.lanes)
+        down, across = ceil_div(rows[-1], entry.shape.rows), ceil_div(width, entry.shape.lanes)
         return (down * across + (down + across) / 2) * entry.cycles / entry.shape.words
     whole, odd = np.divmod(width, kernel.lanes)
     vectors = whole + np.where(width < kernel.vector.extent, odd, np.bitwise_count(odd))

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..ir.expr import Cast, Expr, Op, Read, dtype_bytes, is_float, reads, variables
 from ..ir.graph import Node
-from ..ir.narrow import float_type, interval
+from ..ir.narrow import float_type, is_narrow
 from .flow import Flow, inlined, is_contraction, with_reads_replaced
 
 
@@ -31,7 +31,7 @@ def narrow_weights(flow: Flow) -> None:
                 continue
             padded = flow.nodes[other.tensor] if isinstance(other, Read) else node
             other = padded.body if _pads(padded) and padded.body else other
-            if _is_narrow(other) and (value := _narrowed(flow, node, weight, other)):
+            if is_narrow(other) and (value := _narrowed(flow, node, weight, other)):
                 flow.nodes[node.name] = with_reads_replaced(node, {weight: value})  # type: ignore[dict-item]
     flow.nodes = {name: flow.nodes[name] for name in flow.weights} | flow.nodes
     flow.prune()
@@ -69,7 +69,7 @@ def _from_narrow(flow: Flow, node: Node) -> Node | None:
     for read in node.reads:
         if dtype_bytes(read.dtype) > 2 and (source := _from_narrow(flow, flow.nodes[read.tensor])):
             node = inlined(node, source)
-    return node if node.body and _is_narrow(node.body) else None
+    return node if node.body and is_narrow(node.body) else None
 
 
 def _only_widens(node: Node) -> bool:
@@ -83,13 +83,6 @@ def _only_widens(node: Node) -> bool:
     gathers = any(reads(index) for read in node.reads for index in read.args)
     wide = node.dtype in ("int32", "float32") and not (node.reducer or node.is_recurrent)
     return bool(node.reads) and plain and wide and not (gathers or node.hints.stored)
-
-
-def _is_narrow(value: Expr) -> bool:
-    if is_float(value.dtype):
-        return dtype_bytes(float_type(value)) == 2
-    low, high = interval(value)
-    return high - low < 1 << 16
 
 
 def _pads(node: Node) -> bool:

@@ -32,7 +32,7 @@ from ..views.units import file_stem, titled
 from ..workloads.catalogue import parse
 from ..workloads.entry import Entry
 from ..workloads.libraries import user_call
-from ..workloads.tasks import Definition, define, networks_in
+from ..workloads.tasks import Definition, check_open_sizes, define, networks_in
 from .clock import Clock
 from .driver import Driver, Emit, stop_searches
 from .files import as_path
@@ -109,9 +109,7 @@ class _Launch:
     def define(self) -> None:
         self.definitions = checked_definitions(self.workload, self.options)
         self.machine = resolve(self.options.target, self.options.threads)
-        elsewhere = self.machine.hardware.kind != "cpu" or self.options.measure.tracker
-        if elsewhere and any(each.graph.sizes for each in self.definitions):
-            raise Error("Open sizes are for this machine's CPU. Give each size a single value.")
+        check_open_sizes(self.definitions, self.machine.hardware, self.options.measure.tracker)
         self.warm_start = _events_of(self.options.warm_start, self.definitions)
         if self.options.baseline and self.setting.networks:
             self.setting.baseline = user_call(self.options.baseline)

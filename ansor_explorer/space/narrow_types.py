@@ -26,6 +26,7 @@ class _Match(NamedTuple):
     step: Tensorize
     entry: Instruction
     rate: float  # multiply-adds that count, in a cycle
+    extra_work: int
 
 
 class MatrixInstruction(Rule):
@@ -116,10 +117,10 @@ def _weighed(
                 against.setdefault(found, []).append(entry.name)
             else:
                 matches.append(found)
-    matches.sort(key=lambda match: (-match.rate, _extra_work(nest, match.step)))
-    in_lanes = [match for match in matches if not match.entry.shape]
+    matches.sort(key=lambda match: (-match.rate, match.extra_work))
+    dots = [match for match in matches if not match.entry.shape]
     taken = [match for match in matches[:1] if match.entry.shape]
-    taken += [match for match in in_lanes if match.rate >= _NEAR * in_lanes[0].rate]
+    taken += [match for match in dots if match.rate >= _NEAR * dots[0].rate]
     for match in (match for match in matches if match not in taken):
         times = matches[0].rate / match.rate
         slower = f"{times:.2g}× the time" if times > 1 else "more copies"
@@ -144,7 +145,7 @@ def _match(product: Product, entry: Instruction, nest: Nest, hardware: Hardware)
         if not others and size < dtype_bytes(entry.operands[0]):
             return "it would widen what is read only once"
     steps = (Tensorize(node.name, entry.name, swapped) for swapped in fitting)
-    step = min(steps, key=lambda step: _extra_work(nest, step))
+    step, extra_work = min(((s, _extra_work(nest, s)) for s in steps), key=lambda pair: pair[1])
     rate = entry.rate(hardware) / padding(product.axis(entry), entry)
     if entry.shape:
         if not all(shared):
@@ -155,7 +156,7 @@ def _match(product: Product, entry: Instruction, nest: Nest, hardware: Hardware)
         ):
             return "the last axis cannot be its lanes"
         rate *= min(1, rows / entry.shape.rows) * min(1, lanes / entry.shape.lanes)
-    return _Match(step, entry, rate)
+    return _Match(step, entry, rate, extra_work)
 
 
 def _extra_work(nest: Nest, step: Tensorize) -> int:

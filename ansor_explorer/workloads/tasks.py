@@ -9,8 +9,9 @@ import numpy as np
 
 from ..backend.definitions.names import identifier
 from ..backend.runtime.arrays import named_arrays
-from ..errors import DefinitionError
+from ..errors import DefinitionError, Error
 from ..ir.graph import Graph, OpenSize
+from ..ir.hardware import Hardware
 from ..ir.open_sizes import declared
 from .catalogue import parse
 from .entry import Entry
@@ -125,3 +126,8 @@ def _with_baseline(tasks: list[Definition], baseline: Callable[..., Any]) -> Def
     graph = tasks[0].graph
     varying = [n for n, name in enumerate(graph.inputs) if name not in graph.constants]
     return replace(tasks[0], library=user_call(baseline, varying))
+
+
+def check_open_sizes(tasks: Sequence[Definition], hardware: Hardware, tracker: str | None) -> None:
+    if (hardware.kind != "cpu" or tracker) and any(task.graph.sizes for task in tasks):
+        raise Error("Open sizes are for this machine's CPU. Give each size a single value.")

@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from itertools import pairwise
 from math import gcd
 
@@ -108,7 +109,8 @@ def _cuts(loop: For, ranges: Ranges) -> tuple[dict[Terms, set[int]], dict[Terms,
         ranges = ranges.counting(each.var, each.extent)
     own, cuts = ((Var(loop.var), 1),), defaultdict[Terms, set[int]](set)
     straight = {var for var, each in (inner | {loop.var: loop}).items() if each.kind in STRAIGHT}
-    heights, tiles = defaultdict[Terms, set[int]](set), _rows_of_microkernels(inner)
+    heights = defaultdict[Terms, set[int]](set)
+    tiles = cache(lambda: _rows_of_microkernels(inner))  # only open sizes ask
     for test in dict.fromkeys(_tests(loop.body, loop)):
         terms, limit = affine(test.args[0])[0], affine(test.args[1])[1]
         outer = tuple(item for item in terms if inner.keys().isdisjoint(variables(item[0])))
@@ -130,7 +132,7 @@ def _cuts(loop: For, ranges: Ranges) -> tuple[dict[Terms, set[int]], dict[Terms,
         moved = tuple((t, c // step) for t, c in outer)
         cuts[moved].update(range(first, end) if few else (), (first, end))
         is_open = any(name.startswith(SIZE_MARK) for name in variables(test))
-        if is_open and end - first <= _MOST_HEIGHTS and rest and variables(linear(rest)) <= tiles:
+        if is_open and end - first <= _MOST_HEIGHTS and rest and variables(linear(rest)) <= tiles():
             heights[moved].update(range(first, end))
     return cuts, heights
 

@@ -75,9 +75,8 @@ def export_library(
     with tempfile.TemporaryDirectory() as folder:
         packer = packing_machine(machine)
         packing = built
-        if (
-            packer is not machine and built.packed
-        ):  # vector maths may use instructions that only one of them has
+        if packer is not machine and built.packed:
+            # Vector maths may use instructions that only one of them has.
             packing = build(graph, lower(graph, steps, packer.hardware, stand_ins=True), packer)
         device = open_device(packer)
         packed = map(

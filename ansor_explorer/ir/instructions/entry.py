@@ -68,6 +68,11 @@ class Instruction:
         return WORD // dtype_bytes(self.operands[0])
 
     @property
+    def words(self) -> int:
+        """The words of terms that it takes at once."""
+        return self.terms // self.depth
+
+    @property
     def terms(self) -> int:
         """The steps of the reduction that it takes at once."""
         return self.depth * (self.shape.words if self.shape else 1)

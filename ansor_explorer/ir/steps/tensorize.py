@@ -28,7 +28,6 @@ from ..expr import (
     Read,
     Var,
     dtype_bytes,
-    is_float,
     reads,
     rewrite,
     substitute,
@@ -38,7 +37,15 @@ from ..expr import (
 from ..graph import Axis, Graph, Node
 from ..indices import affine, division, element, index_op, linear
 from ..instructions import TABLE, Dot, Instruction
-from ..narrow import Offset, cast, float_type, interval, narrowed, offset_to, word
+from ..narrow import (
+    Offset,
+    bytes_needed,
+    cast,
+    is_narrow,
+    narrowed,
+    offset_to,
+    word,
+)
 from ..nest import Nest
 from ..simplify import Ranges, below
 from ..sizes import ceil_div
@@ -57,10 +64,10 @@ class Product:
 
     @staticmethod
     def of(nest: Nest, node: Node) -> Product | None:
-        units = {a.name: Const(0) for a in node.axes + node.reduce_axes if a.length == 1}
-        body = substitute(node.body, units) if node.body and node.reducer else None
-        if not (node.reducer and node.reducer.is_sum) or node.is_recurrent:
+        if not (node.body and node.reducer and node.reducer.is_sum) or node.is_recurrent:
             return None
+        units = {a.name: Const(0) for a in node.axes + node.reduce_axes if a.length == 1}
+        body = substitute(node.body, units)
         if not (isinstance(body, Op) and body.op == "*" and body.dtype in ("int32", "float32")):
             return None
         a, b = body.args
@@ -71,7 +78,7 @@ class Product:
         axes = [axis for axis in axes if not any(axis.name in variables(i) for i in sliding)]
         space = {axis.name for axis in node.axes} - units.keys()
         reused = any(space - variables(factor) for factor in body.args)
-        if any(map(reads, indices)) or not (axes and reused and any(map(_is_narrow, values))):
+        if any(map(reads, indices)) or not (axes and reused and any(map(is_narrow, values))):
             return None
         return Product(node, (a, b), values, tuple(axes))
 
@@ -128,7 +135,7 @@ class _InWords(Rewriter):
         super().__init__(nest)
         self.product, self.node, self.entry = product, product.node, entry
         self.axis = axis = product.axis(entry)
-        each = entry.terms // entry.depth
+        each = entry.words
         self.words = Axis.derived(axis.name, lambda n: ceil_div(n, entry.terms) * each, axis)
         self.steps = (*(a for a in self.node.reduce_axes if a != axis), self.words)
 
@@ -170,7 +177,7 @@ class _InWords(Rewriter):
         terms = [cast(offset.zero, "int32")] if offset.zero else []
         terms += [Const(offset.shift)] * bool(offset.shift)
         total = reduce(lambda x, y: index_op("+", x, y), terms) if terms else None
-        if self.entry.depth == 1 and not _is_narrow(value):
+        if self.entry.depth == 1 and not is_narrow(value):
             return _Operand(factor, None, name)
         tensor, axes, places = self._as_tensor(factor)
         if places:
@@ -243,20 +250,9 @@ def _seen_through(factor: Expr, nest: Nest) -> Expr:
     """Wide producers are written out, as far as that shows it to be narrow."""
     for least in 4, 2:
         value = written_out(factor, nest, lambda node: dtype_bytes(node.dtype) >= least)  # noqa: B023
-        if _is_narrow(value) and _bytes(value) < _bytes(factor):
+        if is_narrow(value) and bytes_needed(value) < bytes_needed(factor):
             factor = value
     return factor
-
-
-def _bytes(value: Expr) -> float:
-    if is_float(value.dtype):
-        return dtype_bytes(float_type(value))
-    low, high = interval(value)
-    return (high - low).bit_length() / 8
-
-
-def _is_narrow(value: Expr) -> bool:
-    return _bytes(value) <= 2
 
 
 def _slides(index: Expr) -> bool:

@@ -26,6 +26,7 @@ from ..expr import (
     Read,
     Size,
     Var,
+    factors,
     is_float,
     reads,
     rewrite,
@@ -126,7 +127,7 @@ class _InFields(Rewriter):
             fields = [self._at(found.codes, n) for n in range(found.fields)]
             body = rewrite(body, self._sorted) if found.fields > 1 else body
         terms = [
-            _factors(substitute(self._at(body, n), {marker.name: cast(field, found.codes.dtype)}))
+            factors(substitute(self._at(body, n), {marker.name: cast(field, found.codes.dtype)}))
             for n, field in enumerate(fields)
         ]
         shared = [x for x in dict.fromkeys(terms[0]) if all(each.count(x) == 1 for each in terms)]
@@ -209,12 +210,6 @@ def _size(expr: Expr, nest: Nest) -> int:
 def _periods(expr: Expr, axis: Axis) -> list[int]:
     found = filter(None, map(division, walk(expr)))
     return [n for _, x, n in found if affine(x) == affine(Var(axis.name))]
-
-
-def _factors(expr: Expr) -> list[Expr]:
-    if isinstance(expr, Op) and expr.op == "*":
-        return [factor for arg in expr.args for factor in _factors(arg)]
-    return [expr]
 
 
 def _joined(op: str, parts: list[Expr], dtype: str) -> Expr:

@@ -19,10 +19,10 @@ from ...ir.expr import dtype_bytes
 from ...ir.graph import Axis, Node
 from ...ir.nest import Stage
 from ...ir.sizes import ceil_div
-from ...ir.steps import CacheWrite, Relayout, Reorder, Rfactor
-from ..ansor import analysis
+from ...ir.steps import Relayout, Reorder, Rfactor
 from ..ansor.rules import splitting_obstacle
 from ..choices import Choice, Context, divisors
+from ..consumer import with_consumer
 from ..rule import Apply, Draft, Rule, Skip, Verdict
 from .macrokernel import Macrokernel
 from .microkernel import USUAL_UNROLL, Microkernel, Ranking, legal_blocks, microkernels
@@ -64,12 +64,8 @@ class RegisterTile(Rule):
         self, draft: Draft, stage: Stage, vector: Axis | None = None
     ) -> tuple[Draft, list[Macrokernel]]:
         """The draft with a consumer to take the outer loops, and each way to tile the stage."""
-        if not analysis.fusible_consumer(draft.nest, stage):
-            at = draft.nest.index(stage.name)
-            draft = draft.then(CacheWrite(stage.name))
-            stage = draft.nest.stages[at]
-        consumer, deep = analysis.fusible_consumer(draft.nest, stage), deepest(stage.node)
-        assert consumer is not None
+        draft, stage, consumer = with_consumer(draft, stage)
+        deep = deepest(stage.node)
         kernels = microkernels(draft.nest, stage, draft.hardware)
         wanted = [kernel for kernel in kernels if kernel.vector == vector]
         return draft, [
@@ -129,7 +125,7 @@ def sizes(macro: Macrokernel, ranking: Ranking) -> Iterator[Choice]:
     registers, depth, unroll = map(macro.decision, ("registers", "depth", "unroll"))
     tiles, last = ranking.best_tiles(kernel), kernel.node.reduce_axes[-1]
 
-    words = kernel.matrix.terms // kernel.matrix.depth if kernel.matrix else 1
+    words = kernel.matrix.words if kernel.matrix else 1
     depths = _depths(blocked) if blocked else []
     if blocked == last:  # a matrix instruction takes several steps at once
         depths = [n for n in depths if n % words == 0] or [words]

@@ -17,10 +17,11 @@ from ...ir.graph import Axis, Node
 from ...ir.hardware import Hardware
 from ...ir.nest import Stage
 from ...ir.sizes import Blank
-from ...ir.steps import Annotate, CacheWrite, ComputeAt, Pack, Pad, Reorder, Split, Steps
+from ...ir.steps import Annotate, ComputeAt, Pack, Pad, Reorder, Split, Steps
 from ..ansor import analysis
 from ..ansor.gpu_annotation import bind_levels
 from ..choices import Choice, Context
+from ..consumer import with_consumer
 from ..rule import Apply, Draft, Rule, Skip, Verdict
 from .tile_sizes import MAX_ACCUMULATORS, Tile, depths, is_awkward, plan, tiles
 
@@ -59,14 +60,6 @@ class ThreadTile(Rule):
                     ComputeAt(name, node.name, f"{node.reduce_axes[-1].name}.0"),
                 )
         return [draft.labelled("padded to whole tiles")]
-
-
-def with_consumer(draft: Draft, stage: Stage) -> tuple[Draft, Stage, Stage]:
-    """The draft, the reduction, and the stage that takes its tiles, which may have to be added."""
-    if consumer := analysis.fusible_consumer(draft.nest, stage):
-        return draft, stage, consumer
-    at, draft = draft.nest.index(stage.name), draft.then(CacheWrite(stage.name))
-    return draft, draft.nest.stages[at], draft.nest.stages[at + 1]
 
 
 def decision(node: Node, axis: Axis) -> str:

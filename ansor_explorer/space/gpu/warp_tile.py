@@ -15,8 +15,9 @@ from ...ir.nest import Stage
 from ...ir.sizes import ceil_div
 from ...ir.steps import Annotate, ComputeAt, Pack, Pad, Split
 from ..choices import Choice, Context, divisors
+from ..consumer import with_consumer
 from ..rule import ApplyAndStop, Draft, Rule, Skip, Verdict
-from .thread_tile import decision, inner_loops, outer_loops, with_consumer
+from .thread_tile import decision, inner_loops, outer_loops
 
 _ROWS, _LANES = 8, 4  # of a warp's threads
 _AIMS = (4, 4, 16), (4, 2, 16), (2, 4, 16), (4, 2, 8), (2, 2, 8), (1, 2, 8), (1, 2, 4), (1, 2, 2)
@@ -40,7 +41,7 @@ class WarpTile(Rule):
         draft, stage, consumer = with_consumer(replace(draft, promise=draft.promise + 1), stage)
         node, dot = stage.node, stage.node.body
         assert isinstance(dot, Dot)
-        words, last = dot.instruction.terms // dot.instruction.depth, node.reduce_axes[-1].name
+        words, last = dot.instruction.words, node.reduce_axes[-1].name
         draft = draft.choosing(*_choices(node, dot, words, draft.hardware.cores)).then(
             *outer_loops(node, consumer.node),
             *inner_loops(node),
