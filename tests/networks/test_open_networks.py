@@ -1,5 +1,6 @@
 """ONNX models and traced functions whose sizes stay open."""
 
+import ml_dtypes
 import numpy as np
 import onnxruntime
 import pytest
@@ -10,6 +11,7 @@ from ansor_explorer.backend.lowering import build
 from ansor_explorer.backend.runtime.tasks import compiled_task
 from ansor_explorer.backend.targets.target import resolve
 from ansor_explorer.networks.open_direct import direct
+from ansor_explorer.networks.opening.fitting import Fitter
 
 QUICK = {"trials": 1, "progress": False}
 
@@ -75,3 +77,11 @@ def test_the_backend_builds_nothing_as_a_cache_grows(torch, monkeypatch):
         cache, mixed = fast(cache, new)
         torch.testing.assert_close((cache, mixed), wanted)
     assert made == []
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+def test_the_factor_of_a_mean_is_recognised_in_every_type_of_float(dtype):
+    counts = 4, 7, 13
+    fitter = Fitter([{"n": n} for n in counts], [counts])
+    found = fitter.real([float(dtype(1 / n)) for n in counts], np.dtype(dtype).name)
+    assert (found.op, found.args[0].number) == ("/", 1)

@@ -5,6 +5,7 @@ from itertools import combinations, combinations_with_replacement
 from math import prod
 
 import numpy as np
+from ml_dtypes import finfo
 
 from ...ir.expr import Call, Cast, Const, Expr, Op, Size
 from ...ir.formulas import Open, opened, same, size_variable, value_of
@@ -24,9 +25,7 @@ class Fitter:
     def __init__(self, probes: Sequence[Sizes], extents: Iterable[Values]) -> None:
         self._probes, self._known = probes, dict[Values, int]()
         self._factors = [opened(size_variable(name)) for name in probes[0]]
-        waiting = [*dict.fromkeys(extents)]
-        while waiting:
-            values = waiting.pop(0)
+        for values in dict.fromkeys(extents):
             if (extent := self.whole(values)) is None:
                 extent = self._known[values] = self._strided(values)
             if isinstance(extent, Open) and (len(extent.sum) > 1 or "//" in str(extent)):
@@ -53,7 +52,7 @@ class Fitter:
             forms = {1: ("*", size), -1: ("/", size), -0.5: ("/", Call("sqrt", (size,), dtype))}
             for power, (op, operand) in forms.items():
                 factors = np.divide(values, np.array(self._at_probes(count), float) ** power)
-                if np.allclose(factors, factors[0], 4 * np.finfo(dtype).eps, 0):
+                if np.allclose(factors, factors[0], 4 * float(finfo(dtype).eps), 0):
                     return Op(op, (Const(float(f"{factors[0]:.7g}"), dtype), operand), dtype)  # type: ignore[arg-type]
         return None
 
